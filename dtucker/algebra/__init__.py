@@ -1,0 +1,1 @@
+"""Mode products, HOSVD and gauge fixing, on arrays that fit in memory."""

@@ -1,0 +1,118 @@
+"""A Tucker tensor with a scalar offset, and the gauges in which it can be written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dtucker.algebra.products import Array, mode_inner, mode_product, multiply, unfold
+
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Tucker:
+    """`offset + core ×₁ factors[0] … ×ₙ factors[n−1]`; factor n has shape (shape[n], rank[n])."""
+
+    core: Array
+    factors: tuple[Array, ...]
+    offset: float = 0.0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(factor) for factor in self.factors)
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        return self.core.shape
+
+    @property
+    def unknowns(self) -> int:
+        """The number of free parameters, not counting changes of basis."""
+        return prod(self.rank) + sum(r * max(n - r, 0) for n, r in zip(self.shape, self.rank, strict=True))
+
+    def crop(self, rows: Sequence[slice | Array]) -> Self:
+        """The same tensor on the given rows of each mode."""
+        return replace(self, factors=tuple(f[r] for f, r in zip(self.factors, rows, strict=True)))
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        factors = tuple(factor.astype(dtype, copy=False) for factor in self.factors)
+        return replace(self, core=self.core.astype(dtype, copy=False), factors=factors)
+
+    def dense(self) -> Array:
+        result = multiply(self.core, self.factors)
+        result += self.offset
+        return result
+
+    def flatten(self) -> Array:
+        """Core, factors and offset as one vector of the core's type."""
+        parts = [self.core, *self.factors, np.array(self.offset, self.core.dtype)]
+        return np.concatenate([part.ravel() for part in parts], dtype=self.core.dtype)
+
+    def unflatten(self, vector: Array) -> "Tucker":
+        """A tensor of this one's shape and rank that is a view of `vector`."""
+        parts, start = [], 0
+        for part in (self.core, *self.factors):
+            parts.append(vector[start : start + part.size].reshape(part.shape))
+            start += part.size
+        return Tucker(parts[0], tuple(parts[1:]), float(vector[-1]))
+
+
+def hosvd(model: Tucker) -> tuple[Tucker, list[Array]]:
+    """The same tensor with orthonormal, ordered factors, and the singular values of each mode."""
+    bases, triangles = zip(*(np.linalg.qr(factor) for factor in model.factors), strict=True)
+    core = multiply(model.core, triangles)
+    rotations, spectra = [], []
+    for mode in range(core.ndim):
+        # A Gram matrix would lose the singular values below the square root of the precision.
+        triangle = np.linalg.qr(unfold(core, mode).T, mode="r")
+        rotation, values, _ = np.linalg.svd(triangle.T, full_matrices=False)
+        rotations.append(rotation)
+        spectra.append(values)
+    factors = tuple(basis @ rotation for basis, rotation in zip(bases, rotations, strict=True))
+    return Tucker(multiply(core, [rotation.T for rotation in rotations]), factors, model.offset), spectra
+
+
+def absorb(model: Tucker, addend: Array) -> Tucker:
+    """`model + addend` with the same offset, for an `addend` that broadcasts, in extra factor columns."""
+    addend = addend.reshape((1,) * (len(model.shape) - addend.ndim) + addend.shape)
+    factors = tuple(
+        np.hstack([factor, np.ones((len(factor), 1)) if length == 1 else np.eye(length)])
+        for factor, length in zip(model.factors, addend.shape, strict=True)
+    )
+    core = np.pad(model.core, [(0, length) for length in addend.shape])
+    core[tuple(slice(r, None) for r in model.rank)] = addend
+    return Tucker(core, factors, model.offset)
+
+
+def truncate(model: Tucker, rank: Sequence[int]) -> Tucker:
+    """Keep the first `rank[n]` directions of each mode."""
+    core = np.ascontiguousarray(model.core[tuple(slice(r) for r in rank)])
+    return Tucker(core, tuple(f[:, :r] for f, r in zip(model.factors, rank, strict=True)), model.offset)
+
+
+def balance(model: Tucker, sweeps: int = 3) -> Tucker:
+    """The same tensor in the gauge that minimises `‖G‖² + Σ‖Aₙ‖²`, where `AₙᵀAₙ = G₍ₙ₎G₍ₙ₎ᵀ`.
+
+    The factors must have orthogonal columns. Each step is the exact minimum over one mode's basis.
+    """
+    core, factors = model.core, list(model.factors)
+    norms = [float(np.linalg.norm(part)) for part in (core, *factors)]
+    if min(norms) == 0:
+        return model
+    common = float(np.exp(np.mean(np.log(norms))))
+    core = core * (common / norms[0])
+    factors = [factor * (common / norm) for factor, norm in zip(factors, norms[1:], strict=True)]
+    floor = np.finfo(core.dtype).eps
+    for _ in range(sweeps):
+        for mode, factor in enumerate(factors):
+            lengths = np.linalg.norm(factor, axis=0)
+            squares, rotation = np.linalg.eigh(lengths[:, None] * mode_inner(core, core, mode) * lengths)
+            new_lengths = np.maximum(squares[::-1], floor * squares[-1]) ** 0.25
+            rotation = rotation[:, ::-1]
+            factors[mode] = factor @ (rotation * new_lengths / lengths[:, None])
+            core = mode_product(core, (rotation * lengths[:, None] / new_lengths).T, mode)
+    return Tucker(core, tuple(factors), model.offset)

@@ -1,0 +1,1 @@
+"""Where kernels run: in memory, on threads or on a Dask cluster."""

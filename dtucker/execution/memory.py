@@ -1,0 +1,49 @@
+"""The simplest tensor: an array in this process."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.execution.threads import in_threads
+from dtucker.execution.tree import BLOCK_BYTES, Region
+from dtucker.kernels.seam import Kernel, Result
+
+# Below this, handing a block to another thread costs more than it saves.
+SMALLEST_BLOCK_BYTES = 2**20
+BLOCKS_WANTED = 4
+
+
+def slab_shape(shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int, ...]:
+    """The shape of even, contiguous parts of a C-ordered array, of about `target` bytes."""
+    block, size = list(shape), int(np.prod(shape)) * itemsize
+    for mode, length in enumerate(shape):
+        block[mode] = -(-length // min(max(size // target, 1), length))
+        size = size // length * block[mode]
+        if block[mode] > 1:
+            break
+    return tuple(block)
+
+
+@dataclass(frozen=True)
+class ArrayTensor:
+    """`values` has NaN gaps. Its blocks are views."""
+
+    values: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @cached_property
+    def _region(self) -> Region:
+        target = min(max(self.values.nbytes // BLOCKS_WANTED, SMALLEST_BLOCK_BYTES), BLOCK_BYTES)
+        return Region.whole(self.shape, slab_shape(self.shape, self.values.itemsize, target))
+
+    def reduce(self, kernel: Kernel[Result]) -> Result:
+        if self._region.block == self.shape:
+            return kernel(self.values)
+        parts = list(self._region.parts())
+        results = in_threads(lambda part: kernel.crop(part.box)(self.values[part.box]), parts)
+        return self._region.fold(lambda _: next(results), kernel.merge)

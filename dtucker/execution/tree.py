@@ -1,0 +1,85 @@
+"""How a tensor is cut into blocks, and blocks are grouped into tasks, by repeated halving."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Self, TypeVar
+
+from dtucker.algebra.tucker import Box
+
+# Large enough to hide the cost of a call, small enough to stay in the last-level cache.
+BLOCK_BYTES = 8 * 2**20
+
+T = TypeVar("T")
+
+
+def block_shape(
+    shape: Sequence[int], chunks: Sequence[int], itemsize: int, target: int = BLOCK_BYTES
+) -> tuple[int, ...]:
+    """Whole chunks that together come to at most `target` bytes, or one chunk if it is larger."""
+    block = [min(chunk, length) for chunk, length in zip(chunks, shape, strict=True)]
+    # Long rows suit the kernel; after that, even sides need the fewest factor rows.
+    while open_modes := [mode for mode in reversed(range(len(shape))) if block[mode] < shape[mode]]:
+        mode = min(open_modes, key=lambda m: block[m] / (4 if m == len(shape) - 1 else 1))
+        longer = min(2 * block[mode], shape[mode])
+        if prod(block) // block[mode] * longer * itemsize > target:
+            break
+        block[mode] = longer
+    return tuple(block)
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box of whole blocks, of which the last in each mode may be short."""
+
+    start: tuple[int, ...]
+    stop: tuple[int, ...]
+    block: tuple[int, ...]
+
+    @classmethod
+    def whole(cls, shape: Sequence[int], block: Sequence[int]) -> Self:
+        return cls((0,) * len(shape), tuple(shape), tuple(block))
+
+    @property
+    def box(self) -> Box:
+        return tuple(map(slice, self.start, self.stop))
+
+    @property
+    def cells(self) -> int:
+        return prod(b - a for a, b in zip(self.start, self.stop, strict=True))
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        """The number of blocks along each mode."""
+        return tuple(-((a - b) // n) for a, b, n in zip(self.start, self.stop, self.block, strict=True))
+
+    def inside(self, outer: "Region") -> Box:
+        """This box in the coordinates of a region that contains it."""
+        return tuple(slice(a - o, b - o) for a, b, o in zip(self.start, self.stop, outer.start, strict=True))
+
+    def halve(self) -> tuple[int, "Region", "Region"]:
+        """Cut the longest side that has more than one block."""
+        blocks = self.blocks
+        mode = max(range(len(blocks)), key=lambda m: (blocks[m] > 1) * (self.stop[m] - self.start[m]))
+        middle = self.start[mode] + (blocks[mode] + 1) // 2 * self.block[mode]
+        first = Region(self.start, (*self.stop[:mode], middle, *self.stop[mode + 1 :]), self.block)
+        second = Region((*self.start[:mode], middle, *self.start[mode + 1 :]), self.stop, self.block)
+        return mode, first, second
+
+    def fold(self, leaf: Callable[["Region"], T], join: Callable[[T, T, int], T], most: int = 1) -> T:
+        """Halve down to regions of at most `most` blocks, apply `leaf` to each, and `join` the results.
+
+        The order of joins does not depend on `most`, so neither does the rounding.
+        """
+        if prod(self.blocks) <= most:
+            return leaf(self)
+        mode, first, second = self.halve()
+        return join(first.fold(leaf, join, most), second.fold(leaf, join, most), mode)
+
+    def parts(self, most: int = 1) -> Iterator["Region"]:
+        """The leaves of `fold`, in order."""
+        if prod(self.blocks) <= most:
+            yield self
+        else:
+            for half in self.halve()[1:]:
+                yield from half.parts(most)

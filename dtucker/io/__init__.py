@@ -1,0 +1,1 @@
+"""Inputs as blocks with NaN gaps; outputs and stored models."""

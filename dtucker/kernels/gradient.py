@@ -1,0 +1,87 @@
+"""The masked Tucker loss and all its gradients in one sweep (Filipović and Jukić, equations 15 to 17)."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dtucker.algebra.products import Array, cheapest_order, mode_inner, mode_product
+from dtucker.algebra.tucker import Box, Tucker
+from dtucker.kernels.rows import merge_rows
+from dtucker.kernels.sweep import sweep
+
+# The flops that one vector of the sweep, or one entry of the partly expanded core, costs in memory traffic.
+TRAFFIC = 12
+
+
+@dataclass(frozen=True)
+class Slope:
+    """`squares = ‖R‖²` for the masked residual R, and the float64 gradient of `½‖R‖²`."""
+
+    squares: float
+    gradient: Tucker
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """The slope of `model` against `(values − centre) / scale`.
+
+    The core is multiplied out in all modes but one, which leaves a matrix factorization for `sweep`; the
+    chain rule then runs back through those products. Memory is twice the partly expanded core.
+    """
+
+    model: Tucker
+    centre: float = 0.0
+    scale: float = 1.0
+
+    def crop(self, box: Box) -> Self:
+        return replace(self, model=self.model.crop(box))
+
+    def __call__(self, values: Array) -> Slope:
+        model = self.model.astype(values.dtype)
+        swept = _swept_mode(values.shape, model.rank)
+        others = [mode for mode in range(values.ndim) if mode != swept]
+        layout = [*others, swept]
+        factors = [model.factors[mode] for mode in others]
+
+        order = cheapest_order(factors)
+        partial = [np.ascontiguousarray(model.core.transpose(layout))]
+        for axis in order:
+            partial.append(mode_product(partial[-1], factors[axis], axis))
+        expanded = partial.pop()
+
+        units = np.array([self.centre, 1 / self.scale, model.offset], values.dtype)
+        fibres, factor = expanded.reshape(-1, model.rank[swept]), np.ascontiguousarray(model.factors[swept])
+        # A read-only view gives Numba one signature for writable and read-only blocks.
+        matrix = np.ascontiguousarray(values).view()
+        matrix.flags.writeable = False
+        if any(values.shape[mode] > 1 for mode in range(swept + 1, values.ndim)):
+            squares, total, last, back = sweep(matrix.reshape(len(factor), -1), factor, fibres, units)
+        else:
+            squares, total, back, last = sweep(matrix.reshape(-1, len(factor)), fibres, factor, units)
+
+        gradients = {swept: last}
+        back = back.reshape(expanded.shape)
+        for axis in reversed(order):
+            gradients[others[axis]] = mode_inner(back, partial.pop(), axis)
+            back = mode_product(back, factors[axis].T, axis)
+        core = back.transpose(np.argsort(layout))
+        gradient = Tucker(core, tuple(gradients[mode] for mode in range(values.ndim)), total)
+        return Slope(squares, gradient.astype(np.float64))
+
+    @staticmethod
+    def merge(first: Slope, second: Slope, mode: int) -> Slope:
+        a, b = first.gradient, second.gradient
+        gradient = Tucker(a.core + b.core, merge_rows(a.factors, b.factors, mode), a.offset + b.offset)
+        return Slope(first.squares + second.squares, gradient)
+
+
+def _swept_mode(shape: tuple[int, ...], rank: tuple[int, ...]) -> int:
+    """The cheaper of the two modes along which a block is a matrix without being transposed."""
+    long_modes = [mode for mode, length in enumerate(shape) if length > 1] or [0]
+
+    def flops_per_entry(mode: int) -> float:
+        following = min((rank[other] for other in long_modes if other != mode), default=0)
+        return rank[mode] + rank[mode] / shape[mode] * (following + TRAFFIC) + TRAFFIC * 8 / shape[mode]
+
+    return min((long_modes[-1], long_modes[0]), key=flops_per_entry)

@@ -1,0 +1,102 @@
+"""A compiled product of small matrices that keeps its tile of the result in vector registers.
+
+At Tucker ranks BLAS spends a third of its time repacking operands that are already in cache, and Numba
+does not hold a tile in registers by itself. So the tile is written in LLVM's portable vector operations.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dtucker.algebra.products import Array
+
+VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+# Twelve accumulators, two operand vectors and a broadcast fill the sixteen registers of AVX2.
+TILE_ROWS, TILE_VECTORS = 6, 2
+
+
+def _emit_tile(
+    context: Any, builder: Any, signature: Any, arguments: Any, rows: int, vectors: int
+) -> None:
+    """Emit `c[i:i+rows, j:j+vectors·lanes] (+)= a[i:i+rows] @ b[:, j:j+vectors·lanes]`."""
+    c, a, b = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(3))
+    i, j, add = arguments[3:]
+    scalar = context.get_data_type(signature.args[0].dtype)
+    size = context.get_abi_sizeof(scalar)
+    lanes = VECTOR_BYTES // size
+    vector = ir.VectorType(scalar, lanes)
+    zero = ir.Constant(vector, None)
+    first_lane = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
+
+    def address(array: Any, row: Any, column: Any, kind: Any) -> Any:
+        down, across = cgutils.unpack_tuple(builder, array.strides)
+        start = builder.bitcast(array.data, ir.IntType(8).as_pointer())
+        step = builder.add(builder.mul(row, down), builder.mul(column, across))
+        return builder.bitcast(builder.gep(start, [step]), kind.as_pointer())
+
+    row_indices = [builder.add(i, i.type(row)) for row in range(rows)]
+    column_indices = [builder.add(j, j.type(n * lanes)) for n in range(vectors)]
+    sums = [[cgutils.alloca_once_value(builder, zero) for _ in column_indices] for _ in row_indices]
+    with cgutils.for_range(builder, cgutils.unpack_tuple(builder, a.shape)[1]) as loop:
+        right = [builder.load(address(b, loop.index, n, vector), align=size) for n in column_indices]
+        for row, row_sums in zip(row_indices, sums, strict=True):
+            entry = builder.load(address(a, row, loop.index, scalar))
+            left = builder.insert_element(zero, entry, ir.IntType(32)(0))
+            left = builder.shuffle_vector(left, zero, first_lane)
+            for operand, total in zip(right, row_sums, strict=True):
+                product = builder.fmul(left, operand, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+    cells = [
+        (address(c, row, column, vector), total)
+        for row, row_sums in zip(row_indices, sums, strict=True)
+        for column, total in zip(column_indices, row_sums, strict=True)
+    ]
+    with builder.if_then(add):
+        for target, total in cells:
+            builder.store(builder.fadd(builder.load(total), builder.load(target, align=size)), total)
+    for target, total in cells:
+        builder.store(builder.load(total), target, align=size)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _tile(_: Any, c: Any, a: Any, b: Any, i: Any, j: Any, add: Any, rows: Any, vectors: Any) -> Any:
+    """One register tile of `product`, with a variant for each size up to the full one."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        height, width = arguments[6:]
+        done = builder.append_basic_block()
+        variant = builder.switch(builder.add(builder.mul(width, width.type(TILE_ROWS)), height), done)
+        for vector_count in range(1, TILE_VECTORS + 1):
+            for row_count in range(1, TILE_ROWS + 1):
+                block = builder.append_basic_block()
+                variant.add_case(vector_count * TILE_ROWS + row_count, block)
+                builder.position_at_end(block)
+                _emit_tile(context, builder, signature, arguments[:6], row_count, vector_count)
+                builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(c, a, b, types.intp, types.intp, types.boolean, types.intp, types.intp), emit
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def padded(count: int, itemsize: int) -> int:
+    """`count` rounded up to whole vectors."""
+    lanes = VECTOR_BYTES // itemsize
+    return (count + lanes - 1) // lanes * lanes
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def product(c: Array, a: Array, b: Array, add: bool) -> None:
+    """`c = a @ b`, or `c += a @ b`, for the rows of `a` and the columns of `b`.
+
+    The rows of `b` and `c` are contiguous and their length is `padded`; `a` may have any strides.
+    """
+    lanes = VECTOR_BYTES // c.itemsize
+    height, width = a.shape[0], b.shape[1] // lanes
+    for vector in range(0, width, TILE_VECTORS):
+        for row in range(0, height, TILE_ROWS):
+            rows, vectors = min(TILE_ROWS, height - row), min(TILE_VECTORS, width - vector)
+            _tile(c, a, b, row, vector * lanes, add, rows, vectors)

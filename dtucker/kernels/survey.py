@@ -1,0 +1,90 @@
+"""The scan: what is observed where, the range of the values, and sub-grids of them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numba import njit
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.kernels.rows import merge_rows
+
+# The ascending indices that a sub-grid has in each mode.
+Grid = tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class Census:
+    """The observed entries in each slice of each mode, the extreme values, and the values on each grid."""
+
+    counts: tuple[Array, ...]
+    lowest: float
+    highest: float
+    samples: tuple[Array, ...]
+
+    @property
+    def observed(self) -> int:
+        return int(self.counts[0].sum())
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Take a `Census`. Memory is one count a fibre, and the samples."""
+
+    grids: tuple[Grid, ...] = ()
+
+    def crop(self, box: Box) -> Self:
+        return replace(self, grids=tuple(_crop(grid, box) for grid in self.grids))
+
+    def __call__(self, values: Array) -> Census:
+        lowest, highest = float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
+        return Census(count(values), lowest, highest, tuple(take(values, grid) for grid in self.grids))
+
+    @staticmethod
+    def merge(first: Census, second: Census, mode: int) -> Census:
+        return Census(
+            merge_rows(first.counts, second.counts, mode),
+            float(np.fmin(first.lowest, second.lowest)),
+            float(np.fmax(first.highest, second.highest)),
+            tuple(np.concatenate(pair, mode) for pair in zip(first.samples, second.samples, strict=True)),
+        )
+
+
+def _crop(grid: Grid, box: Box) -> Grid:
+    return tuple(
+        rows[slice(*np.searchsorted(rows, (side.start, side.stop)))] - side.start
+        for rows, side in zip(grid, box, strict=True)
+    )
+
+
+def take(values: Array, grid: Grid) -> Array:
+    """The sub-grid of `values`; the array itself if the grid is whole."""
+    # Early modes first: they copy long runs, and leave less for the last one to pick from.
+    for mode, rows in enumerate(grid):
+        if len(rows) < values.shape[mode]:
+            values = values.take(rows, mode)
+    return values
+
+
+def count(values: Array) -> tuple[Array, ...]:
+    """The number of observed entries in each slice of each mode."""
+    matrix = np.ascontiguousarray(values).reshape(-1, values.shape[-1])
+    matrix.flags.writeable = False
+    fibres, last = _count_matrix(matrix)
+    fibres = fibres.reshape(values.shape[:-1])
+    modes = range(fibres.ndim)
+    return (*(fibres.sum(axis=tuple(other for other in modes if other != mode)) for mode in modes), last)
+
+
+@njit(nogil=True, cache=True)
+def _count_matrix(values: Array) -> tuple[Array, Array]:
+    rows, columns = np.empty(values.shape[0], np.int64), np.zeros(values.shape[1], np.int64)
+    for i in range(values.shape[0]):
+        total = 0
+        for j in range(values.shape[1]):
+            seen = np.int64(values[i, j] == values[i, j])
+            total += seen
+            columns[j] += seen
+        rows[i] = total
+    return rows, columns

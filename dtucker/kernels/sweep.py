@@ -1,0 +1,80 @@
+"""The compiled sweep over a matrix with gaps that gives a factorization's residual and both gradients."""
+
+import numpy as np
+from numba import njit
+
+from dtucker.algebra.products import Array
+from dtucker.kernels.simd import padded, product
+
+# A tile of the residual is used three times while it is in the first-level cache.
+TILE_HEIGHT = 36
+TILE_BYTES = 512
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _aligned(height: int, width: int, like: Array) -> Array:
+    """Zeros whose rows start on a cache line, an odd number of lines apart so that they share no set."""
+    line = 64 // like.itemsize
+    stride = ((width + line - 1) // line | 1) * line
+    flat = np.zeros(height * stride + line, like.dtype)
+    skip = (line - np.int64(flat.ctypes.data) % 64 // like.itemsize) % line
+    return flat[skip : skip + height * stride].reshape(height, stride)
+
+
+# Full fast-math would assume that there is no NaN, and could subtract a large centre too late.
+@njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+def _subtract(
+    tile: Array, values: Array, top: int, height: int, left: int, width: int, units: Array, sums: Array
+) -> None:
+    """Turn predictions into masked residuals in place, and add to each column's sum and square sum."""
+    centre, inverse_scale, offset, zero = units[0], units[1], units[2], values.dtype.type(0)
+    start = np.uint64(left)
+    for i in range(np.uint64(height)):
+        row = np.uint64(top) + i
+        for j in range(np.uint64(width)):
+            error = tile[i, j] - ((values[row, start + j] - centre) * inverse_scale - offset)
+            error = error if error == error else zero
+            tile[i, j] = error
+            sums[0, j] += error
+            sums[1, j] += error * error
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def sweep(values: Array, u: Array, v: Array, units: Array) -> tuple[float, float, Array, Array]:
+    """With `R = W ∗ (u vᵀ + offset − (values − centre) / scale)`, return `ΣR², ΣR, R v, Rᵀ u`.
+
+    `values` is (m, n) with NaN gaps, `u` is (m, r), `v` is (n, r) and `units` is
+    `(centre, 1 / scale, offset)`, all of one float type.
+    That is 6·r flops an entry. R exists one tile at a time.
+    """
+    (m, n), rank, size = values.shape, u.shape[1], values.itemsize
+    panels = (n * size + TILE_BYTES - 1) // TILE_BYTES
+    panel, wide_rank = padded((n + panels - 1) // panels, size), padded(rank, size)
+    u_gradient, v_gradient = np.empty((m, wide_rank), u.dtype), np.empty((n, rank), u.dtype)
+    squares = total = 0.0
+    for left in range(0, n, panel):
+        width = min(panel, n - left)
+        wide = padded(width, size)
+        tile, sums = _aligned(TILE_HEIGHT, wide, u), _aligned(2, wide, u)
+        v_rows, v_columns = _aligned(width, wide_rank, u), _aligned(rank, wide, u)
+        v_sums = _aligned(rank, wide, u)
+        for j in range(width):
+            for k in range(rank):
+                v_rows[j, k] = v_columns[k, j] = v[left + j, k]
+        for top in range(0, m, TILE_HEIGHT):
+            height = min(TILE_HEIGHT, m - top)
+            u_rows = u[top : top + height]
+            product(tile[:, :wide], u_rows[:, :rank], v_columns[:, :wide], False)
+            _subtract(tile, values, top, height, left, width, units, sums)
+            residual = tile[:height, :width]
+            product(u_gradient[top:, :wide_rank], residual, v_rows[:, :wide_rank], left > 0)
+            product(v_sums[:, :wide], u_rows[:, :rank].T, tile[:, :wide], True)
+            if top % (16 * TILE_HEIGHT) == 0 or top + height == m:
+                for j in range(width):
+                    total += sums[0, j]
+                    squares += sums[1, j]
+                    sums[0, j] = sums[1, j] = 0
+        for j in range(width):
+            for k in range(rank):
+                v_gradient[left + j, k] = v_sums[k, j]
+    return squares, total, u_gradient[:, :rank], v_gradient

@@ -1,0 +1,75 @@
+"""The options of a fit, with their defaults and checks. Python and the command line share them."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, TypedDict
+
+from dtucker.errors import InputError
+from dtucker.report import Callback
+
+Rank = int | Sequence[int] | Mapping[Hashable, int] | None
+
+METHODS = ("auto",)
+
+
+class Keywords(TypedDict, total=False):
+    """`Options` as keyword arguments."""
+
+    method: str
+    max_passes: int
+    tol: float
+    random_state: int
+    callback: Callback | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `dtucker.fit`."""
+
+    method: str = "auto"
+    max_passes: int = 3000
+    tol: float = 1e-10
+    random_state: int = 0
+    callback: Callback | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"method is {self.method!r}. Choose from: {', '.join(METHODS)}.")
+        if not _is_whole(self.max_passes, 1):
+            raise InputError(f"max_passes is {self.max_passes!r}. Give a whole number of 1 or more.")
+        if not (isinstance(self.tol, Real) and 0 <= self.tol < 1):
+            raise InputError(f"tol is {self.tol!r}. Give a number from 0 up to, but not including, 1.")
+        if not _is_whole(self.random_state, 0):
+            raise InputError(f"random_state is {self.random_state!r}. Give a whole number of 0 or more.")
+        if not (self.callback is None or callable(self.callback)):
+            raise InputError(f"callback is {self.callback!r}. Give a function of one argument.")
+
+
+def _is_whole(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def rank_limits(rank: Any, shape: Sequence[int], dims: Sequence[Hashable] | None) -> tuple[int, ...]:
+    """The highest rank that each mode may have. A mode that `rank` leaves out is limited by its length."""
+    if rank is None:
+        return tuple(shape)
+    if isinstance(rank, Mapping):
+        if dims is None:
+            raise InputError(
+                f"rank is {rank!r}, but the data has no dimension names. Give {len(shape)} numbers in order."
+            )
+        if unknown := [name for name in rank if name not in dims]:
+            raise InputError(f"rank names {unknown}, but the dimensions are {list(dims)}. Use those names.")
+        limits = [rank.get(dim, length) for dim, length in zip(dims, shape, strict=True)]
+    else:
+        many = not isinstance(rank, str) and hasattr(rank, "__len__") and getattr(rank, "ndim", 1) > 0
+        limits = list(rank) if many else [rank] * len(shape)
+    if not all(_is_whole(limit, 1) for limit in limits):
+        raise InputError(f"rank is {rank!r}. Give whole numbers of 1 or more, or leave it out to have it found.")
+    if len(limits) != len(shape):
+        raise InputError(
+            f"rank has {len(limits)} entries, but the data has {len(shape)} dimensions. "
+            "Give one for each dimension, or one number for all."
+        )
+    return tuple(min(int(limit), length) for limit, length in zip(limits, shape, strict=True))

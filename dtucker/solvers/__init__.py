@@ -1,0 +1,1 @@
+"""Small updates on the driver, which see the data only through kernels."""

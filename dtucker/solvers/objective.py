@@ -1,0 +1,47 @@
+"""The penalised objective `½‖W ∗ (X − model)‖² + ½λ(‖G‖² + Σ‖Aₙ‖²)` and its gradient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Tucker
+from dtucker.kernels.gradient import Slope
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Data as a solver sees it: the observed entries in each slice of each mode, and one pass for a slope."""
+
+    counts: tuple[Array, ...]
+    slope: Callable[[Tucker], Slope]
+
+    @property
+    def observed(self) -> int:
+        return int(self.counts[0].sum())
+
+    @property
+    def share(self) -> float:
+        return self.observed / prod(len(count) for count in self.counts)
+
+
+@dataclass(frozen=True)
+class Point:
+    """The objective and its gradient at a flattened model."""
+
+    position: Array
+    squares: float
+    value: float
+    gradient: Array
+
+
+def evaluate(problem: Problem, layout: Tucker, position: Array, penalty: float) -> Point:
+    slope = problem.slope(layout.unflatten(position))
+    pull = penalty * position
+    pull[-1] = 0  # The offset is free.
+    value = 0.5 * (slope.squares + float(np.einsum("i,i", pull, position, dtype=np.float64)))
+    return Point(position, slope.squares, value, slope.gradient.flatten().astype(position.dtype) + pull)
+
+

@@ -1,0 +1,147 @@
+"""The search: follow the penalty down, dropping and growing directions, while held-out entries gain."""
+
+from dataclasses import dataclass, replace
+from math import sqrt
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Tucker, balance
+from dtucker.solvers.objective import Problem
+from dtucker.solvers.rank import GROWTH_BAND, WHITE, feasible, grow, missing_component, missing_directions, prune, spectral_start
+from dtucker.solvers.sample import Split
+from dtucker.solvers.stage import PROPORTIONAL, STEEPEST_CUT, Setting, Stage, run_stage, working_type
+
+# Starting low and growing recovers thin samples that a generous start overfits.
+START_RANK = 8
+START_PENALTY = 0.1
+CUT = 0.5
+OVERLAP = 0.3
+# Shrinkage leaves a residual that itself pulls at about the penalty, so growth asks for more than that.
+GROWTH_MARGIN = 2.0
+# Shrinkage is negligible at this share of the error that noise alone leaves in a fit.
+NEGLIGIBLE = 0.1
+PATIENCE = 4
+TRIM = 100
+FAINT = 3.0
+DOMINANT = 0.25
+RETRY_SHRINKAGE = 0.05
+CLEARLY_WORSE = 1.03
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A stage with its errors on the held-out entries."""
+
+    stage: Stage
+    misses: Array
+
+    @property
+    def error(self) -> float:
+        return sqrt(float(np.mean(self.misses**2))) if len(self.misses) else self.stage.error
+
+    def beats(self, other: "Scored") -> bool:
+        """Whether the gain over `other` is more than half its standard error."""
+        if len(self.misses) < 2:
+            return self.error < 0.99 * other.error
+        gains = other.misses**2 - self.misses**2
+        return bool(gains.mean() > 0.5 * gains.std() / sqrt(len(gains)) + 2e-3 * other.error**2)
+
+
+@dataclass(frozen=True)
+class PathState:
+    """The path between two stages. `upcoming` is where the next descent starts."""
+
+    upcoming: Stage
+    last: Stage | None = None
+    best: Scored | None = None
+    cut: float = CUT
+    stale: int = 0
+    retried: bool = False
+    finished: bool = False
+
+
+def begin(split: Split, setting: Setting, rng: np.random.Generator) -> PathState:
+    offset = 0.0 if setting.free_offset else setting.origin
+    problem, filled = split.training.problem, _zero_gaps(split.training.coarse - np.float32(offset))
+    rank = feasible([min(limit, START_RANK) for limit in setting.limit])
+    model = balance(prune(spectral_start(filled, problem.share, rank, rng), 0))
+    if not model.core.any():
+        model = replace(model, core=np.ones(model.rank))
+    penalty = START_PENALTY * problem.observed / ((filled.ndim + 1) * float(np.sum(model.core**2)))
+    return PathState(Stage(replace(model, offset=offset), penalty, 1.0))
+
+
+def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Generator) -> PathState:
+    """Run one stage, score it, and choose the rank and penalty of the next."""
+    problem = split.training.problem
+    stage = run_stage(problem, state.upcoming, setting, OVERLAP)
+    dtype = working_type(stage.error)
+    predicted = stage.model.astype(dtype).dense()
+    scored = Scored(stage, (predicted.ravel()[split.positions] - split.values).astype(np.float64))
+    setting.monitor.validated(scored.error)
+    shrunk = stage.error > 0 and stage.shrinkage(problem) > NEGLIGIBLE * stage.model.unknowns / problem.observed
+    if state.best is None or scored.beats(state.best):
+        state = replace(state, best=scored, stale=0, retried=False)
+    elif stage.model.rank == state.best.stage.model.rank and scored.error < state.best.error:
+        # A gain too small to go on for is still kept, since it costs no rank.
+        state = replace(state, best=scored, stale=state.stale + (not shrunk))
+    else:
+        state = replace(state, stale=state.stale + 1 + (scored.error > CLEARLY_WORSE * state.best.error))
+    assert state.best is not None
+    if stage.error <= setting.floor or setting.monitor.halted:
+        return replace(state, finished=True)
+    if state.stale >= PATIENCE:
+        best = state.best.stage
+        if state.retried or best.shrinkage(problem) < RETRY_SHRINKAGE:
+            return replace(state, finished=True)
+        # Growth has stopped paying. Go back to the best stage, and try less shrinkage instead.
+        upcoming = Stage(_trim(best, problem), best.penalty * CUT**3, best.error * CUT**3)
+        return replace(state, upcoming=upcoming, last=best, cut=CUT**3, stale=PATIENCE - 1, retried=True)
+
+    return _steer(state, stage, shrunk, predicted, split, setting, rng)
+
+
+def _steer(
+    state: PathState, stage: Stage, shrunk: bool, predicted: Array, split: Split, setting: Setting, rng: np.random.Generator
+) -> PathState:
+    problem = split.training.problem
+
+    def onward(model: Tucker, penalty: float, cut: float) -> PathState:
+        return replace(state, upcoming=Stage(model, penalty * cut, stage.error * cut), last=stage, cut=cut)
+
+    steady = state.last is not None and state.last.model.rank == stage.model.rank
+    response = stage.response(state.last) if state.last else 0.0
+    faster = max(state.cut**2 / 2, STEEPEST_CUT)
+    if steady and response > PROPORTIONAL:
+        # Nothing is missing from the model: only shrinkage keeps it from the data.
+        return onward(_trim(stage, problem), stage.penalty, faster)
+
+    residual = _zero_gaps(np.subtract(split.training.values, predicted, out=predicted, casting="same_kind"))
+    model = stage.model.astype(residual.dtype)
+    found = missing_directions(model, residual, problem.share, setting.limit, rng)
+    strongest = max(float(new.strengths.max(initial=0)) for new in found)
+    contrast = max(float(new.strengths.max(initial=0)) / (new.chance * stage.error) for new in found)
+    white = contrast < WHITE
+    level = steady and response < 1 - PROPORTIONAL
+    # A faint pull on single modes may be only the echo, through the gaps, of a component that is missing.
+    if contrast < FAINT or state.stale:
+        least = 0.0 if white or state.stale else DOMINANT
+        if more := missing_component(model, residual, problem.share, setting.limit, least, rng):
+            return onward(more[0], min(more[1] / CUT, stage.penalty), CUT)
+    # What looks like noise may be a signal of high rank, so growth is tried even then; but only once the
+    # present rank has had its best chance.
+    if strongest > GROWTH_MARGIN * stage.penalty and not (white and shrunk and level):
+        penalty = max(stage.penalty, GROWTH_BAND * strongest / GROWTH_MARGIN)
+        return onward(grow(model, found, residual, problem.share, GROWTH_MARGIN * penalty), penalty, CUT)
+    return onward(stage.model, stage.penalty, faster if level else CUT)
+
+
+def _trim(stage: Stage, problem: Problem) -> Tucker:
+    """Without the directions that are small enough to be fitting only what shrinkage leaves."""
+    return balance(prune(stage.model, TRIM * stage.error**2 / problem.share))
+
+
+def _zero_gaps(values: Array) -> Array:
+    """Faster than `nan_to_num`, which branches on every entry."""
+    return np.add(np.fmax(values, 0), np.fmin(values, 0, out=values), out=values)

@@ -1,0 +1,104 @@
+"""The first read of the data: its checks, its units, and the sub-grids for the search."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import isinf, prod
+from typing import Self
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.errors import InputError
+from dtucker.kernels.seam import Tensor
+from dtucker.kernels.survey import Census, Grid, Survey, take
+from dtucker.solvers.grids import Grids, size, within
+
+# Exact data of low rank needs only a glance; noise needs the usual sample; rich data gets the largest.
+GLANCE_OBSERVED = 40_000
+USUAL_CELLS = 2**22
+USUAL_OBSERVED = 100_000
+LARGEST_CELLS = 2**25
+
+
+@dataclass(frozen=True)
+class Units:
+    """Solvers see `(x − centre) / scale`, of which rounding in the data makes up about `precision`."""
+
+    centre: float
+    scale: float
+    precision: float
+
+    @classmethod
+    def of(cls, values: Array, census: Census) -> Self:
+        """`centre` has the data's type and `scale` is a power of two, so standardising adds no error."""
+        limits = np.finfo(values.dtype)
+        largest = max(abs(census.lowest), abs(census.highest))
+        seen = values[~np.isnan(values)].astype(np.float64) / largest
+        if len(seen) == 0 or seen.min() == seen.max():
+            seen = np.array([census.lowest, census.highest]) / largest
+        exponent = np.round(np.log2(seen.std()) + np.log2(largest))
+        scale = float(2 ** np.clip(exponent, limits.minexp + 1, limits.maxexp - 2))
+        size = np.sqrt(np.mean(seen**2)) * (largest / scale)
+        return cls(float(values.dtype.type(seen.mean() * largest)), scale, float(2 * limits.eps * size))
+
+    def standardise(self, values: Array) -> Array:
+        result = values - self.centre
+        result *= 1 / self.scale
+        return result
+
+
+@dataclass(frozen=True)
+class Level:
+    """The values on a central sub-grid, and the grid and values of an arm for each mode that it thins."""
+
+    grid: Grid
+    values: Array
+    arms: dict[int, tuple[Grid, Array]]
+
+
+def gather(tensor: Tensor, grids: Grids, cells: int) -> tuple[Census, Level]:
+    """Read the data once for a level of about `cells` cells."""
+    centre = grids.centre(cells)
+    arms = grids.arms(centre)
+    census = tensor.reduce(Survey((centre, *arms.values())))
+    pairs = zip(arms.values(), census.samples[1:], strict=True)
+    return census, Level(centre, census.samples[0], dict(zip(arms, pairs, strict=True)))
+
+
+def scan(tensor: Tensor, grids: Grids) -> tuple[Census, Level]:
+    census, level = gather(tensor, grids, USUAL_CELLS)
+    if census.observed == 0:
+        raise InputError(
+            "The data has no observed entries: every cell is NaN, a fill value or masked. "
+            "Check the variable, and that the mask is true where the data is observed."
+        )
+    check_finite(census.lowest, census.highest)
+    return census, level
+
+
+def check_finite(lowest: float, highest: float) -> None:
+    if isinf(lowest) or isinf(highest):
+        raise InputError("The data has infinite values. Set them to NaN, or mask them, to have them filled.")
+
+
+def levels(tensor: Tensor, grids: Grids, census: Census, usual: Level) -> Iterator[tuple[Level, str]]:
+    """Ever larger levels, each marked `glance`, `usual` or `last`. Only the last can cost another read."""
+    share = census.observed / prod(tensor.shape)
+    if 4 * GLANCE_OBSERVED / share < size(usual.grid):
+        yield _shrink(usual, grids, GLANCE_OBSERVED / share), "glance"
+    if not usual.arms:
+        yield usual, "last"
+        return
+    if np.count_nonzero(~np.isnan(usual.values)) >= USUAL_OBSERVED:
+        yield usual, "usual"
+    yield gather(tensor, grids.occupied(census.counts), LARGEST_CELLS)[1], "last"
+
+
+def _shrink(level: Level, grids: Grids, cells: float) -> Level:
+    centre = grids.centre(cells)
+    arms = {}
+    for mode, wanted in grids.arms(centre).items():
+        grid, values = level.arms.get(mode, (level.grid, level.values))
+        positions = within(wanted, grid)
+        arms[mode] = tuple(rows[p] for rows, p in zip(grid, positions, strict=True)), take(values, positions)
+    return Level(centre, take(level.values, within(centre, level.grid)), arms)
