@@ -66,7 +66,9 @@ def rank_limits(rank: Any, shape: Sequence[int], dims: Sequence[Hashable] | None
         many = not isinstance(rank, str) and hasattr(rank, "__len__") and getattr(rank, "ndim", 1) > 0
         limits = list(rank) if many else [rank] * len(shape)
     if not all(_is_whole(limit, 1) for limit in limits):
-        raise InputError(f"rank is {rank!r}. Give whole numbers of 1 or more, or leave it out to have it found.")
+        raise InputError(
+            f"rank is {rank!r}. Give whole numbers of 1 or more, or leave it out to have it found."
+        )
     if len(limits) != len(shape):
         raise InputError(
             f"rank has {len(limits)} entries, but the data has {len(shape)} dimensions. "

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from dtucker.algebra.products import Array
+from dtucker.execution.data import Target
 from dtucker.execution.threads import in_threads
-from dtucker.execution.tree import BLOCK_BYTES, Region
-from dtucker.kernels.seam import Kernel, Result
+from dtucker.execution.tree import BLOCK_BYTES, Region, block_shape
+from dtucker.kernels.seam import BlockMap, Kernel, Result
 
 # Below this, handing a block to another thread costs more than it saves.
 SMALLEST_BLOCK_BYTES = 2**20
@@ -31,6 +32,7 @@ class ArrayTensor:
     """`values` has NaN gaps. Its blocks are views."""
 
     values: Array
+    reads = 0.0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -47,3 +49,18 @@ class ArrayTensor:
         parts = list(self._region.parts())
         results = in_threads(lambda part: kernel.crop(part.box)(self.values[part.box]), parts)
         return self._region.fold(lambda _: next(results), kernel.merge)
+
+    def map(self, function: BlockMap) -> Array:
+        result = np.empty(self.shape, self.values.dtype)
+        self._assign(function, result, self._region)
+        return result
+
+    def write(self, function: BlockMap, target: Target) -> None:
+        block = block_shape(self.shape, target.unit, self.values.itemsize)
+        self._assign(function, target, Region.whole(self.shape, block))
+
+    def _assign(self, function: BlockMap, target: Array | Target, region: Region) -> None:
+        def assign(part: Region) -> None:
+            target[part.box] = function.crop(part.box)(self.values[part.box])
+
+        list(in_threads(assign, list(region.parts())))

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
@@ -34,7 +34,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def in_threads(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+def in_threads(function: Callable[[T], U], items: Sequence[T]) -> Generator[U, None, None]:
     """`map` on the pool. If the caller stops early, no work is left running."""
     if len(items) == 1:
         yield function(items[0])

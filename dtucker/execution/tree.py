@@ -45,8 +45,12 @@ class Region:
         return tuple(map(slice, self.start, self.stop))
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(b - a for a, b in zip(self.start, self.stop, strict=True))
+
+    @property
     def cells(self) -> int:
-        return prod(b - a for a, b in zip(self.start, self.stop, strict=True))
+        return prod(self.shape)
 
     @property
     def blocks(self) -> tuple[int, ...]:

@@ -1,1 +1,1 @@
-"""Inputs as blocks with NaN gaps; outputs and stored models."""
+"""From any source to blocks with NaN gaps, with the labels kept aside; and outputs and stored models."""

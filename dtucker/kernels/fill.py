@@ -8,6 +8,7 @@ from numba import njit
 
 from dtucker.algebra.products import Array, multiply
 from dtucker.algebra.tucker import Box, Tucker
+from dtucker.kernels.packing import frozen
 
 
 def crop_broadcast(array: Array, box: Box) -> Array:
@@ -34,9 +35,7 @@ class Fill:
 
     def __call__(self, values: Array) -> Array:
         result = self.predict(values.dtype)
-        flat = np.ascontiguousarray(values).reshape(-1)
-        flat.flags.writeable = False
-        _restore(result.reshape(-1), flat)
+        _restore(result.reshape(-1), frozen(values).reshape(-1))
         return result
 
 

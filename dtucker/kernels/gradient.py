@@ -7,6 +7,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array, cheapest_order, mode_inner, mode_product
 from dtucker.algebra.tucker import Box, Tucker
+from dtucker.kernels.packing import frozen
 from dtucker.kernels.rows import merge_rows
 from dtucker.kernels.sweep import sweep
 
@@ -52,9 +53,7 @@ class Gradient:
 
         units = np.array([self.centre, 1 / self.scale, model.offset], values.dtype)
         fibres, factor = expanded.reshape(-1, model.rank[swept]), np.ascontiguousarray(model.factors[swept])
-        # A read-only view gives Numba one signature for writable and read-only blocks.
-        matrix = np.ascontiguousarray(values).view()
-        matrix.flags.writeable = False
+        matrix = frozen(values)
         if any(values.shape[mode] > 1 for mode in range(swept + 1, values.ndim)):
             squares, total, last, back = sweep(matrix.reshape(len(factor), -1), factor, fibres, units)
         else:

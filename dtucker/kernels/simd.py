@@ -18,9 +18,7 @@ VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 TILE_ROWS, TILE_VECTORS = 6, 2
 
 
-def _emit_tile(
-    context: Any, builder: Any, signature: Any, arguments: Any, rows: int, vectors: int
-) -> None:
+def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any, rows: int, vectors: int) -> None:
     """Emit `c[i:i+rows, j:j+vectors·lanes] (+)= a[i:i+rows] @ b[:, j:j+vectors·lanes]`."""
     c, a, b = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(3))
     i, j, add = arguments[3:]

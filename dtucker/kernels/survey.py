@@ -8,6 +8,7 @@ from numba import njit
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
+from dtucker.kernels.packing import frozen
 from dtucker.kernels.rows import merge_rows
 
 # The ascending indices that a sub-grid has in each mode.
@@ -69,9 +70,7 @@ def take(values: Array, grid: Grid) -> Array:
 
 def count(values: Array) -> tuple[Array, ...]:
     """The number of observed entries in each slice of each mode."""
-    matrix = np.ascontiguousarray(values).reshape(-1, values.shape[-1])
-    matrix.flags.writeable = False
-    fibres, last = _count_matrix(matrix)
+    fibres, last = _count_matrix(frozen(values).reshape(-1, values.shape[-1]))
     fibres = fibres.reshape(values.shape[:-1])
     modes = range(fibres.ndim)
     return (*(fibres.sum(axis=tuple(other for other in modes if other != mode)) for mode in modes), last)

@@ -77,7 +77,9 @@ def solve(tensor: Tensor, limit: tuple[int, ...], monitor: Monitor, hold: Hold) 
     return Solution(model, census.observed, reason, stage.error * units.scale, validation)
 
 
-def _search(sample: Sample, kind: str, setting: Setting, rng: np.random.Generator) -> tuple[path.Scored, bool]:
+def _search(
+    sample: Sample, kind: str, setting: Setting, rng: np.random.Generator
+) -> tuple[path.Scored, bool]:
     """The best stage on one sample, and whether a larger sample is not worth its cost."""
     split, shape = hold_out(sample, rng), sample.values.shape
     limit, setting = setting.limit, replace(setting, limit=tuple(map(min, setting.limit, shape)))
@@ -87,7 +89,9 @@ def _search(sample: Sample, kind: str, setting: Setting, rng: np.random.Generato
 
     def follow(setting: Setting) -> path.Scored:
         state = path.advance(path.begin(split, setting, rng), split, setting, rng)
-        while state.best is None or (ample(state.best) and not state.finished and not (kind == "glance" and state.stale)):
+        while state.best is None or (
+            ample(state.best) and not state.finished and not (kind == "glance" and state.stale)
+        ):
             state = path.advance(state, split, setting, rng)
         return state.best
 
@@ -96,7 +100,9 @@ def _search(sample: Sample, kind: str, setting: Setting, rng: np.random.Generato
     # with no offset may do better.
     cramped = any(r == most < n for r, most, n in zip(best.stage.model.rank, limit, shape, strict=True))
     if cramped and best.stage.error > setting.floor and not setting.monitor.halted:
-        if NEAR_ORIGIN < abs(setting.origin) < FAR_ORIGIN and (other := follow(replace(setting, free_offset=False))).beats(best):
+        if NEAR_ORIGIN < abs(setting.origin) < FAR_ORIGIN and (
+            other := follow(replace(setting, free_offset=False))
+        ).beats(best):
             best = other
 
     exact = best.stage.error <= setting.floor

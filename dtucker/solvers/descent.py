@@ -34,7 +34,9 @@ class _Pair:
     curvature: float
 
 
-def descend(problem: Problem, model: Tucker, penalty: float, overlap: float, free_offset: bool = True) -> Iterator[Iterate]:
+def descend(
+    problem: Problem, model: Tucker, penalty: float, overlap: float, free_offset: bool = True
+) -> Iterator[Iterate]:
     """Yield after each pass, until rounding stops the descent. The caller decides when it is enough."""
     point = evaluate(problem, model, model.flatten(), penalty)
     pairs: deque[_Pair] = deque(maxlen=MEMORY)

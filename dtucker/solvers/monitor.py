@@ -24,7 +24,9 @@ class Monitor:
 
     def passed(self, rank: tuple[int, ...], error: float) -> None:
         passes = len(self.history) + 1
-        self._publish(replace(self.latest, passes=passes, rank=rank, training_rmse=error * self.scale, done=None))
+        self._publish(
+            replace(self.latest, passes=passes, rank=rank, training_rmse=error * self.scale, done=None)
+        )
         self.history.append(self.latest)
         if passes >= self.options.max_passes:
             self.halted = self.halted or StopReason.MAX_PASSES

@@ -43,5 +43,3 @@ def evaluate(problem: Problem, layout: Tucker, position: Array, penalty: float) 
     pull[-1] = 0  # The offset is free.
     value = 0.5 * (slope.squares + float(np.einsum("i,i", pull, position, dtype=np.float64)))
     return Point(position, slope.squares, value, slope.gradient.flatten().astype(position.dtype) + pull)
-
-

@@ -8,7 +8,16 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, balance
 from dtucker.solvers.objective import Problem
-from dtucker.solvers.rank import GROWTH_BAND, WHITE, feasible, grow, missing_component, missing_directions, prune, spectral_start
+from dtucker.solvers.rank import (
+    GROWTH_BAND,
+    WHITE,
+    feasible,
+    grow,
+    missing_component,
+    missing_directions,
+    prune,
+    spectral_start,
+)
 from dtucker.solvers.sample import Split
 from dtucker.solvers.stage import PROPORTIONAL, STEEPEST_CUT, Setting, Stage, run_stage, working_type
 
@@ -80,7 +89,9 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
     predicted = stage.model.astype(dtype).dense()
     scored = Scored(stage, (predicted.ravel()[split.positions] - split.values).astype(np.float64))
     setting.monitor.validated(scored.error)
-    shrunk = stage.error > 0 and stage.shrinkage(problem) > NEGLIGIBLE * stage.model.unknowns / problem.observed
+    shrunk = (
+        stage.error > 0 and stage.shrinkage(problem) > NEGLIGIBLE * stage.model.unknowns / problem.observed
+    )
     if state.best is None or scored.beats(state.best):
         state = replace(state, best=scored, stale=0, retried=False)
     elif stage.model.rank == state.best.stage.model.rank and scored.error < state.best.error:
@@ -103,7 +114,13 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
 
 
 def _steer(
-    state: PathState, stage: Stage, shrunk: bool, predicted: Array, split: Split, setting: Setting, rng: np.random.Generator
+    state: PathState,
+    stage: Stage,
+    shrunk: bool,
+    predicted: Array,
+    split: Split,
+    setting: Setting,
+    rng: np.random.Generator,
 ) -> PathState:
     problem = split.training.problem
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.survey import Grid
@@ -59,7 +57,10 @@ def rehearsed_step(
         left = rehearsal.slope(first.proposal).squares / first.squares if first.squares else 0.0
         # The sample's own gaps are uneven by chance, which those of all the data are much less.
         left = max(left - 2 * model.unknowns / rehearsal.observed, 0) + 2 * _load(iterate.model, problem)
-        if left > 0.5 or left * iterate.gain > max(FINAL_GAIN, _load(iterate.model, problem) / 4) * iterate.squares:
+        if (
+            left > 0.5
+            or left * iterate.gain > max(FINAL_GAIN, _load(iterate.model, problem) / 4) * iterate.squares
+        ):
             return None
         return replace(iterate, model=iterate.proposal, squares=iterate.squares - (1 - left) * iterate.gain)
 

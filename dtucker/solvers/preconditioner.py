@@ -33,7 +33,9 @@ class _Rows:
         return result
 
 
-def preconditioner(problem: Problem, model: Tucker, penalty: float, overlap: float, free_offset: bool) -> Callable[[Array], Array]:
+def preconditioner(
+    problem: Problem, model: Tucker, penalty: float, overlap: float, free_offset: bool
+) -> Callable[[Array], Array]:
     """The inverse at `model`, as a function of a flattened gradient.
 
     A factor that moves within its own span repeats what the core's step does, so only the share `overlap`
@@ -42,7 +44,10 @@ def preconditioner(problem: Problem, model: Tucker, penalty: float, overlap: flo
     dtype, share = model.core.dtype, problem.share
     weights = [(count / count.mean()).astype(dtype)[:, None] for count in problem.counts]
     spectra, bases = zip(
-        *(_eigen(factor.T @ (weight * factor)) for factor, weight in zip(model.factors, weights, strict=True)),
+        *(
+            _eigen(factor.T @ (weight * factor))
+            for factor, weight in zip(model.factors, weights, strict=True)
+        ),
         strict=True,
     )
     inverse_bases = [basis.T for basis in bases]
@@ -84,7 +89,9 @@ def _eigen(gram: Array) -> tuple[Array, Array]:
     return np.maximum(values, 100 * limits.eps * values[-1] + limits.tiny**0.5), vectors
 
 
-def _pull_of_constant(model: Tucker, weights: Sequence[Array], spans: Sequence[Array], share: float) -> Tucker:
+def _pull_of_constant(
+    model: Tucker, weights: Sequence[Array], spans: Sequence[Array], share: float
+) -> Tucker:
     """The gradient that a residual of ones gives the core, and the factors outside their own spans."""
     sums = [weight.T @ factor for weight, factor in zip(weights, model.factors, strict=True)]
     factors = tuple(

@@ -56,7 +56,9 @@ def hold_out(sample: Sample, rng: np.random.Generator) -> Split:
     wanted = int(max(HELD_SHARE * len(observed), min(HELD_WANTED, len(observed) / 10)))
     positions = np.sort(rng.choice(observed, wanted, replace=False, shuffle=False))
     safe = np.ones(wanted, bool)
-    for rows, counts in zip(np.unravel_index(positions, sample.values.shape), count(sample.values), strict=True):
+    for rows, counts in zip(
+        np.unravel_index(positions, sample.values.shape), count(sample.values), strict=True
+    ):
         safe &= (np.bincount(rows, minlength=len(counts)) < counts)[rows]
     positions = positions[safe]
     training = sample.values.copy()

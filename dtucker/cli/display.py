@@ -1,0 +1,106 @@
+"""What the commands print: progress to stderr, results to stdout."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bars
+
+from dtucker.model import Model
+from dtucker.report import Callback, Phase, Progress, StopReason
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+LOG_SECONDS = 5
+REASONS = {
+    StopReason.EXACT: "the fit is exact",
+    StopReason.VALIDATION: "a closer fit gained nothing on held-out entries",
+    StopReason.MAX_PASSES: "NOT converged; raise --max-passes",
+    StopReason.CALLBACK: "NOT converged; stopped by a callback",
+}
+
+
+def announce(client: "Client") -> None:
+    click.echo(f"Dashboard: {client.dashboard_link}", err=True)
+
+
+@contextmanager
+def progress_display() -> Iterator[Callback]:
+    """A bar for each phase on a terminal; in a log, a plain line for each phase and every few seconds."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield _log_lines()
+        return
+    columns = TextColumn("{task.description:<6}"), BarColumn(20), TaskProgressColumn(), TimeElapsedColumn()
+    with Bars(*columns, TextColumn("{task.fields[detail]}"), console=console, refresh_per_second=4) as bars:
+        tasks: dict[Phase, Any] = {}
+
+        def show(progress: Progress) -> None:
+            if progress.phase not in tasks:
+                for task in tasks.values():
+                    bars.update(task, total=1, completed=1)
+                    bars.stop_task(task)
+                tasks[progress.phase] = bars.add_task(progress.phase, total=None, detail="")
+            done: dict[str, Any] = {} if progress.done is None else {"total": 1, "completed": progress.done}
+            bars.update(tasks[progress.phase], detail=_detail(progress), **done)
+
+        yield show
+
+
+def _log_lines() -> Callback:
+    phase, shown = None, 0.0
+
+    def show(progress: Progress) -> None:
+        nonlocal phase, shown
+        if progress.phase != phase or time.monotonic() > shown + LOG_SECONDS:
+            phase, shown = progress.phase, time.monotonic()
+            done = "" if progress.done is None else f" {progress.done:.0%}"
+            click.echo(f"{phase}{done} {_detail(progress)}".rstrip(), err=True)
+
+    return show
+
+
+def _detail(progress: Progress) -> str:
+    if progress.rank is None or progress.phase is Phase.WRITE:
+        return ""
+    held_out = "" if progress.validation_rmse is None else f", held out {progress.validation_rmse:.3g}"
+    return (
+        f"pass {progress.passes}, rank {_times(progress.rank)}, RMSE {progress.training_rmse:.3g}{held_out}"
+    )
+
+
+def _times(sides: tuple[int, ...]) -> str:
+    return "x".join(map(str, sides))
+
+
+def summarise(
+    model: Model, as_json: bool, written: str | None = None, true_rmse: float | None = None
+) -> None:
+    report = model.report
+    if as_json:
+        click.echo(json.dumps(report.to_dict() | ({} if true_rmse is None else {"true_rmse": true_rmse})))
+        return
+    labels = model.form.labels
+    units = f" {labels.attrs['units']}" if labels and "units" in labels.attrs else ""
+    names = f" ({', '.join(map(str, model.dims))})" if model.dims else ""
+    errors = {
+        "Training RMSE": report.training_rmse,
+        "Held-out RMSE": report.validation_rmse,
+        "True RMSE": true_rmse,
+    }
+    rows = {
+        "Data": f"{_times(model.shape)}{names}, {report.observed / report.cells:.1%} observed",
+        "Rank": _times(model.rank),
+        **{name: f"{error:.4g}{units}" for name, error in errors.items() if error is not None},
+        "Fit": f"{report.passes} passes in {report.seconds:.1f} s; {REASONS[report.stop_reason]}",
+        "Reads": f"{report.reads:.3g}",
+        **({"Wrote": written} if written else {}),
+    }
+    for name, text in rows.items():
+        click.echo(f"{name:<14} {text}")

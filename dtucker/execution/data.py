@@ -1,0 +1,61 @@
+"""What execution asks of storage, and what it offers to the layers above."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.errors import InputError
+from dtucker.kernels.seam import BlockMap, Tensor
+
+
+class Source(Protocol):
+    """A stored tensor that any process can read, best in whole `chunks`. It is small to send."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def chunks(self) -> tuple[int, ...]: ...
+
+    def read(self, box: Box) -> Array:
+        """Floats with NaN gaps."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A stored array to assign to. Two writers within one `unit` would lose data."""
+
+    array: Any
+    unit: tuple[int, ...]
+    path: Path | None
+
+    def __setitem__(self, box: Box, values: Array) -> None:
+        require_visible(self.path)
+        self.array[box] = values
+
+
+class Data(Tensor, Protocol):
+    """A tensor with the seam's second verb."""
+
+    @property
+    def reads(self) -> float:
+        """How many times over the input has been read."""
+
+    def map(self, function: BlockMap) -> Any:
+        """The result as a NumPy array, or as a lazy Dask array if the tensor is chunked."""
+
+    def write(self, function: BlockMap, target: Target) -> None:
+        """Store the result."""
+
+
+def require_visible(path: Path | None) -> None:
+    """Zarr would take a store that a worker cannot see for an empty one, without a word."""
+    if path is not None and not path.exists():
+        raise InputError(f"A worker cannot see {path}. Use a path that is the same on every worker.")

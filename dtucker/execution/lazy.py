@@ -1,0 +1,116 @@
+"""Dask arrays: as results, and as inputs that are computed and not simply read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed, delayed
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.execution.data import Target
+from dtucker.execution.runners import runner_for
+from dtucker.execution.threads import single_threaded_blas
+from dtucker.execution.tree import Region, block_shape
+from dtucker.kernels.seam import BlockMap, Kernel, Result
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def generate(
+    function: Callable[[Box], Array], shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype
+) -> da.Array:
+    """The lazy array whose values in each box are `function(box)`."""
+    result: da.Array = da.map_blocks(
+        _generate,
+        _shared(function),
+        chunks=da.core.normalize_chunks(tuple(chunks), tuple(shape)),
+        meta=np.empty((0,) * len(shape), dtype),
+        dtype=dtype,
+        name=f"dtucker-fill-{uuid4().hex}",
+    )
+    return result
+
+
+@dataclass
+class GraphTensor:
+    """`array` has NaN gaps. Its chunks may depend on each other, so Dask schedules them, not the reader."""
+
+    array: da.Array
+    client: "Client | None"
+    reads: float = field(default=0.0, init=False)
+    _held: da.Array | None = field(default=None, init=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
+
+    def reduce(self, kernel: Kernel[Result]) -> Result:
+        block = block_shape(self.shape, self.array.chunksize, self.array.itemsize)
+        if self._held is None:
+            self.reads += 1
+            array = self.array.rechunk(block)
+            if array.nbytes < runner_for(self.client).cache_bytes():
+                self._held = array.persist(scheduler=self._scheduler)
+        chunks = (array if self._held is None else self._held).to_delayed()
+        shared, name = _shared(kernel), f"dtucker-{type(kernel).__name__.lower()}"
+
+        def leaf(part: Region) -> Any:
+            chunk = chunks[tuple(start // length for start, length in zip(part.start, block, strict=True))]
+            return delayed(_apply, name=name)(shared, chunk, part.box, dask_key_name=f"{name}-{uuid4().hex}")
+
+        total = Region.whole(self.shape, block).fold(leaf, delayed(kernel.merge))
+        result: Result = total.compute(scheduler=self._scheduler)
+        return result
+
+    def map(self, function: BlockMap) -> da.Array:
+        return _map(self.array, function)
+
+    def write(self, function: BlockMap, target: Target) -> None:
+        self.reads += self._held is None
+        array = self.array if self._held is None else self._held
+        array = array.rechunk(block_shape(self.shape, target.unit, array.itemsize))
+        da.store(_map(array, function), target, lock=False, scheduler=self._scheduler)  # type: ignore[arg-type]
+
+    @property
+    def _scheduler(self) -> Any:
+        return self.client or "threads"
+
+
+def _shared(value: Any) -> Delayed:
+    """One node of the graph for a value that every task needs, and that Dask does not look into."""
+    node: Delayed = delayed(_Opaque(value), name=f"dtucker-model-{uuid4().hex}", traverse=False)
+    return node
+
+
+class _Opaque:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _map(array: da.Array, function: BlockMap) -> da.Array:
+    name = f"dtucker-fill-{uuid4().hex}"
+    result: da.Array = da.map_blocks(_map_block, array, _shared(function), meta=array._meta, name=name)
+    return result
+
+
+def _box(block_info: Any) -> Box:
+    return tuple(slice(*side) for side in block_info[None]["array-location"])
+
+
+def _generate(function: _Opaque, block_info: Any = None) -> Any:
+    with single_threaded_blas():
+        return function.value(_box(block_info))
+
+
+def _map_block(values: Array, function: _Opaque, block_info: Any = None) -> Any:
+    return _apply(function, values, _box(block_info))
+
+
+def _apply(function: _Opaque, values: Array, box: Box) -> Any:
+    with single_threaded_blas():
+        return function.value.crop(box)(values)

@@ -1,0 +1,103 @@
+"""Running one task for each part of a tensor and joining the results, here on threads."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import prod
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+
+import psutil
+
+from dtucker.execution.cache import Cache, open_cache
+from dtucker.execution.threads import in_threads, thread_count
+from dtucker.execution.tree import Region
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+
+# Enough tasks to even out the load; more for large tensors, so that progress shows and a lost task is cheap.
+FEWEST_TASKS, MOST_TASKS = 4, 32
+TASK_CELLS = 2**26
+# The share of the machine's memory that a fit on threads may fill with cached blocks.
+THREADS_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    """`task` makes the work for a part of `region`, which can be sent to a worker; so can `join`."""
+
+    name: str
+    region: Region
+    task: Callable[[Region], Callable[[], T]]
+    join: Callable[[T, T, int], T]
+    progress: Callable[[float], None]
+
+    def blocks_per_task(self, threads: int) -> int:
+        tasks = min(max(self.region.cells // TASK_CELLS, FEWEST_TASKS * threads), MOST_TASKS * threads)
+        return -(-prod(self.region.blocks) // tasks)
+
+
+class Runner(Protocol):
+    def run(self, job: Job[T]) -> T: ...
+
+    def keep(self, token: str) -> None:
+        """Have a cache under `token` wherever tasks run, until this runner is dropped."""
+
+    def cache_bytes(self) -> float:
+        """About how much the caches could hold together."""
+
+
+@dataclass
+class OnThreads:
+    _cache: Cache | None = field(default=None, init=False)
+
+    def run(self, job: Job[T]) -> T:
+        most = job.blocks_per_task(thread_count())
+        results = in_threads(lambda part: job.task(part)(), list(job.region.parts(most)))
+        done = 0
+
+        def collect(part: Region) -> T:
+            nonlocal done
+            result = next(results)
+            done += part.cells
+            job.progress(done / job.region.cells)
+            return result
+
+        try:
+            return job.region.fold(collect, job.join, most)
+        finally:
+            results.close()
+
+    def keep(self, token: str) -> None:
+        if self._cache is None:
+            ceiling = psutil.Process().memory_info().rss + self.cache_bytes()
+            self._cache = open_cache(token, ceiling, thread_count())
+
+    def cache_bytes(self) -> float:
+        # Dask's figure knows of cgroups and ulimits, which is how batch systems limit a job.
+        from distributed.system import MEMORY_LIMIT
+
+        return THREADS_SHARE * min(MEMORY_LIMIT, int(psutil.virtual_memory().available))
+
+
+def active_client() -> "Client | None":
+    """Dask's current client. Without one, `distributed` is not even imported."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client
+
+    try:
+        client: Client = Client.current()
+    except ValueError:
+        return None
+    return client
+
+
+def runner_for(client: "Client | None") -> Runner:
+    if client is None:
+        return OnThreads()
+    from dtucker.execution.cluster import OnCluster
+
+    return OnCluster(client)

@@ -1,0 +1,115 @@
+"""A tensor in a store, whose blocks are read by the tasks that use them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.execution.cache import find_cache
+from dtucker.execution.data import Source, Target
+from dtucker.execution.runners import Job, Runner
+from dtucker.execution.tree import Region, block_shape
+from dtucker.kernels.seam import BlockMap, Kernel, Result
+
+
+@dataclass(frozen=True)
+class _Reader:
+    source: Source
+    token: str
+
+    def load(self, region: Region, keep: bool) -> tuple[Array, int]:
+        """The values, and the number of them that came from the store."""
+        cache = find_cache(self.token)
+        packed = cache.blocks.get(region.start) if cache else None
+        if packed is not None and packed.shape == region.shape:
+            return packed.unpack(), 0
+        values = self.source.read(region.box)
+        if cache and keep:
+            cache.offer(region.start, values)
+        return values, region.cells
+
+
+@dataclass
+class StoredTensor:
+    """`lazy_chunks`, if given, are the chunks of what `map` returns."""
+
+    source: Source
+    runner: Runner
+    progress: Callable[[float], None]
+    lazy_chunks: Any = None
+    reads: float = field(default=0.0, init=False)
+    _token: str = field(default_factory=lambda: uuid4().hex, init=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    def reduce(self, kernel: Kernel[Result]) -> Result:
+        reader, region = _Reader(self.source, self._token), self._region(self.source.chunks)
+        self.runner.keep(self._token)
+
+        def task(part: Region) -> Callable[[], tuple[Result, int]]:
+            return partial(_reduce, reader, part, kernel.crop(part.box))
+
+        name = type(kernel).__name__.lower()
+        result, cells = self.runner.run(Job(name, region, task, partial(_join, kernel.merge), self.progress))
+        self.reads += cells / region.cells
+        return result
+
+    def map(self, function: BlockMap) -> Any:
+        from dtucker.execution.lazy import generate
+
+        block = self.lazy_chunks or self._region(self.source.chunks).block
+        return generate(partial(_mapped, self.source, function), self.shape, block, self.source.dtype)
+
+    def write(self, function: BlockMap, target: Target) -> None:
+        reader = _Reader(self.source, self._token)
+        whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
+        region = self._region(tuple(whole_units))
+
+        def task(part: Region) -> Callable[[], int]:
+            return partial(_write, reader, part, function.crop(part.box), target)
+
+        cells = self.runner.run(Job("fill", region, task, _total, self.progress))
+        self.reads += cells / region.cells
+
+    def _region(self, chunks: tuple[int, ...]) -> Region:
+        return Region.whole(self.shape, block_shape(self.shape, chunks, self.source.dtype.itemsize))
+
+
+def _reduce(reader: _Reader, part: Region, kernel: Kernel[Result]) -> tuple[Result, int]:
+    def leaf(block: Region) -> tuple[Result, int]:
+        values, cells = reader.load(block, keep=True)
+        return kernel.crop(block.inside(part))(values), cells
+
+    return part.fold(leaf, partial(_join, kernel.merge))
+
+
+def _join(
+    merge: Callable[[Result, Result, int], Result],
+    first: tuple[Result, int],
+    second: tuple[Result, int],
+    mode: int,
+) -> tuple[Result, int]:
+    return merge(first[0], second[0], mode), first[1] + second[1]
+
+
+def _mapped(source: Source, function: BlockMap, box: Box) -> Array:
+    return function.crop(box)(source.read(box))
+
+
+def _write(reader: _Reader, part: Region, function: BlockMap, target: Target) -> int:
+    def leaf(block: Region) -> int:
+        values, cells = reader.load(block, keep=False)
+        values = function.crop(block.inside(part))(values)
+        target[block.box] = values
+        return cells
+
+    return part.fold(leaf, _total)
+
+
+def _total(first: int, second: int, mode: int) -> int:
+    return first + second

@@ -1,0 +1,102 @@
+"""The stored form of a model: a plain Zarr dataset, described in docs/formats.md."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Tucker
+from dtucker.errors import InputError
+from dtucker.io.inputs import Form
+from dtucker.io.outputs import plain, quiet_zarr
+from dtucker.io.raw import Labels
+from dtucker.io.staging import check_output, is_netcdf, staged
+from dtucker.report import Report
+from dtucker.version import __version__
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Stored:
+    tucker: Tucker
+    offset: Array
+    form: Form
+    report: Report
+    missing_value: float | None
+
+
+def check_model_path(given: Any, overwrite: bool, inputs: tuple[Path, ...] = ()) -> Path:
+    if is_netcdf(Path(given)):
+        raise InputError(f"A model is a Zarr store, but {given} names a NetCDF file. End the path in .zarr.")
+    return check_output(given, overwrite, inputs)
+
+
+def write_model(model: Stored, given: Any, overwrite: bool) -> None:
+    path, labels, shape = check_model_path(given, overwrite), model.form.labels, model.tucker.shape
+    dims = [str(dim) for dim in labels.dims] if labels else [f"dim_{mode}" for mode in range(len(shape))]
+    ranks = [f"rank_{mode}" for mode in range(len(shape))]
+    dataset = xr.Dataset(coords=labels.coords if labels else None).compute().drop_encoding()
+    stacked = [dim for dim in dataset.dims if dim in dataset.xindexes and dataset.xindexes.is_multi(dim)]
+    dataset = dataset.reset_index(stacked)
+    dataset["tucker_core"] = ranks, model.tucker.core
+    for mode, factor in enumerate(model.tucker.factors):
+        dataset[f"tucker_factor_{mode}"] = (dims[mode], ranks[mode]), factor
+    varying = [dim for dim, length in zip(dims, model.offset.shape, strict=True) if length > 1]
+    dataset["tucker_offset"] = varying, model.offset.squeeze()
+    dataset.attrs = plain(
+        {
+            "dtucker_format": FORMAT,
+            "dtucker_version": __version__,
+            "dims": dims,
+            "dtype": model.form.dtype.name,
+            "chunks": model.form.chunks,
+            "variable": labels and {"name": labels.name, "attrs": dict(labels.attrs)},
+            "missing_value": None if model.missing_value is None else str(float(model.missing_value)),
+            "report": model.report.to_dict(),
+        }
+    )
+    with staged(path, overwrite) as draft, quiet_zarr():
+        # An absent chunk can then only mean damage, and reads as NaN.
+        dataset.to_zarr(draft, zarr_format=3, write_empty_chunks=True)
+
+
+def read_model(given: Any) -> Stored:
+    path = Path(given).expanduser()
+    if not path.exists():
+        raise InputError(f"{given} does not exist. Check the path.")
+    remedy = "Give a store that `dtucker fit` or `Model.save` wrote."
+    try:
+        version = zarr.open_group(path, mode="r", use_consolidated=False).attrs["dtucker_format"]
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{given} is not a dtucker model. {remedy}") from error
+    if version != FORMAT:
+        raise InputError(
+            f"{given} has model format {version}, but dtucker {__version__} reads format {FORMAT}. Upgrade dtucker."
+        )
+    try:
+        with quiet_zarr():
+            return _parse(xr.load_dataset(path, engine="zarr", consolidated=False))
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise InputError(f"The model at {given} is damaged ({error}). Copy or fit it again.") from error
+
+
+def _parse(dataset: xr.Dataset) -> Stored:
+    attrs, dims = dataset.attrs, tuple(dataset.attrs["dims"])
+    if broken := [name for name, array in dataset.data_vars.items() if array.isnull().any()]:
+        raise ValueError(f"{broken[0]} has missing values")
+    factors = tuple(dataset[f"tucker_factor_{mode}"].to_numpy() for mode in range(len(dims)))
+    offset = dataset["tucker_offset"]
+    variable, chunks, missing_value = attrs["variable"], attrs["chunks"], attrs["missing_value"]
+    labels = variable and Labels(dims, dataset.coords.copy(), variable["name"], variable["attrs"])
+    return Stored(
+        Tucker(dataset["tucker_core"].to_numpy(), factors),
+        offset.to_numpy().reshape([offset.sizes.get(dim, 1) for dim in dims]),
+        Form(np.dtype(attrs["dtype"]), chunks and tuple(chunks), labels),
+        Report.from_dict(attrs["report"]),
+        missing_value and float(missing_value),
+    )

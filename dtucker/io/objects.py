@@ -1,0 +1,141 @@
+"""Arrays that the caller has opened: NumPy, Dask, Zarr and xarray."""
+
+import os
+import sys
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dtucker.errors import InputError
+from dtucker.io.raw import Access, Labels, Raw
+
+if TYPE_CHECKING:
+    import dask.array as da
+    import xarray as xr
+    import zarr
+
+# A variable that xarray has opened lazily, but without Dask, is simply loaded up to this size.
+LOADED_BYTES = 2**28
+
+
+def is_a(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a module that the caller has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def from_object(value: Any, var: Hashable | None = None, mask_name: Hashable | None = None) -> Raw:
+    if is_a(value, "xarray", "Dataset"):
+        name = choose_variable(value, var, mask_name, "The dataset")
+        return replace(from_data_array(value[name]), dataset=value)
+    if var is not None and var != getattr(value, "name", None):
+        raise InputError(f"var is {var!r}, but the data is a single array. Leave var out.")
+    if is_a(value, "xarray", "DataArray"):
+        return from_data_array(value)
+    if is_a(value, "zarr", "Array"):
+        return from_zarr(value)
+    if is_a(value, "dask.array", "Array"):
+        return from_dask(value)
+    try:
+        return Raw(np.asanyarray(value), Access.MEMORY)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"A {type(value).__name__} cannot be read as an array ({error}). "
+            "Give a NumPy, Dask, Zarr or xarray array, or a path."
+        ) from error
+
+
+def choose_variable(
+    dataset: "xr.Dataset", var: Hashable | None, mask: Hashable | None, where: str
+) -> Hashable:
+    bounds = {v.attrs.get("bounds", v.encoding.get("bounds")) for v in dataset.variables.values()}
+    arrays = [name for name, v in dataset.data_vars.items() if v.ndim > 1 and name not in {*bounds, mask}]
+    return choose_name(arrays, list(dataset.variables), var, where)
+
+
+def choose_name(
+    arrays: Sequence[Hashable], known: Sequence[Hashable], var: Hashable | None, where: str
+) -> Hashable:
+    """`var` if it is `known`, or else the only one of `arrays`."""
+    names = ", ".join(map(str, arrays))
+    if var is not None and var not in known:
+        raise InputError(
+            f"{where} has no variable {var!r}. Choose from: {names or ', '.join(map(str, known))}."
+        )
+    if var is None and not arrays:
+        raise InputError(
+            f"{where} has no variable of two or more dimensions. Check that it is the right one."
+        )
+    if var is None and len(arrays) > 1:
+        raise InputError(f"{where} has several variables: {names}. Name one with var (--var).")
+    return arrays[0] if var is None else var
+
+
+def from_data_array(array: "xr.DataArray") -> Raw:
+    variable = array.variable
+    if variable.chunks is not None:
+        raw = from_dask(variable.data)
+    elif variable._in_memory or variable.nbytes <= LOADED_BYTES:
+        raw = Raw(variable.to_numpy(), Access.MEMORY)
+    else:
+        raw = Raw(variable, Access.STORE)
+    source = array.encoding.get("source")
+    return replace(
+        raw,
+        attrs={**raw.attrs, **array.attrs},
+        encoding={**raw.encoding, **array.encoding},
+        dims=array.dims,
+        labels=Labels(array.dims, array.coords.copy(), array.name, array.attrs),
+        path=raw.path or (Path(source) if isinstance(source, str) and os.path.exists(source) else None),  # noqa: PTH110
+    )
+
+
+def from_dask(array: "da.Array") -> Raw:
+    """A Dask array that only reads a store gives way to that store, whose blocks workers can cache."""
+    if any(np.isnan(length) for length in array.shape):
+        raise InputError("The Dask array has chunks of unknown size. Call its compute_chunk_sizes() first.")
+    graph, key = array.__dask_graph__(), f"original-{array.name}"
+    stored = graph[key] if len(getattr(graph, "layers", ())) == 2 and key in graph else None
+    if is_a(stored, "zarr", "Array"):
+        return replace(from_zarr(stored), lazy_chunks=array.chunks)  # type: ignore[arg-type]
+    if is_a(stored, "xarray.core.indexing", "ImplicitToExplicitIndexingAdapter"):
+        return Raw(stored, Access.STORE, lazy_chunks=array.chunks, path=_path_under(stored))
+    return Raw(array, Access.GRAPH, lazy_chunks=array.chunks)
+
+
+def _path_under(wrapper: Any) -> Path | None:
+    """The local Zarr store at the bottom of xarray's lazy wrappers, which the encoding does not name."""
+    while hasattr(wrapper, "array"):
+        wrapper = wrapper.array
+    return (
+        from_zarr(wrapper.get_array()).path
+        if is_a(wrapper, "xarray.backends.zarr", "ZarrArrayWrapper")
+        else None
+    )
+
+
+def from_zarr(array: "zarr.Array[Any]") -> Raw:
+    """The attributes and encoding are those that xarray would give, undecoded."""
+    import zarr
+
+    path = None
+    if isinstance(array.store, zarr.storage.LocalStore):
+        # Workers have working directories of their own.
+        path = (array.store.root / array.path).resolve()
+        array = zarr.open_array(path, mode="r")
+    attrs: dict[Any, Any] = dict(array.attrs)
+    dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
+    encoding: dict[Hashable, Any] = {key: getattr(array, key) for key in ("chunks", "shards", "compressors")}
+    encoding["fill_value"] = array.fill_value
+    if array.metadata.zarr_format == 3:
+        encoding["serializer"] = array.serializer
+        if isinstance(attrs.get("_FillValue"), str):
+            from xarray.backends.zarr import FillValueCoder
+
+            attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], array.dtype)
+    elif dims and array.fill_value is not None:
+        attrs.setdefault("_FillValue", array.fill_value)
+    named = tuple(dims) if dims and None not in dims else None
+    return Raw(array, Access.STORE, attrs, encoding, named, path=path)

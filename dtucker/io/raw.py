@@ -1,0 +1,70 @@
+"""An array as it was found, before its gaps are decoded."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Access(Enum):
+    MEMORY = auto()  # A NumPy array.
+    STORE = auto()  # Anything that can be sent to a worker and indexed there.
+    GRAPH = auto()  # A Dask array that is computed.
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What makes a DataArray of an array."""
+
+    dims: tuple[Hashable, ...]
+    coords: "xr.Coordinates"
+    name: Hashable
+    attrs: Mapping[Hashable, Any]
+
+    def attach(self, array: Any) -> "xr.DataArray":
+        import xarray as xr
+
+        result = xr.DataArray(array, self.coords, self.dims, attrs=dict(self.attrs))
+        result.name = self.name
+        return result
+
+
+@dataclass(frozen=True)
+class Raw:
+    """`attrs` may hold CF packing that is still to be applied. `encoding` has xarray's keys.
+
+    `dims` are known for some arrays that have no `labels`. `lazy_chunks` are those of a Dask array that the
+    caller gave, and `dataset` holds the variables that are stored beside this one.
+    """
+
+    array: Any
+    access: Access
+    attrs: Mapping[Hashable, Any] = field(default_factory=dict)
+    encoding: Mapping[Hashable, Any] = field(default_factory=dict)
+    dims: tuple[Hashable, ...] | None = None
+    labels: Labels | None = None
+    lazy_chunks: Any = None
+    dataset: "xr.Dataset | None" = None
+    path: Path | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
+
+    @property
+    def zarr_format(self) -> int | None:
+        """xarray gives every Zarr array `compressors`, but only those of version 3 a `serializer`."""
+        return None if "compressors" not in self.encoding else 3 if "serializer" in self.encoding else 2
+
+    @property
+    def chunks(self) -> tuple[int, ...] | None:
+        """The unit that the array is best read in, if it has one."""
+        for chunks in (self.encoding.get("chunks"), self.encoding.get("chunksizes"), self.lazy_chunks):
+            if chunks is not None and len(chunks) == len(self.shape):
+                sides = (max(side) if isinstance(side, tuple) else side for side in chunks)
+                return tuple(min(side, length) for side, length in zip(sides, self.shape, strict=True))
+        return None
