@@ -92,7 +92,8 @@ class Model:
             order = [self.dims.index(dim) for dim in dims]
         elif self.dims and dims:
             raise InputError(
-                f"The data has dimensions {dims}, but the model has {self.dims}. Rename them so that they agree."
+                f"The data has dimensions {dims}, but the model has {self.dims}. "
+                "Rename them so that they agree."
             )
         if source.shape != (shape := tuple(self.shape[mode] for mode in order)):
             raise InputError(

@@ -66,5 +66,8 @@ class Report:
             Progress(**step | {"phase": Phase(step["phase"]), "rank": tuple(step["rank"])})
             for step in values["history"]
         )
-        typed = {"stop_reason": StopReason(values["stop_reason"]), "rank": tuple(values["rank"])}
+        typed: dict[str, Any] = {
+            "stop_reason": StopReason(values["stop_reason"]),
+            "rank": tuple(values["rank"]),
+        }
         return cls(**values | typed | {"history": history})

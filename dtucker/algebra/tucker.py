@@ -68,7 +68,7 @@ def hosvd(model: Tucker) -> tuple[Tucker, list[Array]]:
     rotations, spectra = [], []
     for mode in range(core.ndim):
         # A Gram matrix would lose the singular values below the square root of the precision.
-        triangle = np.linalg.qr(unfold(core, mode).T, mode="r")
+        triangle = np.asarray(np.linalg.qr(unfold(core, mode).T, mode="r"))
         rotation, values, _ = np.linalg.svd(triangle.T, full_matrices=False)
         rotations.append(rotation)
         spectra.append(values)

@@ -16,7 +16,8 @@ OBSERVED, NOISE = 0.2, 0.05
 
 def run_demo(as_json: bool, workers: int | None, memory_limit: str | None, scheduler: str | None) -> None:
     click.echo(
-        f"Making a {SHAPE} store of rank {RANK} and spread 1, with noise of {NOISE} and {1 - OBSERVED:.0%} gaps.",
+        f"Making a {SHAPE} store of rank {RANK} and spread 1, with noise of {NOISE} and {1 - OBSERVED:.0%} "
+        "gaps.",
         err=True,
     )
     rng = np.random.default_rng(0)

@@ -50,7 +50,7 @@ class GraphTensor:
         return tuple(self.array.shape)
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        block = block_shape(self.shape, self.array.chunksize, self.array.itemsize)
+        block = block_shape(self.shape, [max(side) for side in self.array.chunks], self.array.itemsize)
         if self._held is None:
             self.reads += 1
             array = self.array.rechunk(block)

@@ -55,7 +55,8 @@ class StoredTensor:
             return partial(_reduce, reader, part, kernel.crop(part.box))
 
         name = type(kernel).__name__.lower()
-        result, cells = self.runner.run(Job(name, region, task, partial(_join, kernel.merge), self.progress))
+        job: Job[tuple[Result, int]] = Job(name, region, task, partial(_join, kernel.merge), self.progress)
+        result, cells = self.runner.run(job)
         self.reads += cells / region.cells
         return result
 
@@ -85,7 +86,8 @@ def _reduce(reader: _Reader, part: Region, kernel: Kernel[Result]) -> tuple[Resu
         values, cells = reader.load(block, keep=True)
         return kernel.crop(block.inside(part))(values), cells
 
-    return part.fold(leaf, partial(_join, kernel.merge))
+    total: tuple[Result, int] = part.fold(leaf, partial(_join, kernel.merge))
+    return total
 
 
 def _join(

@@ -119,5 +119,6 @@ def _check_zero_fill(raw: Raw, missing_value: float | None, masked: bool) -> Non
         )
     if missing_value is None and not masked and "missing_value" not in raw.attrs:
         raise InputError(
-            f"{cause} Give missing_value (--missing-value) as 0 if zeros are gaps, or as nan if they are observed."
+            f"{cause} Give missing_value (--missing-value) as 0 if zeros are gaps, or as nan if they are "
+            "observed."
         )

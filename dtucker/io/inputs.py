@@ -29,7 +29,7 @@ HIGHEST_ORDER = 12
 
 @dataclass(frozen=True)
 class Form:
-    """The kind of array that results come back as: lazy if it has `chunks`, a DataArray if it has `labels`."""
+    """What results come back as: lazy if it has `chunks`, a DataArray if it has `labels`."""
 
     dtype: np.dtype
     chunks: tuple[int, ...] | None
@@ -119,7 +119,8 @@ def open_input(
     decoder = Decoder.of(raw, missing_value, masked=mask is not None)
     if not 2 <= len(raw.shape) <= HIGHEST_ORDER or 0 in raw.shape:
         raise InputError(
-            f"The data has shape {raw.shape}. Give an array of 2 to {HIGHEST_ORDER} dimensions, none of them empty."
+            f"The data has shape {raw.shape}. "
+            f"Give an array of 2 to {HIGHEST_ORDER} dimensions, none of them empty."
         )
     if mask is None:
         return Input(raw, decoder, missing_value)

@@ -76,7 +76,8 @@ def read_model(given: Any) -> Stored:
         raise InputError(f"{given} is not a dtucker model. {remedy}") from error
     if version != FORMAT:
         raise InputError(
-            f"{given} has model format {version}, but dtucker {__version__} reads format {FORMAT}. Upgrade dtucker."
+            f"{given} has model format {version}, but dtucker {__version__} reads format {FORMAT}. "
+            "Upgrade dtucker."
         )
     try:
         with quiet_zarr():

@@ -110,8 +110,9 @@ def _write_netcdf(source: Input, values: Any, path: Path, client: Any) -> None:
     dims = raw.dims or [f"dim_{mode}" for mode in range(len(source.shape))]
     encoding = {key: raw.encoding[key] for key in NETCDF_LAYOUT if key in raw.encoding}
     dataset[_name(source)] = xr.Variable(dims, values, _attrs(source), encoding | {"chunksizes": raw.chunks})
-    for holder in (dataset, *dataset.variables.values()):
-        holder.attrs = _netcdf_attrs(holder.attrs)
+    dataset.attrs = _netcdf_attrs(dataset.attrs)
+    for variable in dataset.variables.values():
+        variable.attrs = _netcdf_attrs(variable.attrs)
     # HDF5 lets one process at a time have a file open for writing, so the driver's threads do the work.
     scheduler = client if client and futures_of(values) else "threads"
     with dask.config.set(scheduler=scheduler):

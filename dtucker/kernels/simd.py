@@ -59,7 +59,7 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any, rows:
         builder.store(builder.load(total), target, align=size)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _tile(_: Any, c: Any, a: Any, b: Any, i: Any, j: Any, add: Any, rows: Any, vectors: Any) -> Any:
     """One register tile of `product`, with a variant for each size up to the full one."""
 
@@ -97,4 +97,4 @@ def product(c: Array, a: Array, b: Array, add: bool) -> None:
     for vector in range(0, width, TILE_VECTORS):
         for row in range(0, height, TILE_ROWS):
             rows, vectors = min(TILE_ROWS, height - row), min(TILE_VECTORS, width - vector)
-            _tile(c, a, b, row, vector * lanes, add, rows, vectors)
+            _tile(c, a, b, row, vector * lanes, add, rows, vectors)  # type: ignore[call-arg]

@@ -80,7 +80,7 @@ def count(values: Array) -> tuple[Array, ...]:
 def _count_matrix(values: Array) -> tuple[Array, Array]:
     rows, columns = np.empty(values.shape[0], np.int64), np.zeros(values.shape[1], np.int64)
     for i in range(values.shape[0]):
-        total = 0
+        total = np.int64(0)
         for j in range(values.shape[1]):
             seen = np.int64(values[i, j] == values[i, j])
             total += seen

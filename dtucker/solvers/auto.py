@@ -99,11 +99,10 @@ def _search(
     # Taking out the mean can cost a direction in each mode. Where the limit has none to spare, a model
     # with no offset may do better.
     cramped = any(r == most < n for r, most, n in zip(best.stage.model.rank, limit, shape, strict=True))
-    if cramped and best.stage.error > setting.floor and not setting.monitor.halted:
-        if NEAR_ORIGIN < abs(setting.origin) < FAR_ORIGIN and (
-            other := follow(replace(setting, free_offset=False))
-        ).beats(best):
-            best = other
+    open_ended = best.stage.error > setting.floor and not setting.monitor.halted
+    if cramped and open_ended and NEAR_ORIGIN < abs(setting.origin) < FAR_ORIGIN:
+        other = follow(replace(setting, free_offset=False))
+        best = other if other.beats(best) else best
 
     exact = best.stage.error <= setting.floor
     noise = (1e4 * setting.floor**2 if exact else 10 * best.stage.error**2) / sample.problem.share

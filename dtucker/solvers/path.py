@@ -98,7 +98,8 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
         # A gain too small to go on for is still kept, since it costs no rank.
         state = replace(state, best=scored, stale=state.stale + (not shrunk))
     else:
-        state = replace(state, stale=state.stale + 1 + (scored.error > CLEARLY_WORSE * state.best.error))
+        worse = scored.error > CLEARLY_WORSE * state.best.error
+        state = replace(state, stale=state.stale + 1 + worse)
     assert state.best is not None
     if stage.error <= setting.floor or setting.monitor.halted:
         return replace(state, finished=True)

@@ -24,7 +24,7 @@ def polish(
     setting: Setting,
     shortcut: Callable[[Iterate], Iterate | None] | None = None,
 ) -> Stage:
-    """Refit at the chosen penalty; then lower it for as long as it is all that keeps the model off the data."""
+    """Refit at the chosen penalty; then lower it while it is all that keeps the model off the data."""
     stage = start if setting.monitor.halted else run_stage(problem, start, setting, 0.0, FINAL_GAIN, shortcut)
     while stage.error > setting.floor and not setting.monitor.halted and _is_shrinkage(problem, stage):
         relaxed = run_stage(problem, Stage(stage.model, stage.penalty * RELAXATION, 0.0), setting, 0.0)

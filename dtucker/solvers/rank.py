@@ -120,7 +120,7 @@ def missing_component(
     core[tuple(slice(r, None) for r in model.rank)] = extra.core
     factors = tuple(np.hstack(pair) for pair in zip(model.factors, extra.factors, strict=True))
     both = prune(Tucker(core, factors, model.offset), 0)
-    # A balanced component of norm t has N + 1 parts of norm t^(1/(N+1)), and dies near λ = 0.4·p·t^(2N/(N+1)).
+    # A balanced component of norm t has N + 1 parts of norm t^(1/(N+1)), and dies at λ = 0.4·p·t^(2N/(N+1)).
     weakest = min(float(values[r - 1]) for values, r in zip(spectra, rank, strict=True))
     penalty = 0.2 * share * weakest ** (2 * order / (order + 1))
     return balance(truncate(both, feasible(list(map(min, both.rank, limit))))), penalty

@@ -1,0 +1,31 @@
+"""The yardstick: a Dask job that replaces the gaps of a store by 0 and writes it with the same codec."""
+
+import argparse
+from contextlib import ExitStack
+
+import dask.array as da
+import zarr
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source")
+    parser.add_argument("target")
+    parser.add_argument("--mask")
+    parser.add_argument("--memory-limit", help="Run on two worker processes with this limit, not on threads.")
+    flags = parser.parse_args()
+    with ExitStack() as stack:
+        if flags.memory_limit:
+            from dtucker.execution.local import connect
+
+            stack.enter_context(connect(None, 2, flags.memory_limit, 0))
+        source = zarr.open_array(flags.source, mode="r")
+        layout = {key: getattr(source, key) for key in ("shape", "dtype", "chunks", "shards", "compressors")}
+        target = zarr.create_array(flags.target, fill_value=source.fill_value, overwrite=True, **layout)
+        values = da.from_zarr(source, chunks=source.shards or source.chunks)
+        seen = da.from_zarr(flags.mask) if flags.mask else values == values
+        da.store(da.where(seen, values, 0).rechunk(values.chunks), target, lock=False)
+
+
+if __name__ == "__main__":
+    main()
