@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from distributed import Client, LocalCluster
+from hypothesis import settings
+
+from dtucker.execution.local import connect
+from tests.dense import problem
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def processes():
+    """A client of two worker processes. It is not Dask's default, so other tests stay on threads."""
+    with connect(None, 2, "2GB", 0) as default:
+        default.close()
+        with Client(default.cluster, set_as_default=False) as client:
+            yield client
+
+
+@pytest.fixture(scope="session")
+def threads():
+    """A client of three workers in this process."""
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(
+            n_workers=3, threads_per_worker=1, processes=False, memory_limit=0, **loopback
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(request):
+    """For indirect parameters: "processes", "threads", or None for no cluster."""
+    return request.param and request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def truth():
+    return problem()[0]
+
+
+@pytest.fixture
+def gappy():
+    """20×20×20, of rank (2, 2, 2) and 30% observed."""
+    return problem()[1]
+
+
+@pytest.fixture
+def labelled(gappy):
+    coords = {
+        "day": np.datetime64("2020-01-01", "ns") + np.arange(20) * np.timedelta64(1, "D"),
+        "station": [f"s{i}" for i in range(20)],
+        "depth": ("depth", np.linspace(0, 95, 20), {"units": "m"}),
+        "height": ("station", np.arange(20.0)),
+    }
+    return xr.DataArray(gappy, coords, ("day", "station", "depth"), "heat", {"units": "K"})
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Write an array to `tmp_path / name` as plain Zarr."""
+
+    def write(values, chunks=7, name="data.zarr", **layout):
+        chunks = (chunks,) * values.ndim if isinstance(chunks, int) else chunks
+        layout.setdefault("fill_value", np.nan if values.dtype.kind == "f" else 0)
+        return zarr.create_array(tmp_path / name, data=values, chunks=chunks, **layout)
+
+    return write
