@@ -2,48 +2,81 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from numbers import Integral, Real
-from typing import Any, TypedDict
+from typing import Any
 
 from dtucker.errors import InputError
+from dtucker.method_options import METHODS, MethodKeywords, MethodOptions, check_against, check_options
+from dtucker.prior_options import PriorKeywords, PriorOptions
 from dtucker.report import Callback
 
 Rank = int | Sequence[int] | Mapping[Hashable, int] | None
 
-METHODS = ("auto",)
 
-
-class Keywords(TypedDict, total=False):
+class Keywords(MethodKeywords, PriorKeywords, total=False):
     """`Options` as keyword arguments."""
 
     method: str
     max_passes: int
-    tol: float
+    tol: float | None
+    bounds: Sequence[float | None] | None
     random_state: int
     callback: Callback | None
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(MethodOptions, PriorOptions):
     """See `dtucker.fit`."""
 
     method: str = "auto"
     max_passes: int = 3000
-    tol: float = 1e-10
+    tol: float | None = None
+    bounds: Sequence[float | None] | None = None
     random_state: int = 0
     callback: Callback | None = None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"method is {self.method!r}. Choose from: {', '.join(METHODS)}.")
+        check_options(self.method, self)
+        self.check_priors(self.method)
+        self.clip()
         if not _is_whole(self.max_passes, 1):
             raise InputError(f"max_passes is {self.max_passes!r}. Give a whole number of 1 or more.")
-        if not (isinstance(self.tol, Real) and 0 <= self.tol < 1):
+        if not (isinstance(self.tolerance, Real) and 0 <= self.tolerance < 1):
             raise InputError(f"tol is {self.tol!r}. Give a number from 0 up to, but not including, 1.")
         if not _is_whole(self.random_state, 0):
             raise InputError(f"random_state is {self.random_state!r}. Give a whole number of 0 or more.")
         if not (self.callback is None or callable(self.callback)):
             raise InputError(f"callback is {self.callback!r}. Give a function of one argument.")
+
+    @property
+    def tolerance(self) -> float:
+        return METHODS[self.method].tol if self.tol is None else self.tol
+
+    def clip(self) -> tuple[float, float] | None:
+        """`bounds` with infinities for its open ends."""
+        if self.bounds is None:
+            return None
+        try:
+            low, high = (
+                end if b is None else float(b) for b, end in zip(self.bounds, (-inf, inf), strict=True)
+            )
+        except (TypeError, ValueError):
+            low, high = inf, -inf
+        if isinstance(self.bounds, str) or not low <= high:
+            raise InputError(
+                f"bounds is {self.bounds!r}. Give the lowest and highest value, None being open."
+            )
+        return low, high
+
+    def limits(self, rank: Any, shape: Sequence[int], dims: Sequence[Hashable] | None) -> tuple[int, ...]:
+        """Refuse what does not suit such data, and return `rank_limits`."""
+        check_against(self.method, self, rank, len(shape), dims)
+        self.smooth_modes(len(shape), dims)
+        self.mean_modes(len(shape), dims)
+        return rank_limits(rank, shape, dims)
 
 
 def _is_whole(value: Any, least: int) -> bool:

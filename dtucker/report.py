@@ -16,6 +16,8 @@ class Phase(StrEnum):
 class StopReason(StrEnum):
     EXACT = "exact"  # The residual fell to `tol`, or to the precision of the data.
     VALIDATION = "validation"  # A closer fit no longer lowered the error on held-out entries.
+    GAP = "gap"  # The duality gap fell to `tol`.
+    STATIONARY = "stationary"  # Further steps no longer changed the fit.
     MAX_PASSES = "max_passes"
     CALLBACK = "callback"
 
@@ -36,12 +38,30 @@ Callback = Callable[[Progress], bool | None]
 
 
 @dataclass(frozen=True)
+class Choices:
+    """What validation chose, or the caller set. Each is the option of the same name; modes are numbers."""
+
+    validation: str
+    shrinkage: float
+    mean_along: int | None
+    smooth: tuple[int, ...]
+    local: bool
+
+
+@dataclass(frozen=True)
 class Report:
     """How a fit went. Errors are in the data's units.
 
     `passes` counts evaluations of the gradient, on a sample or on all the data, and `history` has one entry
     for each. `reads` counts how often the whole input was read; what came from a cache is not counted.
-    `validation_rmse` is None when there were too few entries to hold any out.
+    `validation_rmse` is None when there were too few entries to hold any out, and for the methods that
+    hold none out. The convex methods count their iterations as passes, and give the singular values of each
+    mode as `spectra` and their relative `duality_gap`.
+
+    `training_rmse` is that of the low-rank model; `validation_rmse` is that of `fill`, and `trivial_rmse`
+    that of the mean on the same entries. `fill` leaves `outside_cells` cells alone, and clips to `bounds`.
+    Of the `empty_slices` in the domain, `bridged_slices` are filled from their neighbours; the others count
+    as outside.
     """
 
     converged: bool
@@ -55,6 +75,14 @@ class Report:
     validation_rmse: float | None
     seconds: float
     history: tuple[Progress, ...] = field(repr=False)
+    spectra: tuple[tuple[float, ...], ...] | None = field(default=None, repr=False)
+    duality_gap: float | None = None
+    trivial_rmse: float | None = None
+    choices: Choices | None = None
+    bounds: tuple[float | None, float | None] = (None, None)
+    outside_cells: int = 0
+    empty_slices: int = 0
+    bridged_slices: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain values that `json` can write."""
@@ -66,8 +94,13 @@ class Report:
             Progress(**step | {"phase": Phase(step["phase"]), "rank": tuple(step["rank"])})
             for step in values["history"]
         )
+        choices = values["choices"]
         typed: dict[str, Any] = {
             "stop_reason": StopReason(values["stop_reason"]),
             "rank": tuple(values["rank"]),
+            "history": history,
+            "spectra": values["spectra"] and tuple(map(tuple, values["spectra"])),
+            "choices": choices and Choices(**choices | {"smooth": tuple(choices["smooth"])}),
+            "bounds": tuple(values["bounds"]),
         }
-        return cls(**values | typed | {"history": history})
+        return cls(**values | typed)

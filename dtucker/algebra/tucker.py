@@ -13,6 +13,15 @@ from dtucker.algebra.products import Array, mode_inner, mode_product, multiply, 
 Box = tuple[slice, ...]
 
 
+def whole_box(shape: Sequence[int]) -> Box:
+    return tuple(slice(0, length) for length in shape)
+
+
+def relative(box: Box, outer: Box) -> Box:
+    """`box` in the coordinates of a box that contains it."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+
+
 @dataclass(frozen=True)
 class Tucker:
     """`offset + core ×₁ factors[0] … ×ₙ factors[n−1]`; factor n has shape (shape[n], rank[n])."""

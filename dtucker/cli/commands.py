@@ -6,8 +6,11 @@ from typing import Any
 
 import click
 
+from dtucker.cli.method_flags import METHOD_FLAGS
+from dtucker.cli.prior_flags import PRIOR_FLAGS
 from dtucker.errors import InputError
-from dtucker.options import METHODS, Options, Rank
+from dtucker.method_options import METHODS
+from dtucker.options import Options, Rank
 from dtucker.version import __version__
 
 Command = Callable[..., Any]
@@ -72,8 +75,12 @@ fit_flags = _flags(
     ),
     click.option("--method", type=click.Choice(METHODS), default=Options.method, help="The algorithm."),
     click.option("--max-passes", default=Options.max_passes, help="The most evaluations of the gradient."),
-    click.option("--tol", default=Options.tol, help="The relative residual that counts as exact."),
+    click.option(
+        "--tol", type=float, help="The relative residual or duality gap to stop at; set by --method."
+    ),
     click.option("--random-state", default=Options.random_state, help="The seed of the samples."),
+    *PRIOR_FLAGS,
+    *METHOD_FLAGS,
 )
 run_flags = _flags(
     click.option(
@@ -83,6 +90,9 @@ run_flags = _flags(
     click.option(
         "--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler, not on a local cluster."
     ),
+)
+uncertainty_flag = click.option(
+    "--uncertainty", is_flag=True, help="Also write each value's standard error, and whether it was filled."
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
 output_flags = _flags(
@@ -103,7 +113,7 @@ def main(traceback: bool) -> None:
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("out", metavar="OUT")
-@_flags(input_flags, fit_flags, run_flags, output_flags)
+@_flags(input_flags, fit_flags, run_flags, uncertainty_flag, output_flags)
 def complete(as_json: bool, **flags: Any) -> None:
     """Fit a model to IN, and write IN with its gaps filled to OUT."""
     from dtucker.cli import display, jobs
@@ -126,7 +136,7 @@ def fit(as_json: bool, **flags: Any) -> None:
 @click.argument("data", metavar="IN")
 @click.argument("out", metavar="OUT")
 @click.option("--model", "saved", metavar="MODEL", required=True, help="A model that `dtucker fit` saved.")
-@_flags(input_flags, run_flags, output_flags)
+@_flags(input_flags, run_flags, uncertainty_flag, output_flags)
 def fill(as_json: bool, **flags: Any) -> None:
     """Write IN to OUT with its gaps filled from a saved model."""
     from dtucker.cli import display, jobs

@@ -21,6 +21,8 @@ LOG_SECONDS = 5
 REASONS = {
     StopReason.EXACT: "the fit is exact",
     StopReason.VALIDATION: "a closer fit gained nothing on held-out entries",
+    StopReason.GAP: "the duality gap is closed",
+    StopReason.STATIONARY: "further steps changed nothing",
     StopReason.MAX_PASSES: "NOT converged; raise --max-passes",
     StopReason.CALLBACK: "NOT converged; stopped by a callback",
 }
@@ -92,15 +94,36 @@ def summarise(
     errors = {
         "Training RMSE": report.training_rmse,
         "Held-out RMSE": report.validation_rmse,
+        "Mean's RMSE": report.trivial_rmse,
         "True RMSE": true_rmse,
     }
     rows = {
         "Data": f"{_times(model.shape)}{names}, {report.observed / report.cells:.1%} observed",
         "Rank": _times(model.rank),
         **{name: f"{error:.4g}{units}" for name, error in errors.items() if error is not None},
+        **_priors(model),
         "Fit": f"{report.passes} passes in {report.seconds:.1f} s; {REASONS[report.stop_reason]}",
         "Reads": f"{report.reads:.3g}",
         **({"Wrote": written} if written else {}),
     }
     for name, text in rows.items():
         click.echo(f"{name:<14} {text}")
+
+
+def _priors(model: Model) -> dict[str, str]:
+    report, rows = model.report, {}
+    names = [str(dim) for dim in model.dims or (f"axis {mode}" for mode in range(len(model.shape)))]
+    if chosen := report.choices:
+        words = [f"shrinkage {chosen.shrinkage:.2g}"]
+        words += [] if chosen.mean_along is None else [f"means along {names[chosen.mean_along]}"]
+        words += [f"smooth along {', '.join(names[mode] for mode in chosen.smooth)}"] if chosen.smooth else []
+        rows["Chosen"] = "; ".join(words + ["local correction"] * chosen.local)
+    if report.bounds != (None, None):
+        rows["Bounds"] = " to ".join("open" if end is None else f"{end:g}" for end in report.bounds)
+    if report.outside_cells:
+        rows["Not filled"] = f"{report.outside_cells} cells outside the domain"
+    if report.empty_slices:
+        rows["Empty slices"] = (
+            f"{report.empty_slices}, of which {report.bridged_slices} filled from neighbours"
+        )
+    return rows

@@ -10,7 +10,7 @@ from distributed import Client, Future, as_completed, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from dtucker.execution.cache import WORKER_SHARE, Cache, open_cache
-from dtucker.execution.runners import THREADS_SHARE, Job
+from dtucker.execution.runners import THREADS_SHARE, Job, halo_room
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.tree import Region
 
@@ -72,6 +72,13 @@ class OnCluster:
     def cache_bytes(self) -> float:
         workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
         return THREADS_SHARE * float(sum(worker["memory_limit"] or 0 for worker in workers))
+
+    def release(self) -> None:
+        self._caches = {}
+
+    def block_bytes(self) -> float:
+        threads = sum(self.client.nthreads().values())
+        return halo_room(self.cache_bytes() or THREADS_SHARE * MEMORY_LIMIT, threads)
 
 
 def _work(task: Callable[[], Any]) -> Any:

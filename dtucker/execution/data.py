@@ -48,8 +48,8 @@ class Data(Tensor, Protocol):
     def reads(self) -> float:
         """How many times over the input has been read."""
 
-    def map(self, function: BlockMap) -> Any:
-        """The result as a NumPy array, or as a lazy Dask array if the tensor is chunked."""
+    def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
+        """The result, of the tensor's type or `dtype`; lazy if the tensor is chunked."""
 
     def write(self, function: BlockMap, target: Target) -> None:
         """Store the result."""

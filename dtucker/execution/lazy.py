@@ -14,7 +14,7 @@ from dtucker.algebra.tucker import Box
 from dtucker.execution.data import Target
 from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.execution.tree import Region, block_shape
+from dtucker.execution.tree import Region, block_shape, map_shape
 from dtucker.kernels.seam import BlockMap, Kernel, Result
 
 if TYPE_CHECKING:
@@ -67,14 +67,36 @@ class GraphTensor:
         result: Result = total.compute(scheduler=self._scheduler)
         return result
 
-    def map(self, function: BlockMap) -> da.Array:
-        return _map(self.array, function)
+    def map(self, function: BlockMap, dtype: np.dtype | None = None) -> da.Array:
+        return self._map(self.array, function, dtype or self.array.dtype)
 
     def write(self, function: BlockMap, target: Target) -> None:
         self.reads += self._held is None
         array = self.array if self._held is None else self._held
         array = array.rechunk(block_shape(self.shape, target.unit, array.itemsize))
-        da.store(_map(array, function), target, lock=False, scheduler=self._scheduler)  # type: ignore[arg-type]
+        result = self._map(array, function, target.array.dtype)
+        da.store(result, target, lock=False, scheduler=self._scheduler)  # type: ignore[arg-type]
+
+    def _map(self, array: da.Array, function: BlockMap, dtype: np.dtype) -> da.Array:
+        shared, meta = _shared(function), np.empty((0,) * array.ndim, dtype)
+
+        def on(values: da.Array, **where: Any) -> da.Array:
+            name = f"dtucker-fill-{uuid4().hex}"
+            result: da.Array = da.map_blocks(_map_block, values, shared, meta=meta, name=name, **where)
+            return result
+
+        def leaf(part: Region) -> da.Array:
+            return on(array[function.reach(part.box)].rechunk(-1), box=part.box, chunks=part.shape)
+
+        if function.grain is None:
+            return on(array)
+        room = runner_for(self.client).block_bytes()
+        block = map_shape(self.shape, tuple(map(int, array.chunksize)), array.itemsize, function.grain, room)
+        joined: da.Array = Region.whole(self.shape, block).fold(
+            leaf, lambda a, b, m: da.concatenate([a, b], m)
+        )
+        joined = joined.rechunk(array.chunks)
+        return joined
 
     @property
     def _scheduler(self) -> Any:
@@ -92,12 +114,6 @@ class _Opaque:
         self.value = value
 
 
-def _map(array: da.Array, function: BlockMap) -> da.Array:
-    name = f"dtucker-fill-{uuid4().hex}"
-    result: da.Array = da.map_blocks(_map_block, array, _shared(function), meta=array._meta, name=name)
-    return result
-
-
 def _box(block_info: Any) -> Box:
     return tuple(slice(*side) for side in block_info[None]["array-location"])
 
@@ -107,8 +123,9 @@ def _generate(function: _Opaque, block_info: Any = None) -> Any:
         return function.value(_box(block_info))
 
 
-def _map_block(values: Array, function: _Opaque, block_info: Any = None) -> Any:
-    return _apply(function, values, _box(block_info))
+def _map_block(values: Array, function: _Opaque, box: Box | None = None, block_info: Any = None) -> Any:
+    with single_threaded_blas():
+        return function.value(values, box or _box(block_info))
 
 
 def _apply(function: _Opaque, values: Array, box: Box) -> Any:

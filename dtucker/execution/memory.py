@@ -7,9 +7,9 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.execution.data import Target
-from dtucker.execution.threads import in_threads
-from dtucker.execution.tree import BLOCK_BYTES, Region, block_shape
-from dtucker.kernels.seam import BlockMap, Kernel, Result
+from dtucker.execution.threads import in_threads, thread_count
+from dtucker.execution.tree import BLOCK_BYTES, HALO_BLOCK_BYTES, Region, map_shape
+from dtucker.kernels.seam import BlockMap, Each, Kernel, Result
 
 # Below this, handing a block to another thread costs more than it saves.
 SMALLEST_BLOCK_BYTES = 2**20
@@ -50,17 +50,22 @@ class ArrayTensor:
         results = in_threads(lambda part: kernel.crop(part.box)(self.values[part.box]), parts)
         return self._region.fold(lambda _: next(results), kernel.merge)
 
-    def map(self, function: BlockMap) -> Array:
-        result = np.empty(self.shape, self.values.dtype)
-        self._assign(function, result, self._region)
+    def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Array:
+        result = np.empty(self.shape, dtype or self.values.dtype)
+        self._assign(function, result, (1,) * len(self.shape) if function.grain else self._region.block)
         return result
 
     def write(self, function: BlockMap, target: Target) -> None:
-        block = block_shape(self.shape, target.unit, self.values.itemsize)
-        self._assign(function, target, Region.whole(self.shape, block))
+        self._assign(function, target, target.unit)
 
-    def _assign(self, function: BlockMap, target: Array | Target, region: Region) -> None:
-        def assign(part: Region) -> None:
-            target[part.box] = function.crop(part.box)(self.values[part.box])
+    def _assign(self, function: BlockMap, target: Array | Target, unit: tuple[int, ...]) -> None:
+        def assign(part: Region, each: Each = map) -> None:
+            target[part.box] = function(self.values[function.reach(part.box)], part.box, each)
 
-        list(in_threads(assign, list(region.parts())))
+        block = map_shape(self.shape, unit, self.values.itemsize, function.grain, HALO_BLOCK_BYTES)
+        parts = list(Region.whole(self.shape, block).parts())
+        if function.grain and len(parts) < 2 * thread_count():
+            for part in parts:
+                assign(part, in_threads)
+        else:
+            list(in_threads(assign, parts))

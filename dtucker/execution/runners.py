@@ -10,7 +10,7 @@ import psutil
 
 from dtucker.execution.cache import Cache, open_cache
 from dtucker.execution.threads import in_threads, thread_count
-from dtucker.execution.tree import Region
+from dtucker.execution.tree import HALO_BLOCK_BYTES, Region
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -48,6 +48,12 @@ class Runner(Protocol):
     def cache_bytes(self) -> float:
         """About how much the caches could hold together."""
 
+    def release(self) -> None:
+        """Drop the caches."""
+
+    def block_bytes(self) -> float:
+        """The size of a block that every thread can work on at once, when nothing is cached."""
+
 
 @dataclass
 class OnThreads:
@@ -80,6 +86,17 @@ class OnThreads:
         from distributed.system import MEMORY_LIMIT
 
         return THREADS_SHARE * min(MEMORY_LIMIT, int(psutil.virtual_memory().available))
+
+    def release(self) -> None:
+        self._cache = None
+
+    def block_bytes(self) -> float:
+        return halo_room(self.cache_bytes(), thread_count())
+
+
+def halo_room(cache_bytes: float, threads: int) -> float:
+    # A task holds a block with its halo, the result, and the result encoded.
+    return min(cache_bytes / max(threads, 1) / 3, HALO_BLOCK_BYTES)
 
 
 def active_client() -> "Client | None":

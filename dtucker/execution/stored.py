@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
+
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.execution.cache import find_cache
 from dtucker.execution.data import Source, Target
 from dtucker.execution.runners import Job, Runner
-from dtucker.execution.tree import Region, block_shape
+from dtucker.execution.tree import Region, block_shape, map_shape
 from dtucker.kernels.seam import BlockMap, Kernel, Result
 
 
@@ -60,22 +62,32 @@ class StoredTensor:
         self.reads += cells / region.cells
         return result
 
-    def map(self, function: BlockMap) -> Any:
+    def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
         from dtucker.execution.lazy import generate
 
-        block = self.lazy_chunks or self._region(self.source.chunks).block
-        return generate(partial(_mapped, self.source, function), self.shape, block, self.source.dtype)
+        chunks = self.lazy_chunks or self._region(self.source.chunks).block
+        block = self._map_region(function, self.source.chunks).block if function.grain else chunks
+        mapped = partial(_mapped, self.source, function)
+        return generate(mapped, self.shape, block, dtype or self.source.dtype).rechunk(chunks)
 
     def write(self, function: BlockMap, target: Target) -> None:
+        if function.grain:
+            # Blocks with a halo are not those in the caches, and need their room.
+            self.runner.release()
         reader = _Reader(self.source, self._token)
         whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
-        region = self._region(tuple(whole_units))
+        region = self._map_region(function, tuple(whole_units))
 
         def task(part: Region) -> Callable[[], int]:
-            return partial(_write, reader, part, function.crop(part.box), target)
+            return partial(_write, reader, part, function, target)
 
         cells = self.runner.run(Job("fill", region, task, _total, self.progress))
         self.reads += cells / region.cells
+
+    def _map_region(self, function: BlockMap, unit: tuple[int, ...]) -> Region:
+        room = self.runner.block_bytes() if function.grain else 0
+        block = map_shape(self.shape, unit, self.source.dtype.itemsize, function.grain, room)
+        return Region.whole(self.shape, block)
 
     def _region(self, chunks: tuple[int, ...]) -> Region:
         return Region.whole(self.shape, block_shape(self.shape, chunks, self.source.dtype.itemsize))
@@ -100,13 +112,13 @@ def _join(
 
 
 def _mapped(source: Source, function: BlockMap, box: Box) -> Array:
-    return function.crop(box)(source.read(box))
+    return function(source.read(function.reach(box)), box)
 
 
 def _write(reader: _Reader, part: Region, function: BlockMap, target: Target) -> int:
     def leaf(block: Region) -> int:
-        values, cells = reader.load(block, keep=False)
-        values = function.crop(block.inside(part))(values)
+        values, cells = reader.load(Region.of(function.reach(block.box)), keep=False)
+        values = function(values, block.box)
         target[block.box] = values
         return cells
 

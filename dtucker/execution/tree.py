@@ -9,6 +9,8 @@ from dtucker.algebra.tucker import Box
 
 # Large enough to hide the cost of a call, small enough to stay in the last-level cache.
 BLOCK_BYTES = 8 * 2**20
+# A map with a halo reads and computes the less twice, the larger its blocks are.
+HALO_BLOCK_BYTES = 128 * 2**20
 
 T = TypeVar("T")
 
@@ -28,6 +30,17 @@ def block_shape(
     return tuple(block)
 
 
+def map_shape(
+    shape: Sequence[int], unit: Sequence[int], itemsize: int, grain: Sequence[int] | None, room: float
+) -> tuple[int, ...]:
+    """A block of whole units for a map: one that covers `grain`, as far as `room` bytes allow."""
+    counts = [-(-min(side, n) // u) for side, u, n in zip(grain or unit, unit, shape, strict=True)]
+    while max(counts) > 1 and prod(counts) * prod(unit) * itemsize > room:
+        mode = max(range(len(counts)), key=lambda m: counts[m] * unit[m] * (counts[m] > 1))
+        counts[mode] = (counts[mode] + 1) // 2
+    return block_shape(shape, [count * u for count, u in zip(counts, unit, strict=True)], itemsize)
+
+
 @dataclass(frozen=True)
 class Region:
     """A box of whole blocks, of which the last in each mode may be short."""
@@ -39,6 +52,12 @@ class Region:
     @classmethod
     def whole(cls, shape: Sequence[int], block: Sequence[int]) -> Self:
         return cls((0,) * len(shape), tuple(shape), tuple(block))
+
+    @classmethod
+    def of(cls, box: Box) -> Self:
+        """`box` as a single block."""
+        start, stop = tuple(side.start for side in box), tuple(side.stop for side in box)
+        return cls(start, stop, tuple(b - a for a, b in zip(start, stop, strict=True)))
 
     @property
     def box(self) -> Box:

@@ -8,13 +8,17 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.errors import InputError
+from dtucker.io.corrections import read_corrections, write_corrections
 from dtucker.io.inputs import Form
 from dtucker.io.outputs import plain, quiet_zarr
+from dtucker.io.parts import read_parts, write_parts
 from dtucker.io.raw import Labels
 from dtucker.io.staging import check_output, is_netcdf, staged
+from dtucker.kernels.fill import Fill
+from dtucker.kernels.spread import Spread
+from dtucker.kernels.surface import Surface
 from dtucker.report import Report
 from dtucker.version import __version__
 
@@ -23,8 +27,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Stored:
-    tucker: Tucker
-    offset: Array
+    filling: Fill
+    spread: Spread | None
     form: Form
     report: Report
     missing_value: float | None
@@ -37,17 +41,18 @@ def check_model_path(given: Any, overwrite: bool, inputs: tuple[Path, ...] = ())
 
 
 def write_model(model: Stored, given: Any, overwrite: bool) -> None:
-    path, labels, shape = check_model_path(given, overwrite), model.form.labels, model.tucker.shape
+    surface = model.filling.surface
+    path, labels, shape = check_model_path(given, overwrite), model.form.labels, surface.tucker.shape
     dims = [str(dim) for dim in labels.dims] if labels else [f"dim_{mode}" for mode in range(len(shape))]
     ranks = [f"rank_{mode}" for mode in range(len(shape))]
     dataset = xr.Dataset(coords=labels.coords if labels else None).compute().drop_encoding()
     stacked = [dim for dim in dataset.dims if dim in dataset.xindexes and dataset.xindexes.is_multi(dim)]
     dataset = dataset.reset_index(stacked)
-    dataset["tucker_core"] = ranks, model.tucker.core
-    for mode, factor in enumerate(model.tucker.factors):
+    dataset["tucker_core"] = ranks, surface.tucker.core
+    for mode, factor in enumerate(surface.tucker.factors):
         dataset[f"tucker_factor_{mode}"] = (dims[mode], ranks[mode]), factor
-    varying = [dim for dim, length in zip(dims, model.offset.shape, strict=True) if length > 1]
-    dataset["tucker_offset"] = varying, model.offset.squeeze()
+    varying = [dim for dim, length in zip(dims, surface.offset.shape, strict=True) if length > 1]
+    dataset["tucker_offset"] = varying, surface.offset.squeeze()
     dataset.attrs = plain(
         {
             "dtucker_format": FORMAT,
@@ -57,12 +62,16 @@ def write_model(model: Stored, given: Any, overwrite: bool) -> None:
             "chunks": model.form.chunks,
             "variable": labels and {"name": labels.name, "attrs": dict(labels.attrs)},
             "missing_value": None if model.missing_value is None else str(float(model.missing_value)),
+            "parts": [part.mode for part in surface.parts],
+            "spread": model.spread and vars(model.spread),
             "report": model.report.to_dict(),
         }
     )
     with staged(path, overwrite) as draft, quiet_zarr():
         # An absent chunk can then only mean damage, and reads as NaN.
         dataset.to_zarr(draft, zarr_format=3, write_empty_chunks=True)
+        write_parts(surface.parts, draft)
+        write_corrections(model.filling, draft)
 
 
 def read_model(given: Any) -> Stored:
@@ -81,12 +90,12 @@ def read_model(given: Any) -> Stored:
         )
     try:
         with quiet_zarr():
-            return _parse(xr.load_dataset(path, engine="zarr", consolidated=False))
+            return _parse(xr.load_dataset(path, engine="zarr", consolidated=False), path)
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"The model at {given} is damaged ({error}). Copy or fit it again.") from error
 
 
-def _parse(dataset: xr.Dataset) -> Stored:
+def _parse(dataset: xr.Dataset, path: Path) -> Stored:
     attrs, dims = dataset.attrs, tuple(dataset.attrs["dims"])
     if broken := [name for name, array in dataset.data_vars.items() if array.isnull().any()]:
         raise ValueError(f"{broken[0]} has missing values")
@@ -94,9 +103,17 @@ def _parse(dataset: xr.Dataset) -> Stored:
     offset = dataset["tucker_offset"]
     variable, chunks, missing_value = attrs["variable"], attrs["chunks"], attrs["missing_value"]
     labels = variable and Labels(dims, dataset.coords.copy(), variable["name"], variable["attrs"])
-    return Stored(
+    surface = Surface(
         Tucker(dataset["tucker_core"].to_numpy(), factors),
         offset.to_numpy().reshape([offset.sizes.get(dim, 1) for dim in dims]),
+        read_parts(path, attrs["parts"]),
+    )
+    spread = attrs["spread"] and {
+        key: tuple(v) if isinstance(v, list) else v for key, v in attrs["spread"].items()
+    }
+    return Stored(
+        read_corrections(surface, path),
+        Spread(**spread) if spread else None,
         Form(np.dtype(attrs["dtype"]), chunks and tuple(chunks), labels),
         Report.from_dict(attrs["report"]),
         missing_value and float(missing_value),

@@ -2,8 +2,10 @@
 
 import json
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from dtucker.execution.data import Data, Target
 from dtucker.execution.memory import slab_shape
 from dtucker.execution.tree import BLOCK_BYTES, block_shape
 from dtucker.io.inputs import Input
+from dtucker.io.raw import error_attrs
 from dtucker.io.staging import is_netcdf, staged
 from dtucker.kernels.seam import BlockMap
 
@@ -24,19 +27,53 @@ UNNAMED = "values"
 NETCDF_LAYOUT = ("zlib", "complevel", "shuffle", "fletcher32", "chunksizes")
 
 
+@dataclass(frozen=True)
+class Variable:
+    """What `function` makes of the data, as a variable of the output."""
+
+    name: str
+    function: BlockMap
+    dtype: np.dtype
+    attrs: Mapping[Hashable, Any]
+
+
+def variables(source: Input, fill: BlockMap, uncertainty: tuple[BlockMap, BlockMap] | None) -> list[Variable]:
+    """The filled values, as floats since packing could wrap or round them; then their error and flag."""
+    name, attrs, dtype = _name(source), _attrs(source), source.decoder.dtype
+    if uncertainty is None:
+        return [Variable(name, fill, dtype, attrs)]
+    # A name that is taken, as it is in an earlier output, would cost the variable that has it.
+    taken = source.raw.dataset.variables if source.raw.dataset is not None else ()
+    marks = (f"_{k}" if k > 1 else "" for k in count(1))
+    candidates = ((f"{name}_error{mark}", f"{name}_filled{mark}") for mark in marks)
+    error, flag = next(pair for pair in candidates if not set(pair) & set(taken))
+    linked: dict[Hashable, Any] = {
+        "ancillary_variables": f"{attrs.get('ancillary_variables', '')} {error} {flag}".strip()
+    }
+    meanings: dict[Hashable, Any] = {
+        "flag_values": np.array([0, 1], np.int8),
+        "flag_meanings": "as_given filled",
+    }
+    return [
+        Variable(name, fill, dtype, {**attrs, **linked}),
+        Variable(error, uncertainty[0], dtype, error_attrs(name, attrs)),
+        Variable(flag, uncertainty[1], np.dtype(np.int8), {"long_name": f"{name} was filled", **meanings}),
+    ]
+
+
 def write_output(
-    source: Input, data: Data, function: BlockMap, path: Path, overwrite: bool, client: Any
+    source: Input, data: Data, results: Sequence[Variable], path: Path, overwrite: bool, client: Any
 ) -> None:
-    """Store `function` of the data as plain floats, since packing could wrap or round a filled value."""
     with staged(path, overwrite) as draft, quiet_zarr():
         if is_netcdf(path):
-            _write_netcdf(source, data.map(function), draft, client)
-        elif source.raw.labels is None:
-            data.write(function, _create_array(source, draft, None))
+            _write_netcdf(source, data, results, draft, client)
+        elif source.raw.labels is None and len(results) == 1:
+            data.write(results[0].function, _create_array(source, draft, results[0], grouped=False))
         else:
             layout = {"zarr_format": source.raw.zarr_format or 3, "consolidated": False}
             _others(source).to_zarr(draft, compute=False, **layout).compute(scheduler=client or "threads")  # type: ignore[call-overload]
-            data.write(function, _create_array(source, draft, _name(source)))
+            for result in results:
+                data.write(result.function, _create_array(source, draft, result, grouped=True))
             zarr.consolidate_metadata(draft)
 
 
@@ -79,9 +116,9 @@ def _others(source: Input) -> xr.Dataset:
     return others
 
 
-def _create_array(source: Input, root: Path, name: str | None) -> Target:
-    raw, attrs = source.raw, {str(key): plain(value) for key, value in _attrs(source).items()}
-    dims = None if raw.dims is None else [str(dim) for dim in raw.dims]
+def _create_array(source: Input, root: Path, result: Variable, grouped: bool) -> Target:
+    raw, attrs = source.raw, {str(key): plain(value) for key, value in result.attrs.items()}
+    dims = _dims(source) if grouped or raw.dims else None
     layout: dict[str, Any] = {"chunks": source.chunks, "zarr_format": raw.zarr_format or 3}
     if raw.zarr_format:
         layout["compressors"] = raw.encoding["compressors"] or None
@@ -93,10 +130,10 @@ def _create_array(source: Input, root: Path, name: str | None) -> Target:
         attrs["_ARRAY_DIMENSIONS"] = dims
     array = zarr.create_array(
         root,
-        name=name,
+        name=result.name if grouped else None,
         shape=source.shape,
-        dtype=source.decoder.dtype,
-        fill_value=np.nan,
+        dtype=result.dtype,
+        fill_value=np.nan if result.dtype.kind == "f" else None,
         attributes=attrs,
         # Zarr would otherwise compare every chunk with the fill value.
         config={"write_empty_chunks": True},
@@ -105,11 +142,18 @@ def _create_array(source: Input, root: Path, name: str | None) -> Target:
     return Target(array, array.shards or array.chunks, root)
 
 
-def _write_netcdf(source: Input, values: Any, path: Path, client: Any) -> None:
+def _dims(source: Input) -> list[str]:
+    return [str(dim) for dim in source.raw.dims or (f"dim_{mode}" for mode in range(len(source.shape)))]
+
+
+def _write_netcdf(source: Input, data: Data, results: Sequence[Variable], path: Path, client: Any) -> None:
     raw, dataset = source.raw, _others(source)
-    dims = raw.dims or [f"dim_{mode}" for mode in range(len(source.shape))]
-    encoding = {key: raw.encoding[key] for key in NETCDF_LAYOUT if key in raw.encoding}
-    dataset[_name(source)] = xr.Variable(dims, values, _attrs(source), encoding | {"chunksizes": raw.chunks})
+    encoding = {key: raw.encoding[key] for key in NETCDF_LAYOUT if key in raw.encoding} | {
+        "chunksizes": raw.chunks
+    }
+    for result in results:
+        values = data.map(result.function, result.dtype)
+        dataset[result.name] = xr.Variable(_dims(source), values, dict(result.attrs), encoding)
     dataset.attrs = _netcdf_attrs(dataset.attrs)
     for variable in dataset.variables.values():
         variable.attrs = _netcdf_attrs(variable.attrs)

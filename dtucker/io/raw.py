@@ -33,6 +33,17 @@ class Labels:
         return result
 
 
+def error_attrs(name: Hashable, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    """The attributes of a variable's standard error, as CF has them."""
+    result: dict[Hashable, Any] = {
+        key: attrs[key] for key in ("units", "grid_mapping", "coordinates") if key in attrs
+    }
+    result["long_name"] = f"standard error of {attrs.get('long_name', name or 'the values')}"
+    if "standard_name" in attrs:
+        result["standard_name"] = f"{attrs['standard_name']} standard_error"
+    return result
+
+
 @dataclass(frozen=True)
 class Raw:
     """`attrs` may hold CF packing that is still to be applied. `encoding` has xarray's keys.

@@ -1,42 +1,78 @@
 """Writing a model into the gaps of a block."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numba import njit
 
-from dtucker.algebra.products import Array, multiply
-from dtucker.algebra.tucker import Box, Tucker
-from dtucker.kernels.packing import frozen
-
-
-def crop_broadcast(array: Array, box: Box) -> Array:
-    """The part of `array` that broadcasts against `box`; `array` has all the modes, some of length one."""
-    return array[tuple(side if n > 1 else slice(None) for side, n in zip(box, array.shape, strict=True))]
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box, relative
+from dtucker.errors import check_finite
+from dtucker.kernels.local import Local
+from dtucker.kernels.packing import frozen, hide
+from dtucker.kernels.seam import Each
+from dtucker.kernels.surface import Surface, crop_broadcast
 
 
 @dataclass(frozen=True)
 class Fill:
-    """`offset + tucker` in the gaps, and the observed values bit for bit elsewhere."""
+    """The observed values bit for bit, and in the gaps the corrected prediction, clipped to `bounds`.
 
-    tucker: Tucker
-    offset: Array
+    A gap stays missing unless all the boolean arrays `domain`, which broadcast, are true there.
+    """
 
-    def crop(self, box: Box) -> Self:
-        return replace(self, tucker=self.tucker.crop(box), offset=crop_broadcast(self.offset, box))
+    surface: Surface
+    local: Local | None = None
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    domain: tuple[Array, ...] = ()
 
-    def predict(self, dtype: np.dtype) -> Array:
-        """The model alone."""
-        tucker = self.tucker.astype(dtype)
-        result = multiply(tucker.core, tucker.factors)
-        result += self.offset.astype(dtype)
+    @property
+    def grain(self) -> tuple[int, ...] | None:
+        return self.local.tiling.grain if self.local else None
+
+    def reach(self, box: Box) -> Box:
+        return self.local.tiling.reach(box) if self.local else box
+
+    def inside(self, box: Box) -> Array:
+        parts = (crop_broadcast(part, box) for part in self.domain)
+        return np.asarray(reduce(np.logical_and, parts, np.ones((1,) * len(box), bool)))
+
+    def __call__(self, values: Array, box: Box, each: Each = map) -> Array:
+        result, inside = self.surface.predict(box, values.dtype), self.inside(box)
+        if self.local:
+            check_finite(np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None))
+            self.local.add(result, self.surface, values, box, inside, each)
+        if np.isfinite(self.bounds).any():
+            np.clip(result, *_inward(self.bounds, values.dtype), out=result)
+        if not inside.all():
+            result = hide(result, inside)
+        _restore(result.reshape(-1), frozen(values[relative(box, self.reach(box))]).reshape(-1))
         return result
 
-    def __call__(self, values: Array) -> Array:
-        result = self.predict(values.dtype)
-        _restore(result.reshape(-1), frozen(values).reshape(-1))
-        return result
+
+@dataclass(frozen=True)
+class WasFilled:
+    """One in the gaps that `fill` fills, and zero elsewhere, as int8."""
+
+    fill: Fill
+    grain = None
+
+    def reach(self, box: Box) -> Box:
+        return box
+
+    def __call__(self, values: Array, box: Box, each: Each = map) -> Array:
+        return np.asarray(np.isnan(values) & self.fill.inside(box)).view(np.int8)
+
+
+def _inward(bounds: tuple[float, float], dtype: np.dtype) -> tuple[Array, Array]:
+    """The bounds in `dtype`, rounded so that they are not exceeded."""
+    largest = float(np.finfo(dtype).max)
+    low, high = np.clip(bounds, -largest, largest).astype(dtype)
+    return (
+        np.nextafter(low, high) if float(low) < bounds[0] else low,
+        np.nextafter(high, low) if float(high) > bounds[1] else high,
+    )
 
 
 @njit(nogil=True, cache=True)

@@ -52,6 +52,11 @@ def hide(values: Array, mask: Array) -> Array:
     return result
 
 
+def zero_gaps(values: Array) -> Array:
+    """`values`, changed in place to have zeros for NaN."""
+    return np.add(np.fmax(values, 0), np.fmin(values, 0, out=values), out=values)
+
+
 @njit(nogil=True, cache=True)
 def _compress(block: Array, values: Array) -> None:
     kept = np.uint64(0)

@@ -1,6 +1,7 @@
-"""Joining per-row sums of neighbouring boxes."""
+"""Joining the per-row and per-fibre sums of neighbouring boxes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,3 +14,8 @@ def merge_rows(first: Sequence[Array], second: Sequence[Array], mode: int) -> tu
         np.concatenate([a, b]) if n == mode else a + b
         for n, (a, b) in enumerate(zip(first, second, strict=True))
     )
+
+
+def merge_fibres(first: Any, second: Any, mode: int, along: int) -> Array:
+    """Join two arrays with one sum, or one flag, for each fibre along the mode `along`."""
+    return np.asarray(first + second) if mode == along else np.concatenate([first, second], mode)

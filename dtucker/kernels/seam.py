@@ -4,12 +4,15 @@ A block is a float array with NaN gaps. A tensor is cut into blocks by halving i
 reduction only ever joins the results of two neighbouring boxes.
 """
 
-from typing import Protocol, Self, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, Self, TypeVar
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 
 Result = TypeVar("Result")
+# `map`, on whatever threads there are.
+Each = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
 class Kernel(Protocol[Result]):
@@ -37,10 +40,14 @@ class Tensor(Protocol):
 
 
 class BlockMap(Protocol):
-    """A function from a tensor to one of the same shape and type that can be applied box by box."""
+    """A function from a tensor to one of the same shape that can be applied box by box."""
 
-    def crop(self, box: Box) -> Self:
-        """The map for one box of its tensor, holding only what that box needs."""
+    @property
+    def grain(self) -> tuple[int, ...] | None:
+        """For a map with a halo, the sides of a box beside which the halo costs little."""
 
-    def __call__(self, values: Array, /) -> Array:
-        """A new array for a tensor that is a single block."""
+    def reach(self, box: Box) -> Box:
+        """The box of values that the result in `box` depends on."""
+
+    def __call__(self, values: Array, box: Box, each: Each = map, /) -> Array:
+        """A new array for `box`, from the `values` in its reach. A map with a halo may share out its work."""

@@ -9,7 +9,7 @@ from numba import njit
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.kernels.packing import frozen
-from dtucker.kernels.rows import merge_rows
+from dtucker.kernels.rows import merge_fibres, merge_rows
 
 # The ascending indices that a sub-grid has in each mode.
 Grid = tuple[Array, ...]
@@ -17,12 +17,17 @@ Grid = tuple[Array, ...]
 
 @dataclass(frozen=True)
 class Census:
-    """The observed entries in each slice of each mode, the extreme values, and the values on each grid."""
+    """The observed entries in each slice of each mode, the extreme values, and the values on each grid.
+
+    `ever` says which fibres along the mode `along` have an observed entry, and broadcasts against the data.
+    """
 
     counts: tuple[Array, ...]
     lowest: float
     highest: float
     samples: tuple[Array, ...]
+    along: int | None = None
+    ever: Array | None = None
 
     @property
     def observed(self) -> int:
@@ -34,13 +39,16 @@ class Survey:
     """Take a `Census`. Memory is one count a fibre, and the samples."""
 
     grids: tuple[Grid, ...] = ()
+    along: int | None = None
 
     def crop(self, box: Box) -> Self:
         return replace(self, grids=tuple(_crop(grid, box) for grid in self.grids))
 
     def __call__(self, values: Array) -> Census:
         lowest, highest = float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
-        return Census(count(values), lowest, highest, tuple(take(values, grid) for grid in self.grids))
+        samples = tuple(take(values, grid) for grid in self.grids)
+        ever = None if self.along is None else (values == values).any(self.along, keepdims=True)
+        return Census(count(values), lowest, highest, samples, self.along, ever)
 
     @staticmethod
     def merge(first: Census, second: Census, mode: int) -> Census:
@@ -49,6 +57,8 @@ class Survey:
             float(np.fmin(first.lowest, second.lowest)),
             float(np.fmax(first.highest, second.highest)),
             tuple(np.concatenate(pair, mode) for pair in zip(first.samples, second.samples, strict=True)),
+            first.along,
+            None if first.along is None else merge_fibres(first.ever, second.ever, mode, first.along),
         )
 
 

@@ -1,6 +1,6 @@
 """The default method: scan, search on a sample, carry the model to all rows, polish on all the data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -19,6 +19,7 @@ from dtucker.solvers.polish import polish, rehearsed_step
 from dtucker.solvers.rank import recentre
 from dtucker.solvers.sample import Hold, Sample, hold_out
 from dtucker.solvers.scan import Level, Units, levels, scan
+from dtucker.solvers.solution import Geometry, Solution
 from dtucker.solvers.stage import Setting, Stage
 
 # A sample with this many entries for each unknown has seen all that more data would show.
@@ -29,18 +30,9 @@ UNEXPLAINED = 0.9
 NEAR_ORIGIN, FAR_ORIGIN = 0.1, 100
 
 
-@dataclass(frozen=True)
-class Solution:
-    """A model in HOSVD form with its errors, all in the data's units."""
-
-    model: Tucker
-    observed: int
-    stop_reason: StopReason
-    training_rmse: float
-    validation_rmse: float | None
-
-
-def solve(tensor: Tensor, limit: tuple[int, ...], monitor: Monitor, hold: Hold) -> Solution:
+def solve(
+    tensor: Tensor, limit: tuple[int, ...], monitor: Monitor, hold: Hold, geometry: Geometry
+) -> Solution:
     """Fit a Tucker model of rank at most `limit`."""
     rng = np.random.default_rng(monitor.options.random_state)
     grids = Grids.draw(tensor.shape, rng)
@@ -50,7 +42,9 @@ def solve(tensor: Tensor, limit: tuple[int, ...], monitor: Monitor, hold: Hold) 
         return _constant(census)
     units = Units.of(usual.values, census)
     monitor.scale = units.scale
-    setting = Setting(limit, -units.centre / units.scale, max(monitor.options.tol, units.precision), monitor)
+    setting = Setting(
+        limit, -units.centre / units.scale, max(monitor.options.tolerance, units.precision), monitor
+    )
 
     for level, kind in levels(tensor, grids, census, usual):
         monitor.enter(Phase.SEARCH)

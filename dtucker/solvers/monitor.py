@@ -1,9 +1,29 @@
 """Counting passes, keeping their history, and telling the caller."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeVar
+from zlib import crc32
+
+import numpy as np
 
 from dtucker.options import Options
 from dtucker.report import Phase, Progress, StopReason
+
+T = TypeVar("T")
+
+
+class Journal(Protocol):
+    """The named values that a fit would need to go on after a stop.
+
+    A value is built of frozen dataclasses, tuples, dicts, enums, arrays and numbers, and is never changed.
+    """
+
+    def get(self, name: str) -> Any:
+        """The value that an earlier run last put under `name`, or None."""
+
+    def put(self, name: str, value: Any) -> None:
+        """Replace the value under `name`. None forgets it."""
 
 
 @dataclass
@@ -15,6 +35,25 @@ class Monitor:
     latest: Progress = field(default_factory=lambda: Progress(Phase.SCAN))
     history: list[Progress] = field(default_factory=list)
     halted: StopReason | None = None
+    journal: Journal | None = None
+
+    def rng(self, name: str) -> np.random.Generator:
+        """A generator for one step, so that a resumed fit draws what an unbroken one would."""
+        return np.random.default_rng([self.options.random_state, crc32(name.encode())])
+
+    def resume(self, name: str) -> Any:
+        return self.journal.get(name) if self.journal else None
+
+    def note(self, name: str, value: Any) -> None:
+        if self.journal:
+            self.journal.put(name, value)
+
+    def recall(self, name: str, compute: Callable[[], T]) -> T:
+        """The result of a step, which is computed unless an earlier run finished it."""
+        if (value := self.resume(name)) is None:
+            self.note(name, value := compute())
+        result: T = value
+        return result
 
     def enter(self, phase: Phase) -> None:
         self._publish(replace(self.latest, phase=phase, done=None))

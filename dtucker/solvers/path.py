@@ -7,6 +7,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, balance
+from dtucker.kernels.packing import zero_gaps
 from dtucker.solvers.objective import Problem
 from dtucker.solvers.rank import (
     GROWTH_BAND,
@@ -72,7 +73,7 @@ class PathState:
 
 def begin(split: Split, setting: Setting, rng: np.random.Generator) -> PathState:
     offset = 0.0 if setting.free_offset else setting.origin
-    problem, filled = split.training.problem, _zero_gaps(split.training.coarse - np.float32(offset))
+    problem, filled = split.training.problem, zero_gaps(split.training.coarse - np.float32(offset))
     rank = feasible([min(limit, START_RANK) for limit in setting.limit])
     model = balance(prune(spectral_start(filled, problem.share, rank, rng), 0))
     if not model.core.any():
@@ -92,24 +93,25 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
     shrunk = (
         stage.error > 0 and stage.shrinkage(problem) > NEGLIGIBLE * stage.model.unknowns / problem.observed
     )
-    if state.best is None or scored.beats(state.best):
+    best = state.best or scored
+    if state.best is None or scored.beats(best):
         state = replace(state, best=scored, stale=0, retried=False)
-    elif stage.model.rank == state.best.stage.model.rank and scored.error < state.best.error:
+    elif stage.model.rank == best.stage.model.rank and scored.error < best.error:
         # A gain too small to go on for is still kept, since it costs no rank.
         state = replace(state, best=scored, stale=state.stale + (not shrunk))
     else:
-        worse = scored.error > CLEARLY_WORSE * state.best.error
+        worse = scored.error > CLEARLY_WORSE * best.error
         state = replace(state, stale=state.stale + 1 + worse)
     assert state.best is not None
     if stage.error <= setting.floor or setting.monitor.halted:
         return replace(state, finished=True)
     if state.stale >= PATIENCE:
-        best = state.best.stage
-        if state.retried or best.shrinkage(problem) < RETRY_SHRINKAGE:
+        kept = state.best.stage
+        if state.retried or kept.shrinkage(problem) < RETRY_SHRINKAGE:
             return replace(state, finished=True)
         # Growth has stopped paying. Go back to the best stage, and try less shrinkage instead.
-        upcoming = Stage(_trim(best, problem), best.penalty * CUT**3, best.error * CUT**3)
-        return replace(state, upcoming=upcoming, last=best, cut=CUT**3, stale=PATIENCE - 1, retried=True)
+        upcoming = Stage(_trim(kept, problem), kept.penalty * CUT**3, kept.error * CUT**3)
+        return replace(state, upcoming=upcoming, last=kept, cut=CUT**3, stale=PATIENCE - 1, retried=True)
 
     return _steer(state, stage, shrunk, predicted, split, setting, rng)
 
@@ -135,7 +137,7 @@ def _steer(
         # Nothing is missing from the model: only shrinkage keeps it from the data.
         return onward(_trim(stage, problem), stage.penalty, faster)
 
-    residual = _zero_gaps(np.subtract(split.training.values, predicted, out=predicted, casting="same_kind"))
+    residual = zero_gaps(np.subtract(split.training.values, predicted, out=predicted, casting="same_kind"))
     model = stage.model.astype(residual.dtype)
     found = missing_directions(model, residual, problem.share, setting.limit, rng)
     strongest = max(float(new.strengths.max(initial=0)) for new in found)
@@ -158,8 +160,3 @@ def _steer(
 def _trim(stage: Stage, problem: Problem) -> Tucker:
     """Without the directions that are small enough to be fitting only what shrinkage leaves."""
     return balance(prune(stage.model, TRIM * stage.error**2 / problem.share))
-
-
-def _zero_gaps(values: Array) -> Array:
-    """Faster than `nan_to_num`, which branches on every entry."""
-    return np.add(np.fmax(values, 0), np.fmin(values, 0, out=values), out=values)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import isinf, prod
+from math import prod
 from typing import Self
 
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.errors import InputError
+from dtucker.errors import InputError, check_finite
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.survey import Census, Grid, Survey, take
 from dtucker.solvers.grids import Grids, size, within
@@ -74,11 +74,6 @@ def scan(tensor: Tensor, grids: Grids) -> tuple[Census, Level]:
         )
     check_finite(census.lowest, census.highest)
     return census, level
-
-
-def check_finite(lowest: float, highest: float) -> None:
-    if isinf(lowest) or isinf(highest):
-        raise InputError("The data has infinite values. Set them to NaN, or mask them, to have them filled.")
 
 
 def levels(tensor: Tensor, grids: Grids, census: Census, usual: Level) -> Iterator[tuple[Level, str]]:

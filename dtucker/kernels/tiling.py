@@ -1,0 +1,98 @@
+"""Overlapping tiles that depend only on the shape, so that a local result does not depend on chunks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+
+TILE_CELLS = 2**20
+# A transform costs a tile's side in flops for each cell, and overlap costs more the shorter the side is.
+LONGEST_WHOLE, LONGEST_STRIDE = 320, 136
+# Long tiles fade into each other. Short ones meet at a plain edge, since a fade would cost a whole tile more.
+FADED_STRIDE, FADE, MARGIN = 48, 24, 2
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Tile k owns the rows from `k·stride`, and sees a little beyond them."""
+
+    length: int
+    stride: int
+
+    @property
+    def fade(self) -> int:
+        return FADE if FADED_STRIDE <= self.stride < self.length else 0
+
+    @property
+    def size(self) -> int:
+        return min(self.stride + (self.fade or 2 * MARGIN), self.length)
+
+    def tiles(self, side: slice) -> range:
+        """The tiles that have any weight in `side`."""
+        first = max(side.start - self.fade // 2, 0) // self.stride
+        return range(first, (min(side.stop + self.fade // 2, self.length) - 1) // self.stride + 1)
+
+    def rows(self, tile: int) -> slice:
+        start = min(max(tile * self.stride - (self.size - self.stride) // 2, 0), self.length - self.size)
+        return slice(start, start + self.size)
+
+    def weights(self, tile: int) -> Array:
+        """The tile's share in each of its rows. The shares of all tiles sum to one."""
+        centres = np.arange(self.length)[self.rows(tile)] + 0.5
+
+        def beyond(edge: int) -> Array:
+            if not 0 < edge < self.length:
+                return np.full(len(centres), float(edge == 0))
+            ramp = np.clip((centres - edge) / max(self.fade, 1) + 0.5, 0, 1)
+            return np.asarray(ramp**2 * (3 - 2 * ramp))
+
+        return (beyond(tile * self.stride) - beyond((tile + 1) * self.stride)).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Tile:
+    box: Box
+    weights: tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    axes: tuple[Axis, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return tuple(min(axis.stride * (8 if axis.fade else 1), axis.length) for axis in self.axes)
+
+    def tile(self, index: Sequence[int]) -> Tile:
+        pairs = list(zip(self.axes, index, strict=True))
+        return Tile(tuple(axis.rows(k) for axis, k in pairs), tuple(axis.weights(k) for axis, k in pairs))
+
+    def tiles(self, box: Box) -> Iterator[Tile]:
+        return map(self.tile, product(*(axis.tiles(side) for axis, side in zip(self.axes, box, strict=True))))
+
+    def reach(self, box: Box) -> Box:
+        return tuple(
+            slice(axis.rows(axis.tiles(side)[0]).start, axis.rows(axis.tiles(side)[-1]).stop)
+            for axis, side in zip(self.axes, box, strict=True)
+        )
+
+
+def plan_tiles(shape: Sequence[int], correlations: Sequence[float]) -> Tiling:
+    """Tiles that are longest along the two modes whose neighbours are most alike."""
+    longest = LONGEST_WHOLE if prod(shape) <= TILE_CELLS else LONGEST_STRIDE + FADE
+    axes = [Axis(n, n if n <= longest else -(n // (-n // LONGEST_STRIDE))) for n in shape]
+    spared = np.argsort(correlations)[-2:]
+    while prod(axis.size for axis in axes) > TILE_CELLS and max(axis.stride for axis in axes) > 1:
+        mode = max(range(len(axes)), key=lambda m: axes[m].stride / (16 if m in spared else 1))
+        # Powers of two line up with the usual chunks.
+        axes[mode] = Axis(shape[mode], 2 ** (max(axes[mode].stride - 1, 1).bit_length() - 1))
+    return Tiling(tuple(axes))

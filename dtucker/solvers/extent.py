@@ -1,0 +1,64 @@
+"""Where a fill is allowed, and which values it may take."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Self
+
+import numpy as np
+
+from dtucker.algebra.products import Array, along
+from dtucker.kernels.survey import Census
+from dtucker.report import StopReason
+from dtucker.solvers.solution import Geometry, Solution
+
+
+@dataclass(frozen=True)
+class Extent:
+    """`domain` and `bounds` are as in `Fill`; the counts are as in `Report`."""
+
+    domain: tuple[Array, ...]
+    bounds: tuple[float, float]
+    outside_cells: int
+    empty_slices: int
+    bridged_slices: int
+
+    @classmethod
+    def of(
+        cls, solution: Solution, census: Census, geometry: Geometry, bounds: tuple[float, float] | None
+    ) -> Self:
+        shape = solution.model.shape
+        given = census.ever if geometry.domain is None else geometry.domain
+        inside = np.ones((1,) * len(shape), bool) if given is None else given
+        smooth = solution.choices.smooth if solution.choices else ()
+        domain, empty, bridged = [inside], 0, 0
+        for mode, counts in enumerate(census.counts):
+            others = tuple(other for other in range(len(shape)) if other != mode)
+            wanted = int(np.count_nonzero((counts == 0) & inside.any(others)))
+            empty, bridged = empty + wanted, bridged + wanted * (mode in smooth)
+            if wanted and mode not in smooth:
+                domain.append(along(counts > 0, mode, len(shape)))
+        if bounds is None:
+            # An exact model needs no help, and may truly be negative where nothing was observed.
+            signed = census.lowest < 0 or solution.stop_reason is StopReason.EXACT
+            bounds = (-np.inf if signed else 0.0, np.inf)
+        low, high = np.clip(bounds, *geometry.valid)
+        outside = prod(shape) - _count_inside(domain, shape)
+        return cls(
+            tuple(part for part in domain if not part.all()),
+            (float(low), float(high)),
+            outside,
+            empty,
+            bridged,
+        )
+
+
+def _count_inside(domain: list[Array], shape: tuple[int, ...]) -> int:
+    """All parts but the first vary along one mode only, so nothing larger than the first is made."""
+    inside, repeats = domain[0], [n if m == 1 else 1 for n, m in zip(shape, domain[0].shape, strict=True)]
+    for part in domain[1:]:
+        mode = int(np.argmax(part.shape))
+        if inside.shape[mode] > 1:
+            inside = inside & part
+        else:
+            repeats[mode] = int(np.count_nonzero(part))
+    return int(np.count_nonzero(inside)) * prod(repeats)

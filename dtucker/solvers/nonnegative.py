@@ -1,0 +1,149 @@
+"""A Tucker model with no negative entry in its core or factors, by L-BFGS-B on the shared objective."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod, sqrt
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+
+from dtucker.algebra.products import Array, mode_inner, multiply, outer, unfold
+from dtucker.algebra.tucker import Tucker
+from dtucker.kernels.gradient import Gradient, Slope
+from dtucker.kernels.seam import Tensor
+from dtucker.report import StopReason
+from dtucker.solvers.moments import summarise
+from dtucker.solvers.monitor import Monitor
+from dtucker.solvers.objective import Problem, evaluate
+from dtucker.solvers.solution import Solution
+
+# The unknowns are scaled afresh after this many passes.
+ROUND_PASSES = 100
+# A round that gains less than this share of the squared residual is the last.
+LEAST_GAIN = 1e-3
+# On the unconstrained model a pass costs no read, so several starts are tried there first.
+STARTS, START_ROUNDS, REHEARSAL_ROUNDS = 4, 3, 30
+
+
+@dataclass(frozen=True)
+class State:
+    """The model between two rounds."""
+
+    model: Tucker
+    squares: float = np.inf
+    settled: bool = False
+
+
+class _Halt(Exception):
+    """SciPy can be stopped between two passes of a line search in no other way."""
+
+
+def solve(tensor: Tensor, free: Tucker, rank: tuple[int, ...], monitor: Monitor) -> Solution:
+    """The non-negative model of rank `rank`, from an unconstrained HOSVD `free` with no offset."""
+    summary, rng = summarise(tensor), np.random.default_rng(monitor.options.random_state)
+    monitor.scale, floor = summary.scale, summary.floor(monitor.options.tolerance)
+    problem = Problem(summary.census.counts, lambda model: tensor.reduce(Gradient(model, 0.0, summary.scale)))
+
+    def passed(squares: float) -> bool:
+        monitor.passed(rank, sqrt(squares / problem.observed))
+        return monitor.halted is not None or squares <= problem.observed * floor**2
+
+    state = State(_rehearse(replace(free, core=free.core / summary.scale), rank, rng))
+    if monitor.halted:
+        state = replace(state, squares=problem.slope(state.model).squares)
+    while not (state.settled or monitor.halted):
+        state = advance(state, problem, passed)
+    error, model = sqrt(state.squares / problem.observed), _normalise(state.model)
+    reason = StopReason.EXACT if error <= floor else monitor.halted or StopReason.STATIONARY
+    model = replace(model, core=model.core * summary.scale)
+    return Solution(model, problem.observed, reason, error * summary.scale, None)
+
+
+def advance(state: State, problem: Problem, passed: Callable[[float], bool]) -> State:
+    """One round, in units in which the Hessian has about a unit diagonal and the loss starts at one.
+
+    `passed` is told each pass's squared residual, and ends the fit by returning True.
+    """
+    model = _normalise(state.model)
+    start, curvature = model.flatten(), _curvature(model, problem)
+    size = state.squares if 0 < state.squares < np.inf else float(problem.observed)
+    unit, best = np.sqrt(size / curvature), State(model)
+
+    def objective(scaled: Array) -> tuple[float, Array]:
+        nonlocal best
+        point = evaluate(problem, model, np.append(scaled * unit, 0.0), 0.0)
+        if point.squares < best.squares:
+            best = State(model.unflatten(point.position), point.squares)
+        if passed(point.squares):
+            raise _Halt
+        return point.value / size, point.gradient[:-1] * unit / size
+
+    limits = {"maxfun": ROUND_PASSES, "ftol": 0, "gtol": 0}
+    try:
+        minimize(objective, start[:-1] / unit, jac=True, method="L-BFGS-B", bounds=Bounds(0), options=limits)
+    except _Halt:
+        return replace(best, settled=True)
+    return replace(best, settled=best.squares >= (1 - LEAST_GAIN) * state.squares)
+
+
+def _rehearse(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:
+    """The best of several non-negative approximations of `target`, whose factors are orthonormal."""
+    cells = prod(target.shape)
+    problem = Problem(tuple(np.full(n, cells // n) for n in target.shape), partial(_distance, target))
+    # The distance is a difference of squares, which rounding hides below about this.
+    floor = 1e-13 * float(np.sum(target.core**2))
+
+    def follow(state: State, rounds: int) -> State:
+        for _ in range(rounds):
+            state = state if state.settled else advance(state, problem, lambda squares: squares <= floor)
+        return state
+
+    starts = [follow(State(_draw(target, rank, rng)), START_ROUNDS) for _ in range(STARTS)]
+    return follow(min(starts, key=lambda state: state.squares), REHEARSAL_ROUNDS).model
+
+
+def _draw(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:
+    """A random model of the target's norm. Skewed draws keep its columns apart."""
+    factors = tuple(rng.random((n, r)) ** 3 for n, r in zip(target.shape, rank, strict=True))
+    core = rng.random(rank) ** 3
+    squares = np.sum(core * multiply(core, [factor.T @ factor for factor in factors]))
+    return Tucker(core * np.sqrt(np.sum(target.core**2) / squares), factors)
+
+
+def _distance(target: Tucker, model: Tucker) -> Slope:
+    """What `Gradient` would give on all of `target`, from the factors' inner products alone."""
+    grams = [factor.T @ factor for factor in model.factors]
+    crosses = [factor.T @ other for factor, other in zip(model.factors, target.factors, strict=True)]
+    own, shared = multiply(model.core, grams), multiply(target.core, crosses)
+    factors = tuple(
+        factor @ mode_inner(multiply(model.core, grams, skip=mode), model.core, mode)
+        - other @ mode_inner(multiply(target.core, crosses, skip=mode), model.core, mode)
+        for mode, (factor, other) in enumerate(zip(model.factors, target.factors, strict=True))
+    )
+    squares = float(np.sum(model.core * (own - 2 * shared)) + np.sum(target.core**2))
+    return Slope(max(squares, 0.0), Tucker(own - shared, factors))
+
+
+def _curvature(model: Tucker, problem: Problem) -> Array:
+    """The diagonal of the Hessian for scattered gaps, as `flatten` orders it but without the offset."""
+    grams = [factor.T @ factor for factor in model.factors]
+    blocks = [outer([np.diag(gram) for gram in grams])]
+    for mode, factor in enumerate(model.factors):
+        columns = np.diag(mode_inner(multiply(model.core, grams, skip=mode), model.core, mode))
+        blocks.append(np.broadcast_to(columns, factor.shape))
+    # A column that has died must be able to come back without a huge step.
+    floors = (np.maximum(block, 1e-6 * block.max() or 1.0).ravel() for block in blocks)
+    return np.asarray(problem.share * np.concatenate(list(floors)))
+
+
+def _normalise(model: Tucker) -> Tucker:
+    """The same tensor with columns of unit length, in order of the strength of their slices of the core."""
+    lengths = [np.linalg.norm(factor, axis=0) for factor in model.factors]
+    core = model.core * outer(lengths)
+    orders = [np.argsort(-np.linalg.norm(unfold(core, n), axis=1), kind="stable") for n in range(core.ndim)]
+    factors = tuple(
+        np.where(length > 0, factor / np.where(length > 0, length, 1), len(factor) ** -0.5)[:, order]
+        for factor, length, order in zip(model.factors, lengths, orders, strict=True)
+    )
+    return Tucker(core[np.ix_(*orders)], factors)

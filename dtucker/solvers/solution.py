@@ -1,0 +1,54 @@
+"""What a solver is told of the data's dimensions, and what it gives back."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dtucker.algebra.parts import Part
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Tucker
+from dtucker.kernels.local import Local
+from dtucker.kernels.spread import Spread
+from dtucker.kernels.survey import Census
+from dtucker.report import Choices, StopReason
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """What the labels say. The rows of each mode stand at ascending `positions`.
+
+    Gaps are filled where `domain`, which broadcasts, is true. Without one, a location that is never observed
+    along the mode `land_along` is left alone. `valid` is the range that the data's attributes allow.
+    """
+
+    positions: tuple[Array, ...]
+    dims: tuple[Hashable, ...] | None = None
+    domain: Array | None = None
+    land_along: int | None = None
+    valid: tuple[float, float] = (-np.inf, np.inf)
+
+    @classmethod
+    def plain(cls, shape: Sequence[int]) -> Self:
+        return cls(tuple(np.arange(length, dtype=float) for length in shape))
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A model in HOSVD form with its errors, all in the data's units. `means` adds to the model's offset."""
+
+    model: Tucker
+    observed: int
+    stop_reason: StopReason
+    training_rmse: float
+    validation_rmse: float | None
+    parts: tuple[Part, ...] = ()
+    spectra: tuple[tuple[float, ...], ...] | None = None
+    duality_gap: float | None = None
+    census: Census | None = None
+    means: Array | None = None
+    local: Local | None = None
+    spread: Spread | None = None
+    choices: Choices | None = None
+    trivial_rmse: float | None = None
