@@ -24,7 +24,7 @@ def processes():
 @pytest.fixture(scope="session")
 def threads():
     """A client of three workers in this process."""
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(
             n_workers=3, threads_per_worker=1, processes=False, memory_limit=0, **loopback

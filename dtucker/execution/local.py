@@ -57,6 +57,7 @@ def _local_cluster(workers: int | None, memory_limit: str | None, size: int) -> 
             memory_limit="auto" if memory_limit is None else _parse_limit(memory_limit),
             # Whoever reaches a scheduler can run code, and the dashboard does not follow `host`.
             host="127.0.0.1",
+            protocol="tcp://",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
             silence_logs=logging.ERROR,
