@@ -15,10 +15,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def processes():
     """A client of two worker processes. It is not Dask's default, so other tests stay on threads."""
-    with connect(None, 2, "2GB", 0) as default:
-        default.close()
-        with Client(default.cluster, set_as_default=False) as client:
-            yield client
+    with connect(None, 2, "2GB", 0) as client:
+        yield client
 
 
 @pytest.fixture(scope="session")

@@ -49,7 +49,7 @@ class OnCluster:
 
         total, done = job.region.fold(leaf, join, most), 0
         try:
-            for future in as_completed(list(cells)):
+            for future in as_completed(list(cells), loop=self.client.loop):
                 if future.status != "finished":
                     future.result()
                 done += cells.pop(future)

@@ -109,7 +109,8 @@ def active_client() -> "Client | None":
         client: Client = Client.current()
     except ValueError:
         return None
-    return client
+    # A client that is closed inside its own `with` block stays current.
+    return client if client.status == "running" else None
 
 
 def runner_for(client: "Client | None") -> Runner:

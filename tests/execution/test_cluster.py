@@ -9,6 +9,7 @@ from distributed import Client
 import dtucker
 from dtucker.execution import cache
 from dtucker.execution.local import connect
+from dtucker.execution.runners import active_client
 from dtucker.io.inputs import open_input
 from dtucker.kernels.gradient import Gradient
 from tests.dense import problem, random_model
@@ -70,6 +71,12 @@ def test_the_active_client_is_used(store, gappy, threads):
     with Client(threads.cluster):
         dtucker.fit(store(gappy), max_passes=2)
     assert threads.cluster.scheduler.n_tasks > before
+
+
+def test_a_closed_client_is_not_used(threads):
+    with Client(threads.cluster, set_as_default=False) as client, client.as_current():
+        client.close()
+        assert active_client() is None
 
 
 def test_a_pass_survives_the_loss_of_a_worker(store, processes):
