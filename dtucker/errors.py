@@ -1,10 +1,18 @@
-"""The error that bad input raises."""
+"""The ways in which a run ends early."""
 
 from math import isinf
 
 
 class InputError(ValueError):
     """The input cannot be used as given. The message names the cause and the remedy."""
+
+
+class RunError(RuntimeError):
+    """The run failed, for a cause that the message names with its remedy."""
+
+
+class Stopped(Exception):
+    """A signal or the time limit ended the run. With a checkpoint, the same call goes on from there."""
 
 
 def check_finite(lowest: float, highest: float) -> None:

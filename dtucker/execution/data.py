@@ -1,7 +1,6 @@
 """What execution asks of storage, and what it offers to the layers above."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +9,9 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
 from dtucker.kernels.seam import BlockMap, Tensor
+from dtucker.locations import Location, Url
+
+_seen: set[Url] = set()
 
 
 class Source(Protocol):
@@ -34,7 +36,7 @@ class Target:
 
     array: Any
     unit: tuple[int, ...]
-    path: Path | None
+    path: Location | None
 
     def __setitem__(self, box: Box, values: Array) -> None:
         require_visible(self.path)
@@ -55,7 +57,15 @@ class Data(Tensor, Protocol):
         """Store the result."""
 
 
-def require_visible(path: Path | None) -> None:
+def require_visible(path: Location | None) -> None:
     """Zarr would take a store that a worker cannot see for an empty one, without a word."""
-    if path is not None and not path.exists():
-        raise InputError(f"A worker cannot see {path}. Use a path that is the same on every worker.")
+    if path is None or path in _seen:
+        return
+    if not path.exists():
+        raise InputError(
+            f"A worker cannot see {path}. Use a path that is the same on every worker, "
+            "and for a URL give every worker the endpoint and the credentials."
+        )
+    if isinstance(path, Url):
+        # Asking again for every block would double the requests.
+        _seen.add(path)

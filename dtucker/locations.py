@@ -1,0 +1,158 @@
+"""Where something is stored: a path on a file system, or a URL that fsspec opens."""
+
+import os
+import re
+from pathlib import Path
+from typing import IO, Any
+from uuid import uuid4
+
+from dtucker.errors import InputError
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]*::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_PASSWORD = re.compile(r"(?<=://)[^\s/:@]*:(?!\d+/)\S*@")
+_QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\")]+")
+_SECRET_NAMES = re.compile("SECRET|TOKEN|PASSWORD|CREDENTIAL|ACCESS_KEY|ACCOUNT_KEY|_KEY$|CONNECTION_STRING")
+SHORTEST_SECRET = 8
+
+
+class Url(str):
+    """A URL with those methods of `Path` that make sense for it. Zarr and xarray take it as the text it is.
+
+    It holds no credentials: every process finds its own, in its environment or in fsspec's configuration.
+    """
+
+    __slots__ = ()
+
+    def __truediv__(self, name: str) -> "Url":
+        return Url(f"{self}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name).suffix
+
+    @property
+    def parent(self) -> "Url":
+        return Url(self.rpartition("/")[0])
+
+    def resolve(self) -> "Url":
+        return self
+
+    def is_relative_to(self, other: "Location") -> bool:
+        return f"{self}/".startswith(f"{other}/")
+
+    def exists(self) -> bool:
+        files, key = filesystem(self)
+        return bool(files.exists(key))
+
+    def is_dir(self) -> bool:
+        files, key = filesystem(self)
+        return bool(files.isdir(key))
+
+    def is_file(self) -> bool:
+        files, key = filesystem(self)
+        return bool(files.isfile(key))
+
+    def open(self, mode: str = "rb") -> IO[bytes]:
+        files, key = filesystem(self)
+        file: IO[bytes] = files.open(key, mode)
+        return file
+
+    def read_bytes(self) -> bytes:
+        files, key = filesystem(self)
+        return bytes(files.cat_file(key))
+
+
+Location = Path | Url
+
+
+def locate(given: Any) -> Location:
+    """An absolute path, since workers have working directories of their own; or a URL that can be opened."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{given!r} is not a path. Give a path or a URL.")
+    text = os.fspath(given)
+    if not _SCHEME.match(text) or text.startswith("file://"):
+        return Path(text.removeprefix("file://")).expanduser().resolve()
+    if _PASSWORD.search(text) or _QUERY.search(text):
+        raise InputError(
+            f"{redact(text)} has a password or a query, which would reach logs and every worker. Give the "
+            "bare URL, and put credentials in the environment or in fsspec's configuration."
+        )
+    url = Url(text.rstrip("/"))
+    try:
+        filesystem(url)
+    except (ImportError, ValueError) as error:
+        remedy = (
+            "Install dtucker[s3]." if text.startswith("s3") else "Check it, or install its fsspec plugin."
+        )
+        raise InputError(f"{text} cannot be opened ({error}). {remedy}") from error
+    return url
+
+
+def filesystem(place: Location) -> tuple[Any, str]:
+    """The fsspec file system of `place`, and its name there."""
+    import fsspec
+
+    if isinstance(place, Path):
+        return fsspec.filesystem("file"), str(place)
+    # Other processes write there too, so a listing must never come from a cache.
+    files, key = fsspec.url_to_fs(str(place), use_listings_cache=False)
+    return files, key
+
+
+def names_in(folder: Location) -> list[str]:
+    """What is directly inside `folder`, which need not exist."""
+    files, key = filesystem(folder)
+    try:
+        return sorted(name.rstrip("/").rpartition("/")[2] for name in files.ls(key, detail=False))
+    except FileNotFoundError:
+        return []
+
+
+def make_folder(folder: Location) -> None:
+    """An object store has no folders, and a bucket is never made: it may be a typing mistake."""
+    files, key = filesystem(folder)
+    if isinstance(folder, Path) or not files.async_impl:
+        files.makedirs(key, exist_ok=True)
+
+
+def write_whole(place: Location, data: bytes) -> None:
+    """Readers see the old content or the new, and never a part."""
+    if isinstance(place, Path):
+        draft = place.with_name(f"{place.name}.{uuid4().hex}.partial")
+        try:
+            draft.write_bytes(data)
+            draft.replace(place)
+        finally:
+            draft.unlink(missing_ok=True)
+    else:
+        files, key = filesystem(place)
+        files.pipe_file(key, data)
+
+
+def remove(place: Location) -> None:
+    """Delete a file or a tree, if it is there. Its name is not a pattern, whatever characters it has."""
+    files, key = filesystem(place)
+    if isinstance(place, Url) and files.async_impl:
+        each_file(files, "rm_file", [(name,) for name in files.find(key)])
+    elif files.exists(key):
+        files.rm(key, recursive=True)
+
+
+def each_file(files: Any, method: str, calls: list[tuple[str, ...]]) -> None:
+    """Call a method for single files many times, a number of them at once."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(lambda arguments: getattr(files, method)(*arguments), calls))
+
+
+def redact(text: str) -> str:
+    """`text` without the passwords and queries of URLs, or the secrets of this process's environment."""
+    for name, value in os.environ.items():
+        if len(value) >= SHORTEST_SECRET and _SECRET_NAMES.search(name) and not value.startswith("/"):
+            text = text.replace(value, "***")
+    return _QUERY.sub(r"\1***", _PASSWORD.sub("***@", text))
