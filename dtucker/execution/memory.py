@@ -33,6 +33,7 @@ class ArrayTensor:
 
     values: Array
     reads = 0.0
+    each = staticmethod(in_threads)
 
     @property
     def shape(self) -> tuple[int, ...]:
