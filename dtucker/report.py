@@ -10,6 +10,7 @@ class Phase(StrEnum):
     SCAN = "scan"
     SEARCH = "search"
     POLISH = "polish"
+    DETAIL = "detail"
     WRITE = "write"
 
 

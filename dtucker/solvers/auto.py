@@ -1,126 +1,254 @@
-"""The default method: scan, search on a sample, carry the model to all rows, polish on all the data."""
+"""The default method: scan, search on a sample, polish on all the data, and learn what low rank leaves."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 import numpy as np
 
+from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, balance, hosvd
-from dtucker.kernels.gradient import Gradient
+from dtucker.kernels.gradient import Gradient, Slope
+from dtucker.kernels.means import CentredGradient, FibreSums
 from dtucker.kernels.seam import Tensor
-from dtucker.kernels.survey import Census
-from dtucker.report import Phase, StopReason
-from dtucker.solvers import path
+from dtucker.kernels.spread import Spread
+from dtucker.kernels.surface import Surface
+from dtucker.kernels.survey import Census, Survey, take
+from dtucker.kernels.tiling import Tiling, plan_tiles
+from dtucker.report import Choices, Phase, StopReason
+from dtucker.solvers.detail import Detail, Site, learn_detail
 from dtucker.solvers.fold_in import fold_in
 from dtucker.solvers.grids import Grids, size, within
+from dtucker.solvers.means import shrunk_means
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.objective import Problem
-from dtucker.solvers.polish import polish, rehearsed_step
-from dtucker.solvers.rank import recentre
-from dtucker.solvers.sample import Hold, Sample, hold_out
+from dtucker.solvers.polish import polish, refit, rehearsed_step
+from dtucker.solvers.probes import draw_tiles, probe_of, probe_within, well_observed
+from dtucker.solvers.ridge import follow_ridge
+from dtucker.solvers.sample import Hold, Sample, Split
 from dtucker.solvers.scan import Level, Units, levels, scan
+from dtucker.solvers.search import Folds, Found, fibre_means, search
 from dtucker.solvers.solution import Geometry, Solution
 from dtucker.solvers.stage import Setting, Stage
+from dtucker.solvers.texture import SMOOTH, bridge, is_correlated, neighbour_likeness
 
-# A sample with this many entries for each unknown has seen all that more data would show.
-AMPLE = {"glance": 3, "usual": 25, "last": 0}
-# Held-out error above this share of the spread may be signal that the sample is too thin to show.
-UNEXPLAINED = 0.9
-# The range, in spreads from the mean, in which the data's zero is worth trying as the offset.
-NEAR_ORIGIN, FAR_ORIGIN = 0.1, 100
+# The most entries of a core whose rank was not given.
+LARGEST_CORE = 2**19
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """What holds from the scan on."""
+
+    tensor: Tensor
+    census: Census
+    units: Units
+    setting: Setting
+    geometry: Geometry
+    hold: Hold
+
+
+@dataclass(frozen=True)
+class _Start:
+    """The search on the last level that it needed, and its model with every row.
+
+    `correlated` says that neighbouring residuals are alike, so that a local correction is likely to pay.
+    """
+
+    level: Level
+    folds: Folds
+    found: Found
+    stage: Stage
+    means: Array | None
+    correlated: bool
 
 
 def solve(
     tensor: Tensor, limit: tuple[int, ...], monitor: Monitor, hold: Hold, geometry: Geometry
 ) -> Solution:
     """Fit a Tucker model of rank at most `limit`."""
-    rng = np.random.default_rng(monitor.options.random_state)
-    grids = Grids.draw(tensor.shape, rng)
+    grids, options = Grids.draw(tensor.shape, monitor.rng("grids")), monitor.options
     monitor.enter(Phase.SCAN)
-    census, usual = scan(tensor, grids)
+    census, usual = monitor.recall("scan", lambda: scan(tensor, grids, geometry.land_along))
     if census.lowest == census.highest:
         return _constant(census)
     units = Units.of(usual.values, census)
     monitor.scale = units.scale
-    setting = Setting(
-        limit, -units.centre / units.scale, max(monitor.options.tolerance, units.precision), monitor
+    floor, largest = (
+        max(options.tolerance, units.precision),
+        LARGEST_CORE if limit == tensor.shape else np.inf,
+    )
+    fit = _Fit(
+        tensor,
+        census,
+        units,
+        Setting(limit, -units.centre / units.scale, floor, monitor, True, largest),
+        geometry,
+        hold,
     )
 
-    for level, kind in levels(tensor, grids, census, usual):
+    start = _search(fit, grids, usual)
+    monitor.enter(Phase.POLISH)
+    stage = monitor.recall("polished", lambda: _polish(fit, start))
+    exact = stage.error <= floor
+
+    likeness = neighbour_likeness(stage.model, census.counts)
+    smooth = options.smooth_modes(len(limit), geometry.dims)
+    smooth = (
+        tuple(mode for mode, value in enumerate(likeness) if value > SMOOTH) if smooth is None else smooth
+    )
+    model = hosvd(bridge(stage.model, census.counts, smooth, geometry.positions))[0]
+    rich = start.correlated or not start.found.plain
+    if exact or monitor.halted or not (rich or options.local):
+        detail = _plain_detail(start, units)
+    else:
+        whole = start.level.values.shape == tensor.shape
+        local = (whole or start.correlated) if options.local is None else options.local
+        tiling = plan_tiles(tensor.shape, likeness)
+        monitor.enter(Phase.DETAIL)
+        detail = monitor.recall("detail", lambda: _detail(fit, start, model, tiling, smooth, local))
+
+    shrinkage = options.shrinkage or stage.shrinkage_share(census.observed)
+    return Solution(
+        replace(model, core=model.core * units.scale, offset=units.centre + model.offset * units.scale),
+        census.observed,
+        StopReason.EXACT if exact else monitor.halted or StopReason.VALIDATION,
+        stage.error * units.scale,
+        detail.error,
+        census=census,
+        means=None if start.means is None else start.means * units.scale,
+        local=detail.local,
+        spread=detail.spread,
+        choices=Choices(
+            options.validation, shrinkage, start.found.mean_along, smooth, detail.local is not None
+        ),
+        trivial_rmse=detail.trivial,
+    )
+
+
+def _search(fit: _Fit, grids: Grids, usual: Level) -> _Start:
+    tensor, units, monitor = fit.tensor, fit.units, fit.setting.monitor
+    for level, kind in levels(tensor, grids, fit.census, usual, monitor):
         monitor.enter(Phase.SEARCH)
-        sample = Sample(units.standardise(level.values), hold)
+        sample = Sample(units.standardise(level.values), fit.hold)
         if sample.problem.observed == 0:
             continue
-        best, enough = _search(sample, kind, setting, rng)
-        if enough or monitor.halted:
+        folds = Folds(kind, sample, monitor)
+        found = monitor.recall(f"{kind} found", partial(search, folds, kind, fit.setting, fit.geometry))
+        if kind == "glance" and not (found.enough or monitor.halted):
+            continue
+        stage, along, means, correlated = found.fits.stages[0], found.mean_along, None, False
+        if along is not None:
+            sums = FibreSums(along, units.centre, units.scale)
+            means = monitor.recall(f"means {along}", lambda: shrunk_means(tensor.reduce(sums)))  # noqa: B023
+        if level.values.shape != tensor.shape:
+            stage, correlated = _widen(fit, stage, level, means)
+        # What a larger sample would add to the rank, the local correction gets more cheaply.
+        if found.enough or monitor.halted or (correlated and monitor.options.local is not False):
             break
+    return _Start(level, folds, found, stage, means, correlated)
 
-    monitor.enter(Phase.POLISH)
-    if level.values.shape == tensor.shape:
-        stage = polish(sample.problem, best.stage, setting)
+
+def _polish(fit: _Fit, start: _Start) -> Stage:
+    units, sample, shortcut = fit.units, start.folds.sample, None
+    if start.level.values.shape == fit.tensor.shape:
+        sample = sample if start.means is None else sample.less(start.means)
+        problem = sample.problem
+        if start.found.replay and not fit.setting.monitor.halted:
+            # What a fold lacks can leave a small fit in a valley that a refit does not get out of.
+            shrinkage = start.stage.shrinkage_share(problem.observed)
+            return follow_ridge("replay", [Split.keeping_all(sample)], fit.setting, shrinkage).stages[0]
     else:
-        problem = Problem(census.counts, lambda m: tensor.reduce(Gradient(m, units.centre, units.scale)))
-        start = _widen(best.stage, level, units, tensor.shape)
-        stage = polish(problem, start, setting, rehearsed_step(problem, sample, level.grid, start.penalty))
 
-    model = hosvd(stage.model)[0]
-    model = replace(model, core=model.core * units.scale, offset=units.centre + model.offset * units.scale)
-    exact = stage.error <= setting.floor
-    reason = StopReason.EXACT if exact else monitor.halted or StopReason.VALIDATION
-    validation = best.error * units.scale if len(best.misses) else None
-    return Solution(model, census.observed, reason, stage.error * units.scale, validation)
+        def slope(model: Tucker) -> Slope:
+            gradient = Gradient(model, units.centre, units.scale)
+            return fit.tensor.reduce(
+                gradient if start.means is None else CentredGradient(gradient, start.means * units.scale)
+            )
 
-
-def _search(
-    sample: Sample, kind: str, setting: Setting, rng: np.random.Generator
-) -> tuple[path.Scored, bool]:
-    """The best stage on one sample, and whether a larger sample is not worth its cost."""
-    split, shape = hold_out(sample, rng), sample.values.shape
-    limit, setting = setting.limit, replace(setting, limit=tuple(map(min, setting.limit, shape)))
-
-    def ample(scored: path.Scored) -> bool:
-        return AMPLE[kind] * scored.stage.model.unknowns < sample.problem.observed
-
-    def follow(setting: Setting) -> path.Scored:
-        state = path.advance(path.begin(split, setting, rng), split, setting, rng)
-        while state.best is None or (
-            ample(state.best) and not state.finished and not (kind == "glance" and state.stale)
-        ):
-            state = path.advance(state, split, setting, rng)
-        return state.best
-
-    best = follow(setting)
-    # Taking out the mean can cost a direction in each mode. Where the limit has none to spare, a model
-    # with no offset may do better.
-    cramped = any(r == most < n for r, most, n in zip(best.stage.model.rank, limit, shape, strict=True))
-    open_ended = best.stage.error > setting.floor and not setting.monitor.halted
-    if cramped and open_ended and NEAR_ORIGIN < abs(setting.origin) < FAR_ORIGIN:
-        other = follow(replace(setting, free_offset=False))
-        best = other if other.beats(best) else best
-
-    exact = best.stage.error <= setting.floor
-    noise = (1e4 * setting.floor**2 if exact else 10 * best.stage.error**2) / sample.problem.share
-    best = replace(best, stage=replace(best.stage, model=recentre(best.stage.model, setting.origin, noise)))
-    explained = kind == "usual" and ample(best) and best.error < UNEXPLAINED * np.nanstd(sample.coarse)
-    return best, kind == "last" or exact or explained
+        problem = Problem(fit.census.counts, slope)
+        shortcut = rehearsed_step(problem, sample, start.level.grid, start.stage.penalty)
+    if start.found.plain and not start.correlated:
+        return polish(problem, start.stage, fit.setting, shortcut)
+    return refit(problem, start.stage, fit.setting, start.correlated, shortcut)
 
 
-def _widen(stage: Stage, level: Level, units: Units, shape: tuple[int, ...]) -> Stage:
-    """Give a model of the central sub-grid every row, from the arms."""
-    factors = []
+def _plain_detail(start: _Start, units: Units) -> Detail:
+    fits = start.found.fits
+    if len(fits.misses) == 0:
+        return Detail(None, None, None, None)
+    error, (split,) = fits.scored.error * units.scale, start.folds.first(1)
+    trivial = float(np.sqrt(np.mean((split.values * split.emphasis) ** 2))) * units.scale
+    return Detail(None, Spread(error), error, trivial)
+
+
+def _detail(
+    fit: _Fit, start: _Start, model: Tucker, tiling: Tiling, smooth: tuple[int, ...], local: bool
+) -> Detail:
+    monitor, positions, sample = fit.setting.monitor, fit.geometry.positions, start.folds.sample
+    stages, along = start.found.fits.stages, start.found.mean_along
+    splits, surface = start.folds.first(len(stages)), Surface.of(model, start.means)
+    means = [None if along is None else fibre_means(split.training, along) for split in splits]
+    tiles = draw_tiles(tiling, monitor.rng("tiles"))
+    if sample.values.shape == fit.tensor.shape:
+        tiles = [tiles[k] for k in well_observed([sample.values[tile.box] for tile in tiles])]
+        models = (bridge(stage.model, fit.census.counts, smooth, positions) for stage in stages)
+        surfaces = map(Surface.of, models, means)
+        folds = [
+            [probe_within(split, t, s, positions) for t in tiles]
+            for split, s in zip(splits, surfaces, strict=True)
+        ]
+        site = Site(folds, [(tile, sample.values[tile.box]) for tile in tiles], seen=False)
+    elif local:
+        grids = tuple(tuple(np.arange(side.start, side.stop) for side in tile.box) for tile in tiles)
+        values = monitor.recall("tiles", lambda: fit.tensor.reduce(Survey(grids)).samples)
+        probes = []
+        for k in well_observed(values):
+            (split,) = Folds(f"tile {k}", Sample(fit.units.standardise(values[k]), fit.hold), monitor).first(
+                1
+            )
+            probes.append(probe_of(split, tiles[k].box, surface, positions))
+        site = Site([probes], [], seen=True)
+    else:
+        # The sample's neighbours are not the data's.
+        site, smooth = (
+            Site([[probe_of(splits[0], None, Surface.of(stages[0].model, means[0]), positions)]], [], False),
+            (),
+        )
+    signed, each = fit.census.lowest < 0, fit.hold.each
+    return learn_detail(
+        site, tiling if local else None, surface, smooth, positions, fit.units, signed, monitor, each
+    )
+
+
+def _widen(fit: _Fit, stage: Stage, level: Level, means: Array | None) -> tuple[Stage, bool]:
+    """A model of the central sub-grid with every row, from the arms; and whether they are `correlated`."""
+    shape, factors, correlated = fit.tensor.shape, [], False
     for mode, length in enumerate(shape):
+        grid, values = level.arms.get(mode, (level.grid, level.values))
+        values, model = fit.units.standardise(values), stage.model.crop(within(grid, level.grid))
+        if means is not None:
+            values -= take(
+                means,
+                tuple(rows if n > 1 else rows[:1] * 0 for rows, n in zip(grid, means.shape, strict=True)),
+            )
         factors.append(np.zeros((length, stage.model.rank[mode])))
         if mode in level.arms:
-            grid, values = level.arms[mode]
-            model = stage.model.crop(within(grid, level.grid))
-            factors[mode][grid[mode]] = fold_in(model, units.standardise(values), mode, stage.penalty)
+            factors[mode][grid[mode]] = fold_in(model, values, mode, stage.penalty)
         factors[mode][level.grid[mode]] = stage.model.factors[mode]
+        if stage.error > fit.setting.floor and not correlated:
+            arm = replace(
+                model, factors=(*model.factors[:mode], factors[mode][grid[mode]], *model.factors[mode + 1 :])
+            )
+            correlated = is_correlated(values - arm.astype(values.dtype).dense(), mode)
     # Balancing the longer factors rescales the penalty that stands for the same prior.
     penalty = stage.penalty * (size(level.grid) / prod(shape)) ** (1 / (len(shape) + 1))
-    return Stage(balance(hosvd(replace(stage.model, factors=tuple(factors)))[0]), penalty, stage.error)
+    return Stage(
+        balance(hosvd(replace(stage.model, factors=tuple(factors)))[0]), penalty, stage.error
+    ), correlated
 
 
 def _constant(census: Census) -> Solution:
     factors = tuple(np.full((len(count), 1), len(count) ** -0.5) for count in census.counts)
     model = Tucker(np.zeros((1,) * len(factors)), factors, census.lowest)
-    return Solution(model, census.observed, StopReason.EXACT, 0.0, 0.0)
+    return Solution(model, census.observed, StopReason.EXACT, 0.0, 0.0, census=census, spread=Spread(0.0))

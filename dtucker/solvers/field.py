@@ -26,12 +26,12 @@ SMALLEST_VARIANCE = 1e-9
 
 @dataclass(frozen=True)
 class _Tile:
-    """`filled` is the data with the latest mean in its gaps. A draw scales the fixed `signs`."""
+    """`filled` is the data with the latest mean in its gaps. A draw colours the fixed white `noise`."""
 
     filled: Array
     gaps: Array
     positions: tuple[Array, ...]
-    signs: Array
+    noise: Array
     miss: Array
 
 
@@ -49,7 +49,9 @@ def learn_field(
     for window in windows:
         (values, guess, _), gaps = view.forward(window), np.isnan(window.values)
         signs = rng.integers(2, size=shape, dtype=np.int8).astype(np.float32) * 2 - 1
-        tiles.append(_Tile(values + guess * gaps, gaps, window.positions, signs, np.zeros_like(values)))
+        # Signs in the waves' basis have the same power in every band, which leaves the ratio less to chance.
+        noise = prior_on([None] * len(shape), window.positions, signs).synthesise(signs)
+        tiles.append(_Tile(values + guess * gaps, gaps, window.positions, noise, np.zeros_like(values)))
     bases = tuple(
         np.eye(n, dtype=np.float32) if free else None for n, free in zip(shape, learned, strict=True)
     )
@@ -83,7 +85,7 @@ def _solve(field: Field, steps: int, job: tuple[_Tile, bool]) -> _Tile:
     prior = _prior(field, tile)
     if not draw:
         return replace(tile, filled=krige(tile.filled, tile.filled, tile.gaps, prior, steps))
-    truth = prior.synthesise(np.sqrt(field.variances) * tile.signs)
+    truth = prior.synthesise(np.sqrt(field.variances) * prior.analyse(tile.noise))
     # The draw starts from as good a guess as the data did, so that an unfinished descent treats both alike.
     guess = np.zeros_like(truth) if field.view.residual and not tile.miss.any() else truth - tile.miss
     filled = krige(truth, guess, tile.gaps, prior, steps)

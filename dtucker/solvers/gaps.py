@@ -4,6 +4,7 @@ Entries held out at random flatter a model that has to fill clouds. So the gaps 
 ones are imitated by random entries, and solid ones by patches of themselves, moved along one mode.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, log, prod
 from typing import Self
@@ -29,7 +30,11 @@ class Gaps:
     shift_mode: int = 0
 
     @classmethod
-    def of(cls, gaps: Array) -> Self:
+    def of(cls, values: Array, counts: Sequence[Array]) -> Self:
+        """`counts` are the observed entries of each slice. An empty slice is no gap that a model can fill."""
+        gaps = np.isnan(values)
+        for mode, count in enumerate(counts):
+            np.moveaxis(gaps, mode, 0)[count == 0] = False
         total, modes = np.count_nonzero(gaps), [mode for mode, length in enumerate(gaps.shape) if length > 2]
         scatter = min((_lone_rate(gaps, mode) for mode in modes), default=1.0)
         if scatter >= INDEPENDENT * total / gaps.size:
@@ -45,7 +50,7 @@ class Gaps:
         # Along the mode in which they change most, gaps land on observed entries and land stays on land.
         shift_mode = min(modes, key=lambda mode: _persistence(solid, mode))
         fixed = np.count_nonzero(solid.all(shift_mode)) * gaps.shape[shift_mode]
-        return cls(solid, (np.count_nonzero(solid) - fixed) / max(total - fixed, 1), shift_mode)
+        return cls(solid, float(np.count_nonzero(solid) - fixed) / max(int(total - fixed), 1), shift_mode)
 
     def patches(self, observed: Array, wanted: int, rng: np.random.Generator) -> Array:
         """The flat positions of about `wanted` entries of `observed` under whole patches of moved gaps."""

@@ -19,7 +19,7 @@ from dtucker.solvers.rank import (
     prune,
     spectral_start,
 )
-from dtucker.solvers.sample import Split
+from dtucker.solvers.sample import Sample, Split
 from dtucker.solvers.stage import PROPORTIONAL, STEEPEST_CUT, Setting, Stage, run_stage, working_type
 
 # Starting low and growing recovers thin samples that a generous start overfits.
@@ -32,11 +32,15 @@ GROWTH_MARGIN = 2.0
 # Shrinkage is negligible at this share of the error that noise alone leaves in a fit.
 NEGLIGIBLE = 0.1
 PATIENCE = 4
+# Trimming drops what would be dead under this many times the variance of the residual.
 TRIM = 100
-FAINT = 3.0
-DOMINANT = 0.25
+# Under a pull of less than FAINT times chance, a component new in every mode is looked for. It is taken at
+# once if it holds the share DOMINANT of the squared residual.
+FAINT, DOMINANT = 3.0, 0.25
+# A stalled path tries a lower penalty if shrinkage is at least this share of the squared residual.
 RETRY_SHRINKAGE = 0.05
 CLEARLY_WORSE = 1.03
+OUTLIERS = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,23 @@ class Scored:
     def error(self) -> float:
         return sqrt(float(np.mean(self.misses**2))) if len(self.misses) else self.stage.error
 
-    def beats(self, other: "Scored") -> bool:
-        """Whether the gain over `other` is more than half its standard error."""
+    def beats(self, other: "Scored", surely: bool = True) -> bool:
+        """Whether there is a gain over `other`; if `surely`, one of more than half its standard error."""
         if len(self.misses) < 2:
-            return self.error < 0.99 * other.error
-        gains = other.misses**2 - self.misses**2
-        return bool(gains.mean() > 0.5 * gains.std() / sqrt(len(gains)) + 2e-3 * other.error**2)
+            return self.error < (0.99 if surely else 1) * other.error
+        knee = outlier_knee(other.misses)
+        before = huber(other.misses, knee)
+        gains = before - huber(self.misses, knee)
+        return bool(gains.mean() > surely * (0.5 * gains.std() / sqrt(len(gains)) + 2e-3 * before.mean()))
+
+
+def outlier_knee(misses: Array) -> float:
+    """The size past which a miss counts linearly, so that a few outliers cannot flip a choice."""
+    return float(np.quantile(np.abs(misses), 1 - OUTLIERS)) or float(np.abs(misses).max())
+
+
+def huber(misses: Array, knee: float) -> Array:
+    return np.asarray(misses**2 - np.maximum(np.abs(misses) - knee, 0) ** 2)
 
 
 @dataclass(frozen=True)
@@ -69,34 +84,35 @@ class PathState:
     stale: int = 0
     retried: bool = False
     finished: bool = False
+    stages: int = 0
 
 
-def begin(split: Split, setting: Setting, rng: np.random.Generator) -> PathState:
+def begin(
+    sample: Sample, setting: Setting, rng: np.random.Generator, shrinkage: float = START_PENALTY
+) -> Stage:
     offset = 0.0 if setting.free_offset else setting.origin
-    problem, filled = split.training.problem, zero_gaps(split.training.coarse - np.float32(offset))
+    problem, filled = sample.problem, zero_gaps(sample.coarse - np.float32(offset))
     rank = feasible([min(limit, START_RANK) for limit in setting.limit])
     model = balance(prune(spectral_start(filled, problem.share, rank, rng), 0))
     if not model.core.any():
         model = replace(model, core=np.ones(model.rank))
-    penalty = START_PENALTY * problem.observed / ((filled.ndim + 1) * float(np.sum(model.core**2)))
-    return PathState(Stage(replace(model, offset=offset), penalty, 1.0))
+    penalty = shrinkage * problem.observed / ((filled.ndim + 1) * float(np.sum(model.core**2)))
+    return Stage(replace(model, offset=offset), penalty, 1.0)
 
 
 def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Generator) -> PathState:
     """Run one stage, score it, and choose the rank and penalty of the next."""
-    problem = split.training.problem
+    problem, state = split.training.problem, replace(state, stages=state.stages + 1)
     stage = run_stage(problem, state.upcoming, setting, OVERLAP)
     dtype = working_type(stage.error)
     predicted = stage.model.astype(dtype).dense()
-    scored = Scored(stage, (predicted.ravel()[split.positions] - split.values).astype(np.float64))
+    scored = Scored(stage, split.misses(predicted))
     setting.monitor.validated(scored.error)
-    shrunk = (
-        stage.error > 0 and stage.shrinkage(problem) > NEGLIGIBLE * stage.model.unknowns / problem.observed
-    )
+    shrunk = stage.error > 0 and stage.bias(problem) > NEGLIGIBLE * stage.model.unknowns / problem.observed
     best = state.best or scored
     if state.best is None or scored.beats(best):
         state = replace(state, best=scored, stale=0, retried=False)
-    elif stage.model.rank == best.stage.model.rank and scored.error < best.error:
+    elif stage.model.rank == best.stage.model.rank and scored.beats(best, surely=False):
         # A gain too small to go on for is still kept, since it costs no rank.
         state = replace(state, best=scored, stale=state.stale + (not shrunk))
     else:
@@ -107,7 +123,7 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
         return replace(state, finished=True)
     if state.stale >= PATIENCE:
         kept = state.best.stage
-        if state.retried or kept.shrinkage(problem) < RETRY_SHRINKAGE:
+        if state.retried or kept.bias(problem) < RETRY_SHRINKAGE:
             return replace(state, finished=True)
         # Growth has stopped paying. Go back to the best stage, and try less shrinkage instead.
         upcoming = Stage(_trim(kept, problem), kept.penalty * CUT**3, kept.error * CUT**3)
@@ -137,9 +153,9 @@ def _steer(
         # Nothing is missing from the model: only shrinkage keeps it from the data.
         return onward(_trim(stage, problem), stage.penalty, faster)
 
-    residual = zero_gaps(np.subtract(split.training.values, predicted, out=predicted, casting="same_kind"))
+    residual = split.training.residual(predicted)
     model = stage.model.astype(residual.dtype)
-    found = missing_directions(model, residual, problem.share, setting.limit, rng)
+    found = missing_directions(model, residual, problem.share, setting.room(model.rank), rng)
     strongest = max(float(new.strengths.max(initial=0)) for new in found)
     contrast = max(float(new.strengths.max(initial=0)) / (new.chance * stage.error) for new in found)
     white = contrast < WHITE
@@ -147,7 +163,7 @@ def _steer(
     # A faint pull on single modes may be only the echo, through the gaps, of a component that is missing.
     if contrast < FAINT or state.stale:
         least = 0.0 if white or state.stale else DOMINANT
-        if more := missing_component(model, residual, problem.share, setting.limit, least, rng):
+        if more := missing_component(model, residual, problem.share, setting.room(model.rank), least, rng):
             return onward(more[0], min(more[1] / CUT, stage.penalty), CUT)
     # What looks like noise may be a signal of high rank, so growth is tried even then; but only once the
     # present rank has had its best chance.

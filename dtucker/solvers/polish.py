@@ -1,7 +1,7 @@
 """The end of a fit: all the observed entries, at the rank that the search found."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
@@ -9,10 +9,11 @@ from dtucker.kernels.survey import Grid
 from dtucker.solvers.descent import Iterate, descend
 from dtucker.solvers.objective import Problem
 from dtucker.solvers.sample import Sample
-from dtucker.solvers.stage import PROPORTIONAL, Setting, Stage, run_stage
+from dtucker.solvers.stage import PROPORTIONAL, STAGE_GAIN, STAGE_PASSES, Setting, Shortcut, Stage, run_stage
 
 # The share of the squared residual that may be left to gain.
-FINAL_GAIN = 5e-4
+FINAL_GAIN, REFIT_GAIN = 5e-4, 2e-3
+BRIEF_PASSES = 4
 # With this many entries for each unknown, a residual that follows the penalty to zero is not overfitting.
 OVERDETERMINED = 1.2
 RELAXATION = 0.03
@@ -22,25 +23,36 @@ def polish(
     problem: Problem,
     start: Stage,
     setting: Setting,
-    shortcut: Callable[[Iterate], Iterate | None] | None = None,
+    shortcut: Shortcut | None = None,
 ) -> Stage:
     """Refit at the chosen penalty; then lower it while it is all that keeps the model off the data."""
-    stage = start if setting.monitor.halted else run_stage(problem, start, setting, 0.0, FINAL_GAIN, shortcut)
-    while stage.error > setting.floor and not setting.monitor.halted and _is_shrinkage(problem, stage):
-        relaxed = run_stage(problem, Stage(stage.model, stage.penalty * RELAXATION, 0.0), setting, 0.0)
+    if setting.monitor.halted:
+        return start
+    stage = run_stage(problem, start, setting, 0.0, FINAL_GAIN, shortcut, name="polish")
+    for turn in count():
+        if stage.error <= setting.floor or setting.monitor.halted or not _is_shrinkage(problem, stage):
+            break
+        lighter = Stage(stage.model, stage.penalty * RELAXATION, 0.0)
+        relaxed = run_stage(problem, lighter, setting, 0.0, name=f"polish {turn}")
         if relaxed.error > setting.floor and relaxed.response(stage) < PROPORTIONAL / 2:
             break
         stage = relaxed
     return stage
 
 
+def refit(problem: Problem, start: Stage, setting: Setting, brief: bool, shortcut: Shortcut | None) -> Stage:
+    """`polish` for data without an exact rank, whose penalty stays. If `brief`, a correction will follow."""
+    if setting.monitor.halted:
+        return start
+    gain, passes = (STAGE_GAIN, BRIEF_PASSES) if brief else (REFIT_GAIN, STAGE_PASSES)
+    return run_stage(problem, start, setting, 0.0, gain, shortcut, passes, "polish")
+
+
 def _is_shrinkage(problem: Problem, stage: Stage) -> bool:
-    return problem.observed > OVERDETERMINED * stage.model.unknowns and stage.shrinkage(problem) > 0.25
+    return problem.observed > OVERDETERMINED * stage.model.unknowns and stage.bias(problem) > 0.25
 
 
-def rehearsed_step(
-    problem: Problem, sample: Sample, grid: Grid, penalty: float
-) -> Callable[[Iterate], Iterate | None]:
+def rehearsed_step(problem: Problem, sample: Sample, grid: Grid, penalty: float) -> Shortcut:
     """A shortcut that takes a last step without the pass to check it, when a rehearsal vouches for it.
 
     The rehearsal fits noise-free values under the gaps of `sample`, which is the sub-grid `grid` of the

@@ -1,28 +1,39 @@
 """Standardised values on the driver, and the entries held out from them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.gradient import Gradient, Slope
+from dtucker.kernels.packing import zero_gaps
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.survey import count
+from dtucker.solvers.gaps import Gaps
 from dtucker.solvers.objective import Problem
 
 HELD_SHARE = 0.04
 # Small data gives up to a tenth of its entries to reach this many.
 HELD_WANTED = 500
+# No slice gives up more than this share of its entries.
+MOST_HELD = 0.75
 
-Hold = Callable[[Array], Tensor]
+
+class Hold(Protocol):
+    """The driver's own means: a tensor of an array in memory, and `map` on threads."""
+
+    def __call__(self, values: Array, /) -> Tensor: ...
+
+    def each(self, function: Callable[[Any], Any], items: Sequence[Any], /) -> Iterable[Any]: ...
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Standardised `values` with NaN gaps. `hold` makes a tensor of an array in memory."""
+    """Standardised `values` with NaN gaps."""
 
     values: Array
     hold: Hold
@@ -40,27 +51,68 @@ class Sample:
 
         return Problem(count(self.values), slope)
 
+    def residual(self, predicted: Array) -> Array:
+        """What the data asks of `predicted`, with zeros in the gaps. It takes the place of `predicted`."""
+        return zero_gaps(np.subtract(self.values, predicted, out=predicted, casting="same_kind"))
+
+    def less(self, means: Array) -> "Sample":
+        return replace(self, values=self.values - means.astype(self.values.dtype))
+
 
 @dataclass(frozen=True)
 class Split:
-    """A training sample, and the flat positions and values of the entries that it lacks."""
+    """A training sample, and the flat positions and values of the entries that it lacks.
+
+    `solid` says which of those are in patches. They stand for the share `solid_share` of the gaps.
+    """
 
     training: Sample
     positions: Array
     values: Array
+    solid: Array
+    solid_share: float
+
+    @classmethod
+    def keeping_all(cls, sample: Sample) -> "Split":
+        return cls(sample, np.zeros(0, np.intp), np.zeros(0), np.zeros(0, bool), 0.0)
+
+    @cached_property
+    def emphasis(self) -> Array:
+        return np.sqrt(kind_weights(self.solid, self.solid_share))
+
+    def misses(self, predicted: Array) -> Array:
+        """The errors on the held-out entries, scaled so that their RMS is the one to expect in the gaps."""
+        return np.asarray((predicted.ravel()[self.positions] - self.values) * self.emphasis, np.float64)
+
+    def less(self, means: Array) -> "Split":
+        shape = self.training.values.shape
+        held = np.broadcast_to(means, shape)[np.unravel_index(self.positions, shape)]
+        return replace(self, training=self.training.less(means), values=self.values - held)
 
 
-def hold_out(sample: Sample, rng: np.random.Generator) -> Split:
-    """Hide a random few of the observed entries, but none whose slice could be emptied."""
-    observed = np.flatnonzero(~np.isnan(sample.values))
-    wanted = int(max(HELD_SHARE * len(observed), min(HELD_WANTED, len(observed) / 10)))
-    positions = np.sort(rng.choice(observed, wanted, replace=False, shuffle=False))
-    safe = np.ones(wanted, bool)
-    for rows, counts in zip(
-        np.unravel_index(positions, sample.values.shape), count(sample.values), strict=True
-    ):
-        safe &= (np.bincount(rows, minlength=len(counts)) < counts)[rows]
+def kind_weights(solid: Array, solid_share: float) -> Array:
+    """Weights of mean one that give the entries in patches the share `solid_share` of the whole."""
+    found = float(solid.mean()) if len(solid) else 0.0
+    if not 0 < found < 1:
+        return np.ones(len(solid))
+    return np.where(solid, solid_share / found, (1 - solid_share) / (1 - found))
+
+
+def hold_out(sample: Sample, gaps: Gaps, rng: np.random.Generator) -> Split:
+    """Hide a few of the observed entries as `gaps` hides others, but none whose slice could be emptied."""
+    seen = ~np.isnan(sample.values)
+    observed = np.flatnonzero(seen)
+    wanted = max(HELD_SHARE * len(observed), min(HELD_WANTED, len(observed) / 10))
+    # A patch's entries err together, so it takes more of them to say as much. Even a rare kind of gap gets
+    # enough entries to be heard.
+    solid = gaps.patches(seen, int(2 * wanted * gaps.solid_share**0.5), rng)
+    scattered = int(wanted * (1 - gaps.solid_share * (len(solid) > 0)) ** 0.5)
+    positions = np.union1d(solid, rng.choice(observed, scattered, replace=False, shuffle=False))
+    safe = np.ones(len(positions), bool)
+    for rows, counts in zip(np.unravel_index(positions, seen.shape), sample.problem.counts, strict=True):
+        safe &= (np.bincount(rows, minlength=len(counts)) <= MOST_HELD * counts)[rows]
     positions = positions[safe]
     training = sample.values.copy()
     training.flat[positions] = np.nan
-    return Split(Sample(training, sample.hold), positions, sample.values.flat[positions])
+    values, in_patch = sample.values.flat[positions], np.isin(positions, solid, assume_unique=True)
+    return Split(replace(sample, values=training), positions, values, in_patch, gaps.solid_share)

@@ -12,6 +12,7 @@ from dtucker.errors import InputError, check_finite
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.survey import Census, Grid, Survey, take
 from dtucker.solvers.grids import Grids, size, within
+from dtucker.solvers.monitor import Monitor
 
 # Exact data of low rank needs only a glance; noise needs the usual sample; rich data gets the largest.
 GLANCE_OBSERVED = 40_000
@@ -56,17 +57,17 @@ class Level:
     arms: dict[int, tuple[Grid, Array]]
 
 
-def gather(tensor: Tensor, grids: Grids, cells: int) -> tuple[Census, Level]:
+def gather(tensor: Tensor, grids: Grids, cells: int, along: int | None = None) -> tuple[Census, Level]:
     """Read the data once for a level of about `cells` cells."""
     centre = grids.centre(cells)
     arms = grids.arms(centre)
-    census = tensor.reduce(Survey((centre, *arms.values())))
+    census = tensor.reduce(Survey((centre, *arms.values()), along))
     pairs = zip(arms.values(), census.samples[1:], strict=True)
     return census, Level(centre, census.samples[0], dict(zip(arms, pairs, strict=True)))
 
 
-def scan(tensor: Tensor, grids: Grids) -> tuple[Census, Level]:
-    census, level = gather(tensor, grids, USUAL_CELLS)
+def scan(tensor: Tensor, grids: Grids, along: int | None = None) -> tuple[Census, Level]:
+    census, level = gather(tensor, grids, USUAL_CELLS, along)
     if census.observed == 0:
         raise InputError(
             "The data has no observed entries: every cell is NaN, a fill value or masked. "
@@ -76,7 +77,9 @@ def scan(tensor: Tensor, grids: Grids) -> tuple[Census, Level]:
     return census, level
 
 
-def levels(tensor: Tensor, grids: Grids, census: Census, usual: Level) -> Iterator[tuple[Level, str]]:
+def levels(
+    tensor: Tensor, grids: Grids, census: Census, usual: Level, monitor: Monitor
+) -> Iterator[tuple[Level, str]]:
     """Ever larger levels, each marked `glance`, `usual` or `last`. Only the last can cost another read."""
     share = census.observed / prod(tensor.shape)
     if 4 * GLANCE_OBSERVED / share < size(usual.grid):
@@ -86,7 +89,10 @@ def levels(tensor: Tensor, grids: Grids, census: Census, usual: Level) -> Iterat
         return
     if np.count_nonzero(~np.isnan(usual.values)) >= USUAL_OBSERVED:
         yield usual, "usual"
-    yield gather(tensor, grids.occupied(census.counts), LARGEST_CELLS)[1], "last"
+    yield (
+        monitor.recall("level", lambda: gather(tensor, grids.occupied(census.counts), LARGEST_CELLS)[1]),
+        "last",
+    )
 
 
 def _shrink(level: Level, grids: Grids, cells: float) -> Level:

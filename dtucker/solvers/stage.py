@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import log, sqrt
+from math import inf, log, prod, sqrt
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from dtucker.algebra.tucker import Tucker, balance
 from dtucker.solvers.descent import Iterate, descend
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.objective import Problem
-from dtucker.solvers.rank import prune
+from dtucker.solvers.rank import LEAST_GROWTH, prune
 
 STAGE_PASSES = 80
 # A stage ends when a step promises less than this share of the squared residual.
@@ -21,6 +21,8 @@ COARSE = 2e-3
 # The residual is shrinkage, not misfit, when it falls as the penalty to at least this power.
 PROPORTIONAL = 0.8
 STEEPEST_CUT = 0.01
+
+Shortcut = Callable[[Iterate], Iterate | None]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ class Setting:
     floor: float
     monitor: Monitor
     free_offset: bool = True
+    largest_core: float = inf
+
+    def room(self, rank: tuple[int, ...]) -> tuple[int, ...]:
+        """The limit for the next growth from `rank`, which may double it but must keep the core in bounds."""
+        wanted = [min(max(2 * r, r + LEAST_GROWTH), most) for r, most in zip(rank, self.limit, strict=True)]
+        if prod(wanted) <= self.largest_core:
+            return self.limit
+        growing = max(sum(w > r for w, r in zip(wanted, rank, strict=True)), 1)
+        factor = max(self.largest_core / prod(rank), 1) ** (1 / growing)
+        return tuple(min(int(r * factor), w) for r, w in zip(rank, wanted, strict=True))
 
 
 @dataclass(frozen=True)
@@ -52,12 +64,27 @@ class Stage:
             return 0.0
         return log(self.error / earlier.error) / log(self.penalty / earlier.penalty)
 
-    def shrinkage(self, problem: Problem) -> float:
+    def shrinkage_share(self, observed: int) -> float:
+        """The inverse of `penalty_for`."""
+        return self.penalty / penalty_for(1.0, self.model, observed)
+
+    def bias(self, problem: Problem) -> float:
         """About the share of the squared residual that the penalty alone would leave."""
         # A core entry g with curvature c is shrunk by λg / (c + λ).
         curvature = problem.share * outer([np.sum(factor**2, axis=0) for factor in self.model.factors])
         bias = np.sum(curvature * (self.penalty * self.model.core / (curvature + self.penalty)) ** 2)
         return float(bias) / (self.error**2 * problem.observed)
+
+
+def penalty_for(shrinkage: float, model: Tucker, observed: int) -> float:
+    """The penalty at which the norms of a balanced `model` cost `shrinkage` times its observed square sum.
+
+    Unlike the penalty itself, that share has no units and does not depend on the size of the data.
+    """
+    weights = outer([np.sum(np.square(factor, dtype=np.float64), axis=0) for factor in model.factors])
+    mean_square = float(np.sum(weights * model.core**2)) / prod(model.shape)
+    norms = float(np.sum(model.flatten()[:-1] ** 2))
+    return shrinkage * observed * mean_square / norms if mean_square else shrinkage
 
 
 def working_type(error: float) -> type[np.floating]:
@@ -71,16 +98,27 @@ def run_stage(
     setting: Setting,
     overlap: float,
     gain: float = STAGE_GAIN,
-    shortcut: Callable[[Iterate], Iterate | None] | None = None,
+    shortcut: Shortcut | None = None,
+    most_passes: int = STAGE_PASSES,
+    name: str | None = None,
 ) -> Stage:
-    """Descend from `start`, whose error is the one expected. `shortcut` may end the descent at any pass."""
-    model, error = start.model.astype(working_type(start.error)), start.error
-    for passes, iterate in enumerate(descend(problem, model, start.penalty, overlap, setting.free_offset), 1):
+    """Descend from `start`, whose error is the one expected. `shortcut` may end the descent at any pass.
+
+    A stage with a `name` notes each pass, so that a resumed fit goes on from there.
+    """
+    monitor = setting.monitor
+    model, error, done, ended = (name and monitor.resume(name)) or (start.model, start.error, 0, False)
+    model = model.astype(working_type(start.error))
+    iterates = () if ended else descend(problem, model, start.penalty, overlap, setting.free_offset)
+    for passes, iterate in enumerate(iterates, done + 1):
         jump = shortcut(iterate) if shortcut else None
         model, error = (jump or iterate).model, sqrt((jump or iterate).squares / problem.observed)
-        setting.monitor.passed(model.rank, error)
         settled = passes > 2 and iterate.gain < gain * iterate.squares
-        if jump or settled or error <= setting.floor or passes >= STAGE_PASSES or setting.monitor.halted:
+        ended = bool(jump or settled or error <= setting.floor or passes >= most_passes)
+        if name:
+            monitor.note(name, (model, error, passes - 1, ended))
+        monitor.passed(model.rank, error)
+        if ended or monitor.halted:
             break
     noise = max(error, setting.floor) ** 2 / problem.share
     return Stage(balance(prune(model, noise)), start.penalty, error)

@@ -1,0 +1,144 @@
+"""Choosing the local correction: which Gaussian fields, in which shares, kriged for how many steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.kernels.local import Field, View, Window
+from dtucker.kernels.seam import Each
+from dtucker.kernels.tiling import Tiling
+from dtucker.solvers.field import learn_field
+from dtucker.solvers.monitor import Monitor
+from dtucker.solvers.path import outlier_knee
+from dtucker.solvers.probes import Held, Probe
+
+# A field is learned on about this many cells, in rounds of about this many cell-steps.
+LEARNED_CELLS, ROUND_WORK = 600_000, 1_200_000
+import os
+
+ROUNDS, MINS = int(os.environ.get("R", 6)), int(os.environ.get("S", 3))
+FEWEST_STEPS, MOST_STEPS = 2, 64
+# A field, or a doubling of the steps, must lower the error by this share. Large data asks more for its time.
+WORTH, WORTH_WHEN_LARGE, LARGE_CELLS = 0.004, 0.05, 2**26
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A field to try: what it describes, and which modes have bases of their own in place of waves."""
+
+    view: View
+    learned: tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The fields, as learned on the first fold, and what they add at the held-out entries."""
+
+    fields: tuple[Field, ...]
+    weights: tuple[float, ...]
+    steps: int
+    correction: Array
+
+
+def kinds(tiling: Tiling, smooth: Sequence[int], floor: float | None, residual_only: bool) -> list[Kind]:
+    """A mode can have its own basis only if every tile has all of its rows."""
+    whole = tuple(axis.size == axis.length for axis in tiling.axes)
+    rough = tuple(own and mode not in smooth for mode, own in enumerate(whole))
+    on_residual = Kind(View(True, floor), rough)
+    if residual_only:
+        return [on_residual]
+    return list(
+        dict.fromkeys([Kind(View(False, floor), rough), Kind(View(False, floor), whole), on_residual])
+    )
+
+
+def learn(name: str, windows: Sequence[Window], start: Kind | Field, monitor: Monitor, each: Each) -> Field:
+    size = windows[0].values.size
+    windows = windows[: max(LEARNED_CELLS // size, 1 + (size < 2 * LEARNED_CELLS))]
+    steps = int(np.clip(ROUND_WORK / (size * len(windows)), MINS, 20))
+    monitor.read(0)
+    rng = monitor.rng(name)
+    if isinstance(start, Kind):
+        return monitor.recall(
+            name, lambda: learn_field(windows, start.view, start.learned, ROUNDS, steps, rng, each)
+        )
+    learned = [basis is not None for basis in start.bases]
+    return monitor.recall(name, lambda: learn_field(windows, start.view, learned, ROUNDS, steps, rng, each))
+
+
+def choose_blend(
+    folds: Sequence[Sequence[Probe]], tried: Sequence[Kind], cells: int, monitor: Monitor, each: Each
+) -> Blend | None:
+    """The best blend of fields of the `tried` kinds, or None if the prediction is as good without."""
+    held = Held.of([probe for fold in folds for probe in fold])
+    worth = WORTH if cells < LARGE_CELLS else WORTH_WHEN_LARGE
+    fields = [
+        [
+            learn(f"field {j} fold {k}", [probe.window for probe in fold], kind, monitor, each)
+            for k, fold in enumerate(folds)
+        ]
+        for j, kind in enumerate(tried)
+    ]
+    misses = held.values - held.predicted
+    # Each kind of gap is judged against its own error. Otherwise the harder kind alone would decide.
+    power = np.where(
+        held.solid, *(np.mean(misses[kind] ** 2) if kind.any() else 1 for kind in (held.solid, ~held.solid))
+    )
+    emphasis = np.sqrt(held.weights / np.maximum(power, 1e-30))
+
+    def at(steps: int, fields: list[list[Field]]) -> tuple[Blend, list[list[Field]], float]:
+        monitor.read(0)
+        jobs = [
+            (field, probe) for row in fields for field, fold in zip(row, folds, strict=True) for probe in fold
+        ]
+        changes = np.concatenate(list(each(partial(_change, steps), jobs))).reshape(len(fields), -1).T
+        kept, weights, error = _shares(
+            changes * emphasis[:, None], misses * emphasis, worth, bool(monitor.options.local)
+        )
+        blend = Blend(
+            tuple(fields[j][0] for j in kept), tuple(map(float, weights)), steps, changes[:, kept] @ weights
+        )
+        return blend, [fields[j] for j in kept], error
+
+    scored = sum(probe.window.values.size for fold in folds for probe in fold)
+    steps = (
+        FEWEST_STEPS
+        if cells >= LARGE_CELLS
+        else int(np.clip(8 * ROUND_WORK / max(scored, cells), FEWEST_STEPS, 16))
+    )
+    best, fields, error = at(steps, fields)
+    while fields and 2 * best.steps <= MOST_STEPS and not monitor.halted:
+        longer, kept_fields, less = at(2 * best.steps, fields)
+        if less > (1 - worth) * error:
+            break
+        best, fields, error = longer, kept_fields, less
+    return best if best.fields else None
+
+
+def _change(steps: int, job: tuple[Field, Probe]) -> Array:
+    field, probe = job
+    return probe.at(field.estimate(probe.window, steps) - probe.window.predicted)
+
+
+def _shares(changes: Array, misses: Array, worth: float, forced: bool) -> tuple[list[int], Array, float]:
+    """The columns of `changes` that are worth having, their shares, and the error that they leave."""
+    from scipy.optimize import nnls
+
+    # One step of reweighting keeps a few outliers from deciding.
+    left = np.abs(misses - changes @ nnls(changes, misses)[0])
+    damping = np.sqrt(np.minimum(outlier_knee(left) / np.maximum(left, 1e-30), 1))
+    changes, misses = changes * damping[:, None], misses * damping
+    best: tuple[float, list[int], Array, float] | None = None
+    for count in range(int(forced), changes.shape[1] + 1):
+        for kept in map(list, combinations(range(changes.shape[1]), count)):
+            weights = nnls(changes[:, kept], misses)[0] if kept else np.zeros(0)
+            weights /= max(weights.sum(), 1)
+            error = float(np.linalg.norm(misses - changes[:, kept] @ weights))
+            if best is None or error * (1 + worth) ** count < best[0]:
+                best = error * (1 + worth) ** count, kept, weights, error
+    assert best is not None
+    return best[1:]

@@ -1,0 +1,100 @@
+"""The search for data that has no exact rank: an even penalty path with ready growth, on every fold at once.
+
+Such data has ever weaker directions, each worth a little. They are best all kept and shrunk, whereas
+`path` admits only what stands out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dtucker.solvers.path import OVERLAP, Scored, begin
+from dtucker.solvers.rank import grow, missing_directions
+from dtucker.solvers.sample import Split
+from dtucker.solvers.stage import Setting, Stage, penalty_for, run_stage
+
+START, CUT, GROWTH_MARGIN, PATIENCE = 0.25, 0.45, 1.3, 2
+# By then the penalty is lost in float32's rounding.
+MOST_STAGES = 24
+
+
+@dataclass(frozen=True)
+class Fits:
+    """One stage for each fold, and the misses of all folds together."""
+
+    stages: tuple[Stage, ...]
+    misses: np.ndarray
+
+    @property
+    def scored(self) -> Scored:
+        return Scored(self.stages[0], self.misses)
+
+    @classmethod
+    def of(cls, stages: Sequence[Stage], folds: Sequence[Split]) -> "Fits":
+        pairs = zip(stages, folds, strict=True)
+        misses = [fold.misses(stage.model.astype(np.float32).dense()) for stage, fold in pairs]
+        return cls(tuple(stages), np.concatenate(misses))
+
+
+@dataclass(frozen=True)
+class RidgeState:
+    upcoming: tuple[Stage, ...]
+    best: Fits | None = None
+    stale: int = 0
+    stages: int = 0
+    finished: bool = False
+
+
+def follow_ridge(name: str, folds: Sequence[Split], setting: Setting, shrinkage: float | None) -> Fits:
+    """The stages with the least held-out error, or those at `shrinkage` if that is given."""
+    monitor = setting.monitor
+    state = monitor.resume(name)
+    if state is None:
+        state = RidgeState(tuple(begin(fold.training, setting, monitor.rng(name), START) for fold in folds))
+    while not state.finished:
+        state = _advance(state, folds, setting, shrinkage, monitor.rng(f"{name} {state.stages}"))
+        monitor.note(name, state)
+    best: Fits = state.best
+    return best
+
+
+def _advance(
+    state: RidgeState,
+    folds: Sequence[Split],
+    setting: Setting,
+    shrinkage: float | None,
+    rng: np.random.Generator,
+) -> RidgeState:
+    first, observed = state.upcoming[0], folds[0].training.problem.observed
+    wanted = penalty_for(shrinkage, first.model, observed) if shrinkage else 0.0
+    penalty = max(first.penalty, wanted)
+    stages = [
+        run_stage(fold.training.problem, replace(start, penalty=penalty), setting, OVERLAP)
+        for start, fold in zip(state.upcoming, folds, strict=True)
+    ]
+    fits = Fits.of(stages, folds)
+    if len(fits.misses):
+        setting.monitor.validated(fits.scored.error)
+    best = state.best or fits
+    gained = state.best is None or shrinkage is not None or fits.scored.beats(best.scored)
+    state = RidgeState(
+        (),
+        fits if gained or fits.scored.beats(best.scored, surely=False) else best,
+        0 if gained else state.stale + (max(stages[0].model.rank) > 1),
+        state.stages + 1,
+    )
+    if state.stale >= PATIENCE or penalty == wanted or state.stages >= MOST_STAGES or setting.monitor.halted:
+        return replace(state, finished=True)
+    upcoming = (_grown(stage, fold, setting, rng) for stage, fold in zip(stages, folds, strict=True))
+    return replace(state, upcoming=tuple(upcoming))
+
+
+def _grown(stage: Stage, fold: Split, setting: Setting, rng: np.random.Generator) -> Stage:
+    model, share, penalty = stage.model.astype(np.float32), fold.training.problem.share, CUT * stage.penalty
+    if max(model.rank) == 1:
+        # The penalty may have killed every direction, and then none can grow.
+        return replace(begin(fold.training, setting, rng), penalty=penalty)
+    residual = fold.training.residual(model.dense())
+    found = missing_directions(model, residual, share, setting.room(model.rank), rng)
+    return Stage(grow(model, found, residual, share, GROWTH_MARGIN * penalty), penalty, stage.error)

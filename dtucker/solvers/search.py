@@ -1,0 +1,171 @@
+"""Choosing the rank, the shrinkage and the means on one sample, by the error on held-out entries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.kernels.means import FibreSums
+from dtucker.solvers import path
+from dtucker.solvers.gaps import Gaps
+from dtucker.solvers.means import most_telling_mode, shrunk_means
+from dtucker.solvers.monitor import Monitor
+from dtucker.solvers.rank import recentre
+from dtucker.solvers.ridge import Fits, follow_ridge
+from dtucker.solvers.sample import Sample, Split, hold_out
+from dtucker.solvers.solution import Geometry
+from dtucker.solvers.stage import Setting
+from dtucker.solvers.texture import is_correlated, is_plain
+
+# A sample with this many entries for each unknown has seen all that more data would show.
+AMPLE = {"glance": 3, "usual": 25, "last": 0}
+# Held-out error above this share of the spread may be signal that the sample is too thin to show.
+UNEXPLAINED = 0.9
+# The range, in spreads from the mean, in which the data's zero is worth trying as the offset.
+NEAR_ORIGIN, FAR_ORIGIN = 0.1, 100
+# Past this rank, data without an exact one gains little for much time. A given rank is not held to it.
+USEFUL_RANK = 128
+# Small data has several folds, of about this many cells in all, so that a few entries decide nothing.
+FOLD_CELLS, MOST_FOLDS = 2**19, 4
+
+
+@dataclass(frozen=True)
+class Found:
+    """`plain` data is the model plus at most white noise. `enough` says that no larger sample is needed.
+
+    With `mean_along`, each stage describes its fold less that fold's means. With `replay`, the sample is
+    small enough for the ridge path that won to be followed again on all of it.
+    """
+
+    fits: Fits
+    plain: bool
+    enough: bool
+    mean_along: int | None = None
+    replay: bool = False
+
+
+@dataclass
+class Folds:
+    """The splits of one sample, each made when it is first needed."""
+
+    name: str
+    sample: Sample
+    monitor: Monitor
+
+    def __post_init__(self) -> None:
+        shaped = self.monitor.options.validation == "gaps"
+        self.gaps = Gaps.of(self.sample.values, self.sample.problem.counts) if shaped else Gaps()
+        self._splits: list[Split] = []
+
+    def first(self, count: int) -> list[Split]:
+        for k in range(len(self._splits), count):
+            self._splits.append(hold_out(self.sample, self.gaps, self.monitor.rng(f"{self.name} fold {k}")))
+        return self._splits[:count]
+
+
+def fibre_means(sample: Sample, mode: int) -> Array:
+    return shrunk_means(FibreSums(mode)(sample.values))
+
+
+def search(folds: Folds, kind: str, setting: Setting, geometry: Geometry) -> Found:
+    sample, options = folds.sample, setting.monitor.options
+    shape, given = sample.values.shape, setting.limit
+    setting = replace(setting, limit=tuple(map(min, given, shape)))
+    mean_modes = options.mean_modes(len(shape), geometry.dims)
+    sharp = None
+    if options.shrinkage is None and not mean_modes:
+        sharp = _sharp(folds, 0, kind, setting, given)
+        stage = sharp.stage
+        exact = stage.error <= setting.floor
+        plain = exact or _is_plain(stage, folds.first(1)[0], [len(p) for p in geometry.positions])
+        if plain or kind == "glance" or setting.monitor.halted or len(sharp.misses) == 0:
+            fits = Fits((stage,), sharp.misses)
+            return Found(fits, True, exact or _is_enough(fits, sample, kind))
+
+    splits = folds.first(int(np.clip(FOLD_CELLS // sample.values.size, 1, MOST_FOLDS)))
+    best, along = _ridge(folds.name, splits, setting, mean_modes, geometry)
+    replay = len(splits) > 1
+    on_first_fold = path.Scored(best.stages[0], best.misses[: len(splits[0].values)])
+    if sharp and sharp.beats(on_first_fold):
+        stages = [sharp.stage, *(_sharp(folds, k, kind, setting, given).stage for k in range(1, len(splits)))]
+        if (other := Fits.of(stages, splits)).scored.beats(best.scored):
+            best, along, replay = other, None, False
+    return Found(best, False, _is_enough(best, sample, kind), along, replay)
+
+
+def _ridge(
+    name: str,
+    splits: Sequence[Split],
+    setting: Setting,
+    mean_modes: tuple[int, ...] | None,
+    geometry: Geometry,
+) -> tuple[Fits, int | None]:
+    """The best ridge fit, and the mode of the means that it is fitted around. `mean_modes` may set that."""
+    if setting.largest_core < np.inf:
+        setting = replace(setting, limit=tuple(min(most, USEFUL_RANK) for most in setting.limit))
+    shrinkage = setting.monitor.options.shrinkage
+
+    def around(mode: int) -> tuple[Fits, int]:
+        centred = [split.less(fibre_means(split.training, mode)) for split in splits]
+        return follow_ridge(f"{name} means", centred, setting, shrinkage), mode
+
+    if mean_modes:
+        return around(mean_modes[0])
+    best = follow_ridge(f"{name} ridge", splits, setting, shrinkage)
+    if mean_modes is None and not setting.monitor.halted:
+        for mode in most_telling_mode(splits[0], best.scored.error, geometry):
+            if (other := around(mode))[0].scored.beats(best.scored):
+                return other
+    return best, None
+
+
+def _is_ample(scored: path.Scored, sample: Sample, kind: str) -> bool:
+    return AMPLE[kind] * scored.stage.model.unknowns < sample.problem.observed
+
+
+def _is_enough(fits: Fits, sample: Sample, kind: str) -> bool:
+    if kind != "usual":
+        return kind == "last"
+    return _is_ample(fits.scored, sample, kind) and fits.scored.error < UNEXPLAINED * np.nanstd(sample.coarse)
+
+
+def _is_plain(stage: path.Stage, split: Split, lengths: Sequence[int]) -> bool:
+    residual = split.training.coarse - stage.model.astype(np.float32).dense()
+    unthinned = [mode for mode, length in enumerate(lengths) if residual.shape[mode] == length]
+    return is_plain(stage.model, residual) and not any(is_correlated(residual, mode) for mode in unthinned)
+
+
+def _sharp(folds: Folds, fold: int, kind: str, setting: Setting, given: tuple[int, ...]) -> path.Scored:
+    """The best stage of the path that finds a rank, if the data has one."""
+    split, sample, monitor = folds.first(fold + 1)[fold], folds.sample, setting.monitor
+
+    def goes_on(state: path.PathState) -> bool:
+        if state.best is None:
+            return True
+        model = state.best.stage.model
+        endless = max(model.rank) > USEFUL_RANK and 3 * model.unknowns > sample.problem.observed
+        stalled = (kind == "glance" and state.stale) or (endless and setting.largest_core < np.inf)
+        return not (state.finished or stalled) and _is_ample(state.best, sample, kind)
+
+    def follow(name: str, setting: Setting) -> path.Scored:
+        state = monitor.resume(name) or path.PathState(path.begin(split.training, setting, monitor.rng(name)))
+        while goes_on(state):
+            state = path.advance(state, split, setting, monitor.rng(f"{name} {state.stages}"))
+            monitor.note(name, state)
+        assert state.best is not None
+        return state.best
+
+    best = follow(f"{folds.name} path {fold}", setting)
+    # Taking out the mean can cost a direction in each mode. Where the limit has none to spare, a model
+    # with no offset may do better.
+    sides = zip(best.stage.model.rank, given, sample.values.shape, strict=True)
+    cramped = any(r == most < n for r, most, n in sides)
+    open_ended = best.stage.error > setting.floor and not monitor.halted
+    if cramped and open_ended and NEAR_ORIGIN < abs(setting.origin) < FAR_ORIGIN:
+        other = follow(f"{folds.name} path {fold} from zero", replace(setting, free_offset=False))
+        best = other if other.beats(best) else best
+
+    exact = best.stage.error <= setting.floor
+    noise = (1e4 * setting.floor**2 if exact else 10 * best.stage.error**2) / sample.problem.share
+    return replace(best, stage=replace(best.stage, model=recentre(best.stage.model, setting.origin, noise)))
