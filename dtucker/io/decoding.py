@@ -1,9 +1,11 @@
 """From stored values to floats with NaN gaps."""
 
+import logging
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from math import inf
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,24 +14,35 @@ from dtucker.errors import InputError
 from dtucker.io.raw import Raw
 from dtucker.kernels.packing import hide
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 GAP_KEYS = ("_FillValue", "missing_value")
 PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
 RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Decoder:
-    """`codes` are the stored values that mark a gap, and `packing` is the CF packing of the others."""
+    """`codes` are the stored values that mark a gap, and `packing` is the CF packing of the others.
+
+    Decoded values outside `valid` are gaps too.
+    """
 
     codes: tuple[Any, ...]
     packing: Mapping[str, Any]
     dtype: np.dtype
+    valid: tuple[float, float] = (-inf, inf)
 
     @classmethod
     def of(cls, raw: Raw, missing_value: float | None = None, masked: bool = False) -> Self:
         stored = np.dtype(raw.array.dtype)
         _check_type(stored)
-        codes = [code for key in GAP_KEYS for code in np.ravel(raw.attrs.get(key, []))]
+        if raw.decoded:
+            return cls((), {}, stored)
+        codes = [code for key in GAP_KEYS for code in _numbers(raw.attrs, key)]
         # Zarr fills unwritten chunks with zeros unless told otherwise, so only another value is a statement.
         if raw.encoding.get("fill_value") and "_FillValue" not in raw.encoding and not _unpacked(raw):
             codes.append(raw.encoding["fill_value"])
@@ -38,10 +51,10 @@ class Decoder:
             codes = [code for code in codes if code != 0 or 0 in np.ravel(raw.attrs.get("missing_value", []))]
         if missing_value is not None:
             codes.append(missing_value)
-        packing = {key: raw.attrs[key] for key in PACKING_KEYS if key in raw.attrs}
+        packing = _packing(raw.attrs)
         unpacked = _unpack(np.zeros(1, stored), packing).dtype
         dtype = np.dtype(np.float32 if unpacked.kind == "f" and unpacked.itemsize <= 4 else np.float64)
-        return cls(_as_stored(codes, stored), packing, dtype)
+        return cls(_as_stored(codes, stored), packing, dtype, _valid_range(raw, packing, dtype))
 
     def __call__(self, stored: Array, mask: Array | None = None) -> Array:
         """`stored` itself if there is nothing to do; it is never changed."""
@@ -50,6 +63,8 @@ class Decoder:
         for code in self.codes:
             mask = _both(mask, stored != code)
         values = np.asarray(_unpack(stored, self.packing), self.dtype)
+        if self.valid != (-inf, inf):
+            mask = _both(mask, (values >= self.valid[0]) & (values <= self.valid[1]))
         return values if mask is None else hide(values, mask)
 
     def truth(self, stored: Array) -> Array:
@@ -67,14 +82,77 @@ class Decoder:
 
 def unpacked_range(attrs: Mapping[Hashable, Any], packing: Mapping[Any, Any]) -> dict[Hashable, Any]:
     """The valid range in the data's units. CF gives that of packed data in packed, whole numbers."""
-    packing = {key: packing[key] for key in PACKING_KEYS if key in packing}
+    packing = _packing(packing)
     flipped = np.all(np.asarray(packing.get("scale_factor", 1)) < 0)
     result: dict[Hashable, Any] = {}
     for key, opposite in zip(RANGE_KEYS, ("valid_range", "valid_max", "valid_min"), strict=True):
-        if packing and key in attrs and np.asarray(attrs[key]).dtype.kind in "iu":
+        if packing and key in attrs and np.asarray(attrs[key]).dtype.kind in "iu" and np.size(attrs[key]):
             limits = np.sort(_unpack(np.ravel(attrs[key]), packing))
             result[opposite if flipped else key] = limits if key == "valid_range" else limits[0]
     return result
+
+
+def decode_dataset(dataset: Any) -> "xr.Dataset":
+    import xarray as xr
+
+    # Two gap codes, or one that the stored type cannot hold, are common and harmless.
+    with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+        try:
+            return xr.decode_cf(dataset, decode_timedelta=False)
+        except (ValueError, OverflowError):
+            # Units such as "months since 2000" have no calendar date, and filling gaps needs none.
+            return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False)
+
+
+def _numbers(attrs: Mapping[Hashable, Any], key: str) -> Array:
+    """The numbers of an attribute, which some writers give as text. What holds none is passed over."""
+    values = np.ravel(attrs.get(key, []))
+    try:
+        return (
+            values
+            if values.dtype.kind in "biuf"
+            else np.array(" ".join(values).replace(",", " ").split(), float)
+        )
+    except (TypeError, ValueError):
+        logger.warning("The attribute %s is %r, which is not a number, and is not used.", key, attrs[key])
+        return np.empty(0)
+
+
+def _packing(attrs: Mapping[Hashable, Any]) -> dict[str, Any]:
+    packing = {key: attrs[key] for key in PACKING_KEYS if key in attrs}
+    for key in set(packing) - {"_Unsigned"}:
+        if len(number := _numbers(attrs, key)) != 1 or not np.isfinite(number[0]):
+            raise InputError(
+                f"The data's {key} is {attrs[key]!r}, so it cannot be unpacked. Make it one number."
+            )
+        packing[key] = number[0] if number.dtype.kind == "f" else float(number[0])
+    return packing
+
+
+def _valid_range(raw: Raw, packing: Mapping[str, Any], dtype: np.dtype) -> tuple[float, float]:
+    """Arithmetic in xarray keeps attributes but drops the encoding, so a range without one may be stale."""
+    as_stored = "dtype" in raw.encoding or any(key in raw.attrs for key in (*GAP_KEYS, *PACKING_KEYS))
+    if raw.labels and not as_stored:
+        return -inf, inf
+    packing = packing or _packing(raw.encoding)
+    attrs: dict[Hashable, Any] = dict.fromkeys(RANGE_KEYS, ())
+    given: dict[Hashable, Any] = {key: _numbers(raw.attrs, key) for key in RANGE_KEYS if key in raw.attrs}
+    unpacked = unpacked_range(given, packing)
+    attrs |= {key: v for key, v in given.items() if not (packing and v.dtype.kind in "iu")} | unpacked
+    ends = [np.ravel(attrs[key]) for key in RANGE_KEYS]
+    limits = (
+        ends[0]
+        if len(ends[0])
+        else np.r_[ends[1] if len(ends[1]) else -inf, ends[2] if len(ends[2]) else inf]
+    )
+    if len(limits) != 2 or not limits[0] <= limits[1] or (limits[0] == limits[1] and not unpacked):
+        logger.warning("The valid range is %s, which is not a range, and is not used.", limits.tolist())
+        return -inf, inf
+    # Half a step of the packing keeps the ends in, however they were rounded.
+    slack = abs(float(packing.get("scale_factor", 1))) / 2 if unpacked else 0.0
+    with np.errstate(over="ignore"):
+        low, high = (limits + np.array([-slack, slack])).astype(dtype)
+    return float(low), float(high)
 
 
 def _both(first: Array | None, second: Array) -> Array:
@@ -98,7 +176,7 @@ def _unpack(stored: Array, packing: Mapping[str, Any]) -> Array:
 def _as_stored(codes: list[Any], stored: np.dtype) -> tuple[Any, ...]:
     """A code that is written as a double must still match the float32 values that stand for it."""
     with warnings.catch_warnings(action="ignore"):
-        numbers = [np.array(code).astype(float if isinstance(code, str) else type(code)) for code in codes]
+        numbers = [np.array(code) for code in codes]
         typed = [number.astype(stored) if stored.kind == "f" else number for number in numbers]
     return tuple({code.item(): code[()] for code in typed if code == code}.values())
 

@@ -2,41 +2,76 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from dtucker.algebra.tucker import whole_box
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
+from dtucker.execution.paired import ArrayPair, StackedPair
 from dtucker.execution.runners import runner_for
 from dtucker.execution.stored import StoredTensor
 from dtucker.execution.tree import BLOCK_BYTES, block_shape
 from dtucker.io.decoding import Decoder, unpacked_range
+from dtucker.io.limits import MOST_ROWS, check_dense, check_shape
 from dtucker.io.objects import from_object
-from dtucker.io.raw import Access, Labels, Raw
-from dtucker.io.sources import Mask, StoreSource, own_chunks, shared_chunks
+from dtucker.io.raw import Access, Labels, Raw, Rows
+from dtucker.io.reading import Grid, Reading, TableKeywords
+from dtucker.io.sources import Mask, PairSource, StoreSource, checked_weights, own_chunks, pair, shared_chunks
+from dtucker.kernels.entries import Entries
+from dtucker.locations import Location
 
 if TYPE_CHECKING:
     from distributed import Client
 
-# The core has one entry for each combination of directions, so its size is exponential in the order.
-HIGHEST_ORDER = 12
-
 
 @dataclass(frozen=True)
 class Form:
-    """What results come back as: lazy if it has `chunks`, a DataArray if it has `labels`."""
+    """What results come back as: lazy if it has `chunks`, a DataArray if it has `labels`, or else `rows`.
+
+    The data was `listed` if its entries were never made a grid.
+    """
 
     dtype: np.dtype
     chunks: tuple[int, ...] | None
     labels: Labels | None
+    listed: bool = False
+    rows: Rows | None = None
+
+    def check_size(self, shape: tuple[int, ...]) -> None:
+        """Refuse a dense result that is absurd for the data."""
+        if self.rows:
+            check_dense(shape, MOST_ROWS, "A table")
+        elif self.listed:
+            check_dense(shape)
 
     def wrap(self, array: Any) -> Any:
+        if self.rows and self.labels:
+            return self.rows.attach(array, self.labels.dims)
+        if self.chunks and isinstance(array, np.ndarray):
+            import dask.array as da
+
+            array = da.from_array(array, self.chunks, name=False)
         return self.labels.attach(array) if self.labels else array
+
+    def grid(self, shape: tuple[int, ...], free: int | None = None) -> Grid:
+        """The rows of all modes but `free`, for a table that goes with such data."""
+        dims, indexes = (self.labels.dims, self.labels.coords.indexes) if self.labels else (None, {})
+        rows = {
+            mode: indexes.get(dims[mode], n) if dims else n for mode, n in enumerate(shape) if mode != free
+        }
+        return Grid(dims, rows)
+
+
+@dataclass
+class ListedTensor(StoredTensor):
+    """Serves any kernel with dense blocks, and gives its `entries` to the solver that can do without."""
+
+    entries: Entries | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +81,8 @@ class Input:
     missing_value: float | None
     raw_mask: Raw | None = None
     mask: Mask | None = None
+    raw_weights: Raw | None = None
+    weights: Mask | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,49 +93,114 @@ class Input:
         return own_chunks(self.raw, self.decoder.dtype.itemsize)
 
     @property
-    def paths(self) -> tuple[Path, ...]:
-        return tuple(raw.path for raw in (self.raw, self.raw_mask) if raw and raw.path)
+    def paths(self) -> tuple[Location, ...]:
+        return tuple(path for raw in self._raws for path in (raw.path, *raw.more_paths) if path)
+
+    @property
+    def name(self) -> Hashable | None:
+        return self.raw.labels.name if self.raw.labels else self.raw.name
 
     @property
     def form(self) -> Form:
-        dtype, labels = self.decoder.dtype, self.raw.labels
+        raw, dtype, labels = self.raw, self.decoder.dtype, self.raw.labels
         if labels:
-            attrs = self.decoder.attrs(labels.attrs) | unpacked_range(labels.attrs, self.raw.encoding)
+            attrs = self.decoder.attrs(labels.attrs) | unpacked_range(labels.attrs, raw.encoding)
             labels = replace(labels, attrs=attrs)
-        lazy = self.raw.access is not Access.MEMORY
-        return Form(dtype, block_shape(self.shape, self.chunks, dtype.itemsize) if lazy else None, labels)
+        lazy = raw.access is not Access.MEMORY or raw.lazy_chunks is not None
+        chunks = block_shape(self.shape, self.chunks, dtype.itemsize) if lazy else None
+        return Form(dtype, chunks, labels, raw.access is Access.LISTED, raw.rows)
 
     def tensor(self, client: "Client | None", progress: Callable[[float], None] = lambda done: None) -> Data:
         """An array in memory is worked on where it is, whatever `client` is."""
-        raw, mask = self.raw, self.raw_mask
+        raw, client = self.raw, self._client(client)
         if raw.access is Access.MEMORY:
-            whole = tuple(slice(None) for _ in self.shape)
-            return ArrayTensor(self.decoder(raw.array, self.mask.read(whole) if self.mask else None))
-        # A source goes out with every task, which a large mask in memory must not.
-        heavy = mask is not None and mask.access is Access.MEMORY and mask.array.nbytes > BLOCK_BYTES
-        if raw.access is Access.GRAPH or (mask and mask.access is Access.GRAPH) or (heavy and client):
+            return ArrayTensor(self._whole())
+        if raw.access is Access.LISTED:
+            return ListedTensor(self._source(), runner_for(None), progress, entries=self.entries())
+        if self._needs_graph(client, self.raw_mask):
             from dtucker.execution.lazy import GraphTensor
 
             return GraphTensor(self._graph(), client)
+        return StoredTensor(self._source(), runner_for(client), progress, raw.lazy_chunks)
+
+    def weighted(
+        self, client: "Client | None", progress: Callable[[float], None] = lambda done: None
+    ) -> ArrayPair | StackedPair | None:
+        """The tensor whose `reduce` calls `kernel(values, weights)`, with zero weights in the gaps."""
+        if self.weights is None or self.raw_weights is None:
+            return None
+        client = self._client(client)
+        if self.raw.access is Access.MEMORY:
+            values = self._whole()
+            return ArrayPair(values, checked_weights(values, self.weights.numbers(whole_box(self.shape))))
+        if not self._needs_graph(client, self.raw_mask, self.raw_weights):
+            return StackedPair(
+                StoredTensor(PairSource(self._source(), self.weights), runner_for(client), progress)
+            )
+        import dask.array as da
+
+        from dtucker.execution.lazy import GraphTensor
+
+        values = self._graph()
+        weights = _aligned(self.raw_weights, self.weights, self.weights.decoder.__call__, values)
+        meta = np.empty((0,) * (values.ndim + 1), values.dtype)
+        stack = da.map_blocks(pair, values, weights, new_axis=0, chunks=((2,), *values.chunks), meta=meta)
+        return StackedPair(GraphTensor(stack, client))
+
+    def entries(self) -> Entries:
+        """The decoded values and the weights of listed data."""
+        listed: Entries = self.raw.array
+        values = self.decoder(listed.values, np.abs(self.mask.at(listed)) > 0 if self.mask else None)
+        weights = checked_weights(values, self.weights.at(listed)) if self.weights else None
+        return replace(listed, values=values, weights=weights)
+
+    @property
+    def _raws(self) -> list[Raw]:
+        return [raw for raw in (self.raw, self.raw_mask, self.raw_weights) if raw]
+
+    def _client(self, client: "Client | None") -> "Client | None":
+        return None if any(raw.private or raw.access is Access.LISTED for raw in self._raws) else client
+
+    def _whole(self) -> Any:
+        return self.decoder(self.raw.array, self.mask.read(whole_box(self.shape)) if self.mask else None)
+
+    def _needs_graph(self, client: "Client | None", *companions: Raw | None) -> bool:
+        """A source goes out with every task, which a large array in memory must not."""
+        return any(
+            raw.access is Access.GRAPH
+            or (client and raw.access is Access.MEMORY and raw.array.nbytes > BLOCK_BYTES)
+            for raw in (self.raw, *companions)
+            if raw
+        )
+
+    def _source(self) -> StoreSource:
         chunks = self.chunks
-        if mask and self.mask:
-            chunks = shared_chunks(chunks, self.decoder.dtype.itemsize, mask, self.mask.modes)
-        source = StoreSource(raw.array, self.decoder, self.mask, chunks, self.paths)
-        return StoredTensor(source, runner_for(client), progress, raw.lazy_chunks)
+        for raw, companion in ((self.raw_mask, self.mask), (self.raw_weights, self.weights)):
+            if raw and companion:
+                chunks = shared_chunks(chunks, self.decoder.dtype.itemsize, raw, companion.modes)
+        paths = tuple(raw.path for raw in self._raws if raw.path)
+        return StoreSource(self.raw.array, self.decoder, self.mask, chunks, paths)
 
     def _graph(self) -> Any:
         import dask.array as da
 
         meta = np.empty((0,) * len(self.shape), self.decoder.dtype)
-        arrays = [_as_dask(self.raw)]
+        arrays = [as_dask(self.raw)]
         if self.raw_mask and self.mask:
-            true = self.mask.align(_as_dask(self.raw_mask).map_blocks(self.mask.decoder.truth, dtype=bool))
-            sides = (side if n > 1 else 1 for side, n in zip(arrays[0].chunks, true.shape, strict=True))
-            arrays.append(true.rechunk(tuple(sides)))
+            arrays.append(_aligned(self.raw_mask, self.mask, self.mask.decoder.truth, arrays[0]))
         return da.map_blocks(self.decoder.__call__, *arrays, meta=meta, token="dtucker-decode")
 
 
-def _as_dask(raw: Raw) -> Any:
+def _aligned(raw: Raw, companion: Mask, decode: Callable[[Any], Any], values: Any) -> Any:
+    """A lazy companion whose chunks broadcast against those of `values`."""
+    meta = decode(np.empty((0,) * len(raw.shape), raw.array.dtype))
+    decoded = companion.align(as_dask(raw).map_blocks(decode, meta=meta))
+    return decoded.rechunk(
+        tuple(side if n > 1 else 1 for side, n in zip(values.chunks, decoded.shape, strict=True))
+    )
+
+
+def as_dask(raw: Raw) -> Any:
     import dask.array as da
 
     if raw.access is Access.GRAPH:
@@ -110,45 +212,55 @@ def _as_dask(raw: Raw) -> Any:
 
 
 def open_input(
-    data: Any, var: Hashable | None = None, mask: Any = None, missing_value: float | None = None
+    data: Any,
+    var: Hashable | None = None,
+    mask: Any = None,
+    missing_value: float | None = None,
+    *,
+    weights: Any = None,
+    domain: Any = None,
+    grid: Grid | None = None,
+    **table: Unpack[TableKeywords],
 ) -> Input:
-    """Open and check the data and its mask. Nothing large is read."""
-    if not (missing_value is None or isinstance(missing_value, Real)):
-        raise InputError(f"missing_value is {missing_value!r}. Give one number.")
-    raw = _open(data, var, mask if isinstance(mask, str) else None)
-    decoder = Decoder.of(raw, missing_value, masked=mask is not None)
-    if not 2 <= len(raw.shape) <= HIGHEST_ORDER or 0 in raw.shape:
-        raise InputError(
-            f"The data has shape {raw.shape}. "
-            f"Give an array of 2 to {HIGHEST_ORDER} dimensions, none of them empty."
-        )
-    if mask is None:
-        return Input(raw, decoder, missing_value)
-    raw_mask = open_companion(mask, data, raw, "mask")
-    return Input(raw, decoder, missing_value, raw_mask, Mask.of(raw_mask, raw))
+    """Open and check the data, its mask and its weights. Of a grid, nothing large is read."""
+    raw = open_raw(data, Reading(var, mask, missing_value, weights, domain, grid=grid or Grid(), **table))
+    check_shape(raw.shape, raw.access is Access.LISTED)
+    source = Input(raw, Decoder.of(raw, missing_value, masked=mask is not None), missing_value)
+    if mask is not None:
+        raw_mask = open_companion(mask, data, raw, "mask")
+        source = replace(source, raw_mask=raw_mask, mask=Mask.of(raw_mask, raw))
+    if weights is not None:
+        raw_weights = open_companion(weights, data, raw, "weights")
+        source = replace(source, raw_weights=raw_weights, weights=Mask.of_weights(raw_weights, raw))
+    return source
 
 
 def open_companion(given: Any, data: Any, raw: Raw, name: str) -> Raw:
     """An array that goes with the data: itself, the name of a variable beside the data, or a path."""
     if isinstance(given, str):
         if raw.labels and given in raw.labels.coords:
-            return from_object(raw.labels.coords[given])
-        beside = list(raw.dataset.variables) if raw.dataset is not None else []
-        if given in beside or (
-            isinstance(data, str | PathLike) and (Path(data) / given).is_dir() and "/" not in given
+            return from_object(raw.labels.coords[given], Reading())
+        if given in raw.beside:
+            return raw.beside[given]
+        variables = [] if raw.dataset is None else list(raw.dataset.variables)
+        if given in variables or (
+            variables and "/" in given and given.rpartition("/")[2] in variables and not Path(given).exists()
         ):
-            return _open(data, given)
-        if not Path(given).expanduser().exists():
-            choices = f" The variables are: {', '.join(map(str, beside))}." if beside else ""
+            # A mask's zeros are false whether or not a store calls them gaps.
+            return open_raw(data, Reading(given, mask=given))
+        if not ("://" in given or "*" in given or Path(given).expanduser().exists()):
+            names = ", ".join(map(str, [*variables, *raw.beside]))
             raise InputError(
-                f"{name} is {given!r}, which is neither a variable nor a path that exists.{choices}"
+                f"{name} is {given!r}, which is neither a variable nor a path that exists."
+                + (f" The variables are: {names}." if names else "")
             )
-    return _open(given)
+    return open_raw(given, Reading(grid=Form(np.dtype(float), None, raw.labels).grid(raw.shape)))
 
 
-def _open(data: Any, var: Hashable | None = None, mask_name: Hashable | None = None) -> Raw:
-    if isinstance(data, str | PathLike):
-        from dtucker.io.files import from_path
+def open_raw(data: Any, reading: Reading) -> Raw:
+    paths = data if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | PathLike) for path in paths):
+        from dtucker.io.files import from_paths
 
-        return from_path(data, var, mask_name)
-    return from_object(data, var, mask_name)
+        return from_paths(paths, reading)
+    return from_object(data, reading)

@@ -1,4 +1,4 @@
-"""Arrays that the caller has opened: NumPy, Dask, Zarr and xarray."""
+"""Arrays that the caller has opened: NumPy, Dask, Zarr, xarray, pandas and sparse ones."""
 
 import os
 import sys
@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dtucker.errors import InputError
+from dtucker.io.listed import from_indices
 from dtucker.io.raw import Access, Labels, Raw
+from dtucker.io.reading import Reading
+from dtucker.locations import Location
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -26,10 +29,22 @@ def is_a(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def from_object(value: Any, var: Hashable | None = None, mask_name: Hashable | None = None) -> Raw:
+def from_object(value: Any, reading: Reading) -> Raw:
+    if is_a(value, "pandas", "Series") or is_a(value, "pandas", "DataFrame"):
+        from dtucker.io.tables import from_table
+
+        return from_table(value, reading)
+    if is_sparse(value):
+        return from_sparse(value, reading)
+    reading.check_gridded()
+    var = reading.name
     if is_a(value, "xarray", "Dataset"):
-        name = choose_variable(value, var, mask_name, "The dataset")
+        name = choose_variable(value, reading, "The dataset")
         return replace(from_data_array(value[name]), dataset=value)
+    if is_a(value, "zarr", "Group"):
+        from dtucker.io.files import from_group
+
+        return from_group(value, reading)
     if var is not None and var != getattr(value, "name", None):
         raise InputError(f"var is {var!r}, but the data is a single array. Leave var out.")
     if is_a(value, "xarray", "DataArray"):
@@ -39,20 +54,39 @@ def from_object(value: Any, var: Hashable | None = None, mask_name: Hashable | N
     if is_a(value, "dask.array", "Array"):
         return from_dask(value)
     try:
-        return Raw(np.asanyarray(value), Access.MEMORY)
+        return Raw(np.asarray(value) if isinstance(value, np.matrix) else np.asanyarray(value), Access.MEMORY)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"A {type(value).__name__} cannot be read as an array ({error}). "
-            "Give a NumPy, Dask, Zarr or xarray array, or a path."
+            "Give a NumPy, Dask, Zarr, xarray or sparse array, a table, or a path."
         ) from error
 
 
-def choose_variable(
-    dataset: "xr.Dataset", var: Hashable | None, mask: Hashable | None, where: str
-) -> Hashable:
-    bounds = {v.attrs.get("bounds", v.encoding.get("bounds")) for v in dataset.variables.values()}
-    arrays = [name for name, v in dataset.data_vars.items() if v.ndim > 1 and name not in {*bounds, mask}]
-    return choose_name(arrays, list(dataset.variables), var, where)
+def is_sparse(value: Any) -> bool:
+    kinds = ("sparse", "SparseArray"), ("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix")
+    return any(is_a(value, *kind) for kind in kinds)
+
+
+def from_sparse(array: Any, reading: Reading) -> Raw:
+    """The stored entries are the observed ones, whatever the array's fill value is."""
+    listed = array.asformat("coo")
+    return from_indices(listed.coords, listed.data, listed.shape, reading)
+
+
+def main_variables(dataset: "xr.Dataset", reading: Reading) -> list[Hashable]:
+    """The arrays of numbers that do not merely describe another."""
+    described: list[Any] = list(reading.companions)
+    for variable in dataset.variables.values():
+        described.append(variable.attrs.get("bounds", variable.encoding.get("bounds")))
+    return [
+        name
+        for name, variable in dataset.data_vars.items()
+        if variable.ndim > 1 and variable.dtype.kind in "biufc" and name not in described
+    ]
+
+
+def choose_variable(dataset: "xr.Dataset", reading: Reading, where: str) -> Hashable:
+    return choose_name(main_variables(dataset, reading), list(dataset.variables), reading.name, where)
 
 
 def choose_name(
@@ -77,6 +111,8 @@ def from_data_array(array: "xr.DataArray") -> Raw:
     variable = array.variable
     if variable.chunks is not None:
         raw = from_dask(variable.data)
+    elif is_sparse(variable._data):
+        raw = from_sparse(variable.data, Reading())
     elif variable._in_memory or variable.nbytes <= LOADED_BYTES:
         raw = Raw(variable.to_numpy(), Access.MEMORY)
     else:
@@ -105,7 +141,7 @@ def from_dask(array: "da.Array") -> Raw:
     return Raw(array, Access.GRAPH, lazy_chunks=array.chunks)
 
 
-def _path_under(wrapper: Any) -> Path | None:
+def _path_under(wrapper: Any) -> Location | None:
     """The local Zarr store at the bottom of xarray's lazy wrappers, which the encoding does not name."""
     while hasattr(wrapper, "array"):
         wrapper = wrapper.array

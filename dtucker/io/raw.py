@@ -3,8 +3,11 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dtucker.locations import Location
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -14,6 +17,7 @@ class Access(Enum):
     MEMORY = auto()  # A NumPy array.
     STORE = auto()  # Anything that can be sent to a worker and indexed there.
     GRAPH = auto()  # A Dask array that is computed.
+    LISTED = auto()  # The `Entries` of a tensor that is too large or too thin to hold as a grid.
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,23 @@ class Labels:
         return result
 
 
+@dataclass(frozen=True)
+class Rows:
+    """What makes a Series of an array, or a DataFrame with its keys `indexed` or as columns."""
+
+    levels: tuple[Any, ...]
+    series: bool
+    name: Hashable
+    indexed: bool
+
+    def attach(self, array: Any, dims: tuple[Hashable, ...]) -> Any:
+        import pandas as pd
+
+        index = pd.MultiIndex.from_product(self.levels, names=dims)
+        values = pd.Series(np.asarray(array).ravel(), index, name=self.name)
+        return values if self.series else values.to_frame() if self.indexed else values.reset_index()
+
+
 def error_attrs(name: Hashable, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
     """The attributes of a variable's standard error, as CF has them."""
     result: dict[Hashable, Any] = {
@@ -49,7 +70,9 @@ class Raw:
     """`attrs` may hold CF packing that is still to be applied. `encoding` has xarray's keys.
 
     `dims` are known for some arrays that have no `labels`. `lazy_chunks` are those of a Dask array that the
-    caller gave, and `dataset` holds the variables that are stored beside this one.
+    caller gave, and `dataset` holds the variables that are stored beside this one. Where there are no
+    labels to make a dataset of, those are `beside`, and this one is `name`. The values of an array that is
+    `decoded` hold no codes, and one that is `private` cannot be seen from a worker.
     """
 
     array: Any
@@ -60,7 +83,13 @@ class Raw:
     labels: Labels | None = None
     lazy_chunks: Any = None
     dataset: "xr.Dataset | None" = None
-    path: Path | None = None
+    path: Location | None = None
+    more_paths: tuple[Location, ...] = ()
+    name: Hashable | None = None
+    beside: Mapping[Hashable, "Raw"] = field(default_factory=dict)
+    rows: Rows | None = None
+    decoded: bool = False
+    private: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:

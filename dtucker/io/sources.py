@@ -1,20 +1,24 @@
-"""Stored values and their mask, read together block by block."""
+"""Stored values, their mask and their weights, read together block by block."""
 
 from dataclasses import dataclass
+from itertools import product
 from math import prod
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Box
+from dtucker.algebra.tucker import Box, whole_box
 from dtucker.errors import InputError
 from dtucker.execution.data import require_visible
 from dtucker.execution.memory import slab_shape
 from dtucker.execution.tree import BLOCK_BYTES
 from dtucker.io.decoding import Decoder
+from dtucker.io.limits import MOST_ROWS, check_dense
+from dtucker.io.objects import is_a
 from dtucker.io.raw import Raw
+from dtucker.kernels.entries import Entries
+from dtucker.locations import Location
 
 # How far a block may grow so that the chunks of a mask are not decoded again and again.
 LARGEST_BLOCK_BYTES = 4 * BLOCK_BYTES
@@ -22,7 +26,7 @@ LARGEST_BLOCK_BYTES = 4 * BLOCK_BYTES
 
 @dataclass(frozen=True)
 class Mask:
-    """A mask whose axis k runs along mode `modes[k]` of the data, or has length one."""
+    """A mask or weights, whose axis k runs along mode `modes[k]` of the data, or has length one."""
 
     array: Any
     decoder: Decoder
@@ -37,17 +41,42 @@ class Mask:
         codes = tuple(code for code in decoder.codes if code not in (0, 1))
         return cls(mask.array, Decoder(codes, decoder.packing, decoder.dtype), modes, len(data.shape))
 
+    @classmethod
+    def of_weights(cls, weights: Raw, data: Raw) -> Self:
+        modes = _match(weights, data, "weights")
+        return cls(weights.array, Decoder.of(weights, masked=True), modes, len(data.shape))
+
     def align(self, array: Any) -> Any:
         """A NumPy or Dask array with the mask's axes, made to broadcast against the data."""
         ordered = array.transpose(np.argsort(self.modes).tolist())
         return ordered[tuple(slice(None) if mode in self.modes else None for mode in range(self.order))]
 
     def read(self, box: Box) -> Array:
+        true: Array = self.align(self.decoder.truth(self._stored(box)))
+        return true
+
+    def numbers(self, box: Box) -> Array:
+        numbers: Array = self.align(self.decoder(self._stored(box)))
+        return numbers
+
+    def at(self, entries: Entries) -> Array:
+        """The numbers at listed entries."""
+        array = self.array
+        if isinstance(array, Entries):
+            if self.modes == tuple(range(self.order)) and np.array_equal(array.indices, entries.indices):
+                return self.decoder(array.values)
+            check_dense(array.shape, MOST_ROWS, "A mask or weights that list other entries than the data")
+        whole = self.numbers(whole_box(entries.shape))
+        return np.asarray(
+            whole[tuple(rows if n > 1 else 0 for rows, n in zip(entries.indices, whole.shape, strict=True))]
+        )
+
+    def _stored(self, box: Box) -> Array:
         sides = (
             box[mode] if n > 1 else slice(None) for mode, n in zip(self.modes, self.array.shape, strict=True)
         )
-        true: Array = self.align(self.decoder.truth(np.asanyarray(self.array[tuple(sides)])))
-        return true
+        stored: Array = np.asanyarray(self.array[tuple(sides)])
+        return stored
 
 
 @dataclass(frozen=True)
@@ -56,7 +85,7 @@ class StoreSource:
     decoder: Decoder
     mask: Mask | None
     chunks: tuple[int, ...]
-    paths: tuple[Path, ...]
+    paths: tuple[Location, ...]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,9 +100,70 @@ class StoreSource:
             require_visible(path)
         return self.decoder(np.asarray(self.array[box]), self.mask.read(box) if self.mask else None)
 
+    def absent(self, box: Box) -> bool:
+        """Whether `box` is known to be all gaps, since a local Zarr store has none of its chunks."""
+        array = self.array
+        if not (self.paths and is_a(getattr(array, "store", None), "zarr.storage", "LocalStore")):
+            return False
+        folder, unit = array.store.root / array.path, array.shards or array.chunks
+        keys = product(*(range(s.start // n, (s.stop - 1) // n + 1) for s, n in zip(box, unit, strict=True)))
+        if any((folder / array.metadata.encode_chunk_key(key)).exists() for key in keys):
+            return False
+        require_visible(folder)
+        return bool(np.isnan(self.decoder(np.full(1, array.fill_value or 0, array.dtype)))[0])
+
+
+@dataclass(frozen=True)
+class PairSource:
+    """The values and their weights as one tensor, stacked along a first mode."""
+
+    values: StoreSource
+    weights: Mask
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return 2, *self.values.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return 2, *self.values.chunks
+
+    def read(self, box: Box) -> Array:
+        return pair(self.values.read(box[1:]), self.weights.numbers(box[1:]))
+
+    def absent(self, box: Box) -> bool:
+        return self.values.absent(box[1:])
+
+
+def pair(values: Array, weights: Array) -> Array:
+    """Weights have the gaps of the values, so that they take no more room in a cache."""
+    return np.stack([values, checked_weights(values, weights, np.nan)])
+
+
+def checked_weights(values: Array, weights: Array, in_gaps: float = 0) -> Array:
+    """`weights`, which broadcast, with the shape and type of `values`."""
+    seen = values == values
+    with np.errstate(over="ignore"):
+        weights = np.broadcast_to(weights.astype(values.dtype, copy=False), values.shape)
+    if (wrong := seen & ~((weights >= 0) & (weights < np.inf))).any():
+        raise InputError(
+            f"weights is {weights[wrong][0]} where the data is observed. "
+            "Give finite weights that are not negative; 0 keeps an entry from steering the fit."
+        )
+    return np.where(seen, weights, values.dtype.type(in_gaps))
+
 
 def own_chunks(raw: Raw, itemsize: int) -> tuple[int, ...]:
     """The array's chunks, or contiguous slabs if it has none."""
+    if isinstance(raw.array, Entries):
+        # A slab in the order of the entries is a run of them.
+        layout = raw.array.layout
+        slab = slab_shape(tuple(raw.shape[mode] for mode in layout), itemsize, BLOCK_BYTES)
+        return tuple(slab[place] for place in np.argsort(layout))
     return raw.chunks or slab_shape(raw.shape, itemsize, BLOCK_BYTES)
 
 
@@ -101,9 +191,10 @@ def _match(mask: Raw, data: Raw, name: str) -> tuple[int, ...]:
             n in (1, m) for n, m in zip(mask.shape, data.shape, strict=True)
         )
     if not fits:
+        article = "" if name.endswith("s") else "a "
         raise InputError(
             f"{name} has shape {_describe(mask)}, but the data has {_describe(data)}. "
-            f"Give a {name} of the data's shape, or name its dimensions as the data does."
+            f"Give {article}{name} of the data's shape, or name its dimensions as the data does."
         )
     if mask.labels and data.labels:
         check_coordinates(mask.labels.coords, data.labels.coords, name)

@@ -7,6 +7,8 @@ import numpy as np
 
 from dtucker.algebra.products import Array, cheapest_order, mode_inner, mode_product
 from dtucker.algebra.tucker import Box, Tucker
+from dtucker.kernels import sparse
+from dtucker.kernels.entries import Entries
 from dtucker.kernels.packing import frozen
 from dtucker.kernels.rows import merge_rows
 from dtucker.kernels.sweep import sweep
@@ -67,6 +69,9 @@ class Gradient:
         core = back.transpose(np.argsort(layout))
         gradient = Tucker(core, tuple(gradients[mode] for mode in range(values.ndim)), total)
         return Slope(squares, gradient.astype(np.float64))
+
+    def on_entries(self, entries: Entries) -> Slope:
+        return Slope(*sparse.slope(self.model, entries, centre=self.centre, scale=self.scale))
 
     @staticmethod
     def merge(first: Slope, second: Slope, mode: int) -> Slope:

@@ -8,6 +8,7 @@ from numba import njit
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
+from dtucker.kernels.entries import Entries
 from dtucker.kernels.packing import frozen
 from dtucker.kernels.rows import merge_fibres, merge_rows
 
@@ -49,6 +50,16 @@ class Survey:
         samples = tuple(take(values, grid) for grid in self.grids)
         ever = None if self.along is None else (values == values).any(self.along, keepdims=True)
         return Census(count(values), lowest, highest, samples, self.along, ever)
+
+    def on_entries(self, entries: Entries) -> Census:
+        """A block without entries, such as one that a store lacks, is never made."""
+        if len(entries.values):
+            return self(entries.unpack())
+        counts = tuple(np.zeros(length, np.int64) for length in entries.shape)
+        samples = tuple(np.full(list(map(len, grid)), np.nan, entries.dtype) for grid in self.grids)
+        fibres = [1 if mode == self.along else length for mode, length in enumerate(entries.shape)]
+        ever = None if self.along is None else np.zeros(fibres, bool)
+        return Census(counts, np.nan, np.nan, samples, self.along, ever)
 
     @staticmethod
     def merge(first: Census, second: Census, mode: int) -> Census:

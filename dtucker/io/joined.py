@@ -1,0 +1,160 @@
+"""Many files as one array, joined along time. Each file is decoded by its own packing and gap codes."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.errors import InputError
+from dtucker.io.decoding import Decoder, decode_dataset
+from dtucker.io.raw import Access, Labels, Raw
+from dtucker.io.reading import Reading
+from dtucker.io.sources import StoreSource, check_coordinates, own_chunks
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Part k has the rows from `starts[k]` along `mode`. If `stacked`, the parts lack that mode."""
+
+    parts: tuple[StoreSource, ...]
+    starts: tuple[int, ...]
+    mode: int
+    stacked: bool
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, box: Box) -> Array:
+        sides = [range(length)[side] for side, length in zip(box, self.shape, strict=True)]
+        result, wanted = np.empty(list(map(len, sides)), self.dtype), sides[self.mode]
+        before, after = box[: self.mode], box[self.mode + 1 :]
+        for part, start, stop in zip(self.parts, self.starts, self.starts[1:], strict=False):
+            if (first := max(start, wanted.start)) < (last := min(stop, wanted.stop)):
+                rows = () if self.stacked else (slice(first - start, last - start),)
+                place = (slice(None),) * self.mode + (slice(first - wanted.start, last - wanted.start),)
+                result[place] = part.read((*before, *rows, *after))
+        return result
+
+
+def join(raws: Sequence[Raw], reading: Reading) -> Raw:
+    """The files in the order of their times, or as given if they have none."""
+    if any(raw.labels is None or raw.dataset is None for raw in raws):
+        raise InputError("Only NetCDF files and Zarr datasets, which name their dimensions, can be joined.")
+    labels = [raw.labels for raw in raws if raw.labels]
+    dim, first = _joining_dim(raws[0], raws[1]), labels[0]
+    if dim is None:
+        return raws[0]
+    for raw, theirs in zip(raws, labels, strict=True):
+        _check_alike(raw, theirs, raws[0], first, dim)
+    if dim in first.coords:
+        times = [np.atleast_1d(own.coords[dim].to_numpy()) for own in labels]
+        falling = any(len(own) > 1 and own[0] > own[-1] for own in times)
+        order = sorted(range(len(raws)), key=lambda k: times[k][0], reverse=falling)
+        raws, times = [raws[k] for k in order], [times[k] for k in order]
+        for k in range(1, len(raws)):
+            if times[k][0] == times[k - 1][-1] or (times[k][0] < times[k - 1][-1]) != falling:
+                raise InputError(
+                    f"{raws[k - 1].path} and {raws[k].path} overlap along {dim!r}, at {times[k][0]}. "
+                    "Give files that follow each other."
+                )
+    stacked = dim not in first.dims
+    dims = (dim, *first.dims) if stacked else first.dims
+    mode, dataset = dims.index(dim), _join_datasets(raws, dim)
+    decoders = [Decoder.of(raw, reading.missing_value, masked=reading.mask is not None) for raw in raws]
+    parts = tuple(
+        StoreSource(raw.array, decoder, None, raw.shape, (raw.path,) if raw.path else ())
+        for raw, decoder in zip(raws, decoders, strict=True)
+    )
+    starts = np.cumsum([0, *(1 if stacked else raw.shape[mode] for raw in raws)]).tolist()
+    dtype, whole = np.result_type(*(decoder.dtype for decoder in decoders)), dataset[first.name]
+    chunks = (1,) * stacked + own_chunks(raws[0], dtype.itemsize)
+    return replace(
+        raws[0],
+        array=Joined(parts, tuple(starts), mode, stacked, whole.shape, dtype),
+        access=Access.STORE,
+        attrs={},
+        encoding={"chunks": chunks},
+        dims=dims,
+        labels=Labels(dims, whole.coords.copy(), first.name, decoders[0].attrs(raws[0].attrs)),
+        dataset=dataset,
+        more_paths=tuple(raw.path for raw in raws[1:] if raw.path),
+        decoded=True,
+    )
+
+
+def _joining_dim(first: Raw, second: Raw) -> Hashable | None:
+    """The coordinate that differs between two files, or the dimension named time, or the unlimited one.
+
+    It is None for a variable that does not have it, such as a land mask that every file repeats.
+    """
+    ours, theirs = decode_dataset(first.dataset), decode_dataset(second.dataset)
+    differing = [
+        name
+        for name, values in ours.coords.items()
+        if values.dims in ((), (name,))
+        and name in theirs
+        and not values.variable.equals(theirs[name].variable)
+    ]
+    bare = [dim for dim in ours.dims if dim not in ours.coords]
+    dated = [name for name in differing if ours[name].dtype.kind in "MO"]
+    timely = [name for name in (*differing, *bare) if "time" in str(name).lower()]
+    options = [*dated, *timely, *differing, *sorted(ours.encoding.get("unlimited_dims", ()))]
+    if not options:
+        raise InputError(
+            f"{first.path} and {second.path} have the same coordinates, so they cannot be joined. "
+            "Give files of different times."
+        )
+    dim: Hashable = min(options, key=lambda name: name not in ours.dims)
+    variable, other = (
+        data[raw.labels and raw.labels.name].variable for data, raw in ((ours, first), (theirs, second))
+    )
+    if dim in variable.dims or dim not in ours.dims:
+        return dim
+    if not variable.equals(other):
+        raise InputError(
+            f"The variable differs between {first.path} and {second.path}, but has no dimension {dim!r} "
+            "to be joined along. Add it."
+        )
+    return None
+
+
+def _check_alike(raw: Raw, theirs: Labels, model: Raw, ours: Labels, dim: Hashable) -> None:
+    def describe(raw: Raw, labels: Labels) -> dict[str, Any]:
+        time = labels.coords.get(dim)
+        return {
+            "variable": labels.name,
+            "dimensions": [
+                (d, "any" if d == dim else n) for d, n in zip(labels.dims, raw.shape, strict=True)
+            ],
+            "units": labels.attrs.get("units"),
+            f"units of {dim!r}": time is not None and (time.dtype.kind in "iuf", time.attrs.get("units")),
+        }
+
+    for (what, found), wanted in zip(
+        describe(raw, theirs).items(), describe(model, ours).values(), strict=True
+    ):
+        if found != wanted:
+            raise InputError(
+                f"{raw.path} has the {what} {found}, but {model.path} has {wanted}. "
+                "Give files that are alike."
+            )
+    others = theirs.coords.to_dataset().drop_vars([dim], errors="ignore").coords
+    check_coordinates(others, ours.coords, f"file {raw.path}")
+
+
+def _join_datasets(raws: Sequence[Raw], dim: Hashable) -> xr.Dataset:
+    """The variables that all files have, lazily. They are decoded, since each file may pack them its way."""
+    datasets = [decode_dataset(raw.dataset).drop_encoding().chunk() for raw in raws]
+    shared = set.intersection(*(set(dataset.variables) for dataset in datasets))
+    datasets = [dataset.drop_vars(set(dataset.variables) - shared) for dataset in datasets]
+    stacked = dim not in datasets[0].dims
+    joining: Any = "all" if stacked else "minimal"
+    whole = xr.concat(datasets, dim, joining, "minimal", "override", join="override")
+    return whole

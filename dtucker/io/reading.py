@@ -1,0 +1,85 @@
+"""The options that say how to read the data. Python and the command line share them."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, TypedDict
+
+from dtucker.errors import InputError
+
+AGGREGATES = ("mean", "median", "sum", "min", "max", "first", "last")
+
+
+class TableKeywords(TypedDict, total=False):
+    """The options of `Reading` that only tables take, as keyword arguments."""
+
+    dims: Sequence[Hashable] | None
+    value: Hashable | None
+    aggregate: str | None
+    decimal: str | None
+    date_format: str | None
+    encoding: str | None
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The rows that listed entries are to be placed on: a length, or labels, for each mode that is known.
+
+    The labels of a mode are a pandas Index.
+    """
+
+    dims: tuple[Hashable, ...] | None = None
+    rows: Mapping[int, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """See `dtucker.fit`. `grid` is that of the model, or of the data, that a table goes with."""
+
+    var: Hashable | None = None
+    mask: Any = None
+    missing_value: float | None = None
+    weights: Any = None
+    domain: Any = None
+    dims: Sequence[Hashable] | None = None
+    value: Hashable | None = None
+    aggregate: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    encoding: str | None = None
+    grid: Grid = field(default_factory=Grid)
+
+    def __post_init__(self) -> None:
+        if not (self.missing_value is None or isinstance(self.missing_value, Real)):
+            raise InputError(f"missing_value is {self.missing_value!r}. Give one number.")
+        if not (self.aggregate is None or self.aggregate in AGGREGATES):
+            raise InputError(f"aggregate is {self.aggregate!r}. Choose from: {', '.join(AGGREGATES)}.")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal is {self.decimal!r}. Give '.' or ','.")
+        if self.dims is not None and (isinstance(self.dims, str) or len(set(self.dims)) < len(self.dims)):
+            raise InputError(f"dims is {self.dims!r}. Give a list of different names, as in ['day', 'site'].")
+        if self.var is not None and self.value is not None:
+            raise InputError("var and value are two names for one option. Give only one.")
+        if isinstance(self.name, list | tuple):
+            raise InputError(
+                f"var is {self.name!r}, but a model is of one variable. Give one, or use `complete`."
+            )
+
+    @property
+    def name(self) -> Hashable | None:
+        return self.value if self.var is None else self.var
+
+    @property
+    def companions(self) -> list[str]:
+        """The names that may be those of variables which go with the data."""
+        return [given for given in (self.mask, self.weights, self.domain) if isinstance(given, str)]
+
+    @property
+    def columns(self) -> tuple[Hashable, ...] | None:
+        """The columns of a table that hold its keys."""
+        return self.grid.dims if self.dims is None else tuple(self.dims)
+
+    def check_gridded(self) -> None:
+        for option in sorted(set(TableKeywords.__annotations__) - {"value"}):
+            if (given := getattr(self, option)) is not None:
+                raise InputError(f"{option} is {given!r}, but the data is not a table. Leave it out.")

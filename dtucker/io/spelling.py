@@ -1,0 +1,152 @@
+"""Numbers, dates and labels as people and spreadsheets write them. What could mean two things is refused.
+
+Each function takes a column of text whose index is the line of the file.
+"""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dtucker.algebra.products import Array
+from dtucker.errors import InputError
+
+GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", ".")
+WORDS = {"true": "1", "false": "0"}
+# A spreadsheet takes text that starts with one of these for a formula.
+FORMULA = ("=", "+", "-", "@", "\t", "\r")
+DAY_FIRST = ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d/%m/%y", "%d.%m.%y")
+MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y")
+PLAIN_DATES = ("%Y/%m/%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = re.compile(
+    rf"(\d{{4}}-\d\d$|\d{{4}}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d{{4}}|\d\d)"
+    rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?, \d{{4}})([ T].*)?",
+    re.IGNORECASE,
+)
+
+
+def _pattern(point: str) -> str:
+    group = "[, '’\u00a0\u202f]" if point == "." else "[. '’\u00a0\u202f]"
+    whole, mark = f"([0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+)", re.escape(point)
+    return f"[-+]?(({whole}({mark}[0-9]*)?|{mark}[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
+
+
+def _first(text: pd.Series, wrong: Any, column: Hashable) -> str:
+    line = text.index[np.argmax(np.asarray(wrong))]
+    return f"Line {line} has {text[line]!r} in the column {column!r}"
+
+
+class NotNumbers(InputError):
+    """A column has text that is no number."""
+
+
+def numbers(text: pd.Series, decimal: str | None, usual: str | None) -> Array:
+    """Floats with NaN gaps. The decimal mark is `decimal`, or the only one that fits, or else `usual`."""
+    cells = text.str.strip().str.lower().str.replace("−", "-")
+    seen = ~cells.isin(GAPS)
+    cells, result = cells[seen], np.full(len(text), np.nan)
+    if cells.isin(list(WORDS)).all():
+        cells = cells.replace(WORDS)
+    readings, misfits = {}, []
+    for point in decimal or ".,":
+        if (fits := cells.str.fullmatch(_pattern(point))).all():
+            plain = cells.str.replace(f"[^-+0-9a-z{point}]", "", regex=True).str.replace(",", ".")
+            readings[point] = plain.to_numpy(object).astype(float)
+            if point == usual and not cells.str.contains(",", regex=False).any():
+                break
+        misfits.append(~fits)
+    if not readings:
+        where = _first(text[seen], min(misfits, key=np.sum), text.name)
+        raise NotNumbers(
+            f"{where}, which is not a number like the others. "
+            "Correct it, or leave the cell empty if the value is missing."
+        )
+    chosen, *others = readings.values()
+    if others and (differ := chosen != others[0]).any():
+        raise InputError(
+            f"{_first(text[seen], differ, text.name)}, whose mark may be that of decimals or of thousands. "
+            "Give decimal (--decimal) as '.' or ','."
+        )
+    result[seen.to_numpy()] = chosen
+    return result
+
+
+def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format: str | None) -> pd.Index:
+    """The different labels of a key, as numbers or dates if they all are."""
+    text = text.str.strip()
+    if (empty := text == "").any():
+        raise InputError(
+            f"{_first(text, empty, text.name)}, but every row needs a label there. "
+            "Fill it in, or remove the row if it is a total or a note."
+        )
+    if (dates := _dates(text, date_format)) is not None:
+        return dates
+    # Codes with leading zeros, and those too long for a float, would not come back as they were.
+    if not text.str.match(r"0[0-9]|[0-9]{16}").any() and not text.str.lower().isin([*GAPS, *WORDS]).any():
+        try:
+            values = numbers(text, decimal, usual)
+        except NotNumbers:
+            pass
+        else:
+            whole = np.isfinite(values).all() and (values % 1 == 0).all() and np.abs(values).max() < 2**53
+            return pd.Index(values.astype(np.int64) if whole else values)
+    text = text.map(unescape).str.normalize("NFC")
+    distinct = text.drop_duplicates()
+    if (twins := distinct.str.casefold().duplicated()).any():
+        raise InputError(
+            f"{_first(distinct, twins, text.name)}, which differs from an earlier label only in letter case. "
+            "Spell them alike; if they are meant to differ, give the table as Parquet or a DataFrame."
+        )
+    return pd.Index(text.to_numpy(object), dtype=object)
+
+
+def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
+    def parse(cells: pd.Series, spelling: str) -> pd.Series:
+        return pd.to_datetime(cells, format=spelling, errors="coerce", utc=True).dt.tz_localize(None)
+
+    if date_format and (given := parse(text, date_format)).notna().any():
+        found = [given]
+    elif not all(DATE.fullmatch(label) for label in text):
+        # One date among other labels is a label, but one other label among dates is a mistake.
+        other = [not re.search(r"\d{4}", label) or not DATE.fullmatch(label) for label in text]
+        if sum(other) < len(text) / 2:
+            raise InputError(
+                f"{_first(text, other, text.name)}, where the other rows have dates. Correct it."
+            )
+        return None
+    else:
+        found = [parse(text, "ISO8601").where(text.str.match(r"\d{4}"))]
+        for day in () if found[0].notna().all() else (*DAY_FIRST, *MONTH_FIRST, *PLAIN_DATES):
+            # Spreadsheets leave out a time of midnight, or the seconds, row by row.
+            dates = found[0].where(np.zeros(len(text), bool))
+            for time in TIMES:
+                dates = dates.fillna(parse(text[dates.isna()], day + time))
+            found.append(dates)
+    whole = [dates for dates in found if dates.notna().all()]
+    if not whole:
+        wrong = max(found, key=pd.Series.count).isna()
+        if not date_format and not text.str.contains(r"\d{4}").any():
+            return None
+        raise InputError(
+            f"{_first(text, wrong, text.name)}, which is not a date like the others. "
+            "Spell all dates alike, and give date_format (--date-format) if need be."
+        )
+    if (differ := np.any([dates != whole[0] for dates in whole], axis=0)).any():
+        raise InputError(
+            f"{_first(text, differ, text.name)}, which may have the day or the month first. "
+            "Give date_format (--date-format), such as %d/%m/%Y or %m/%d/%Y."
+        )
+    return pd.Index(whole[0].to_numpy())
+
+
+def escape(label: Any) -> Any:
+    """Text that a spreadsheet will not run."""
+    return f"'{label}" if isinstance(label, str) and label.lstrip("' ").startswith(FORMULA) else label
+
+
+def unescape(label: str) -> str:
+    return label[1:] if label.startswith("'") and escape(label[1:]) == label else label
