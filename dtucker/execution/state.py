@@ -1,45 +1,61 @@
 """The workspace of a method with tensor-sized state: in memory for an array, in scratch files for chunks."""
 
-import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from math import prod
-from pathlib import Path
 from typing import Generic, Self
+from uuid import uuid4
+from zlib import crc32
 
-import dask.config
 import numpy as np
-from dask.utils import format_bytes
 
 from dtucker.algebra.parts import Readable
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Box
-from dtucker.errors import InputError
+from dtucker.algebra.tucker import Box, whole_box
 from dtucker.execution.data import Data, Target
 from dtucker.execution.runners import Job, OnThreads, Runner
-from dtucker.execution.tiles import InMemory, OnDisk, Shelf, Tiled, remove_folder, tile_shape
+from dtucker.execution.scratch import Scratch, check_scratch
+from dtucker.execution.tiles import InMemory, InVault, OnDisk, Shelf, Tiled, Vault, tile_shape
 from dtucker.execution.tree import Region
 from dtucker.kernels.seam import Each, Kernel, Result
-from dtucker.kernels.workspace import DATA, Slot, StateKernel, Writer
+from dtucker.kernels.workspace import DATA, Slot, StateKernel
 from dtucker.method_options import Folder
 
 # With chunked input. Partial sums of this size also wait on the workers, a few to each.
 DRIVER_CELLS = 2**22
 
 
+def _ignore(done: float) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class TiledWorkspace:
+    """With no `scratch` the arrays are in this process."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
-    tile: tuple[int, ...]
-    shelf: Shelf
     runner: Runner
-    room: int
+    scratch: Scratch | None = None
+    vault: Vault | None = None
+    progress: Callable[[float], None] = _ignore
+    shelves: dict[str, Shelf] = field(default_factory=dict)
+
+    @cached_property
+    def tile(self) -> tuple[int, ...]:
+        return tile_shape(self.shape, self.dtype.itemsize)
+
+    @property
+    def room(self) -> int:
+        return DRIVER_CELLS if self.scratch else sys.maxsize
+
+    @property
+    def durable(self) -> bool:
+        return self.vault is not None
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
         reading: StateKernel[Result] = _Reading[Result](kernel)
@@ -52,14 +68,28 @@ class TiledWorkspace:
         writes: Sequence[Slot] = (),
         whole: int | None = None,
     ) -> Result:
-        inputs, outputs = ([(self.array(slot), slot.mode) for slot in slots] for slots in (reads, writes))
-        return self.run(kernel, inputs, outputs, whole)
+        inputs, outputs = list(map(self.existing, reads)), list(map(self.fresh, writes))
+        return self.run(kernel, inputs, outputs, self.progress, whole)
+
+    def save(self, slots: Sequence[Slot], name: str) -> int:
+        # No progress is reported, since the caller may already have been told to stop.
+        return self.run(_Copy(), list(map(self.existing, slots)), self._saved(slots, name), _ignore)
+
+    def load(self, slots: Sequence[Slot], name: str) -> int:
+        return self.run(_Copy(), self._saved(slots, name), list(map(self.fresh, slots)), self.progress)
+
+    def keep(self, slot: Slot) -> Readable:
+        array = self.existing(slot)[0]
+        if self.scratch is None or prod(array.shape) <= self.room:
+            return array[whole_box(array.shape)]
+        return replace(array, shelf=OnDisk.create(Scratch(self.scratch.folder.parent), "part", array.shelf))
 
     def run(
         self,
         kernel: StateKernel[Result],
         inputs: Sequence["_Aligned"],
         outputs: Sequence["_Aligned"],
+        progress: Callable[[float], None],
         whole: int | None = None,
     ) -> Result:
         block = [self.shape[mode] if mode == whole else side for mode, side in enumerate(self.tile)]
@@ -68,23 +98,32 @@ class TiledWorkspace:
             return partial(_sweep, kernel.crop(part.box), part, inputs, outputs)
 
         name, region = type(kernel).__name__.strip("_").lower(), Region.whole(self.shape, block)
-        return self.runner.run(Job(name, region, task, kernel.merge, lambda done: None))
+        return self.runner.run(Job(name, region, task, kernel.merge, progress))
 
-    def array(self, slot: Slot) -> Tiled:
+    def existing(self, slot: Slot) -> "_Aligned":
+        return self._on(self.shelves[slot.name], slot)
+
+    def fresh(self, slot: Slot) -> "_Aligned":
+        """`slot`, to be written anew.
+
+        Its files get a new address, so a worker that was given up for dead cannot write into them.
+        """
+        old, name = self.shelves.get(slot.name), f"{slot.name}-{uuid4().hex}"
+        self.shelves[slot.name] = (
+            OnDisk.create(self.scratch, name, old) if self.scratch else old or InMemory()
+        )
+        return self.existing(slot)
+
+    def _saved(self, slots: Sequence[Slot], name: str) -> list["_Aligned"]:
+        assert self.vault is not None
+        return [self._on(InVault(self.vault, f"{name}/{k}"), slot) for k, slot in enumerate(slots)]
+
+    def _on(self, shelf: Shelf, slot: Slot) -> "_Aligned":
         shape, tile = (
             tuple(slot.length if mode == slot.mode else side for mode, side in enumerate(sides))
             for sides in (self.shape, self.tile)
         )
-        return Tiled(self.shelf, slot.name, shape, tile, self.dtype)
-
-    def keep(self, slot: Slot) -> Readable:
-        array = self.array(slot)
-        if prod(array.shape) <= self.room or not isinstance(self.shelf, OnDisk):
-            return array[tuple(slice(0, length) for length in array.shape)]
-        shelf = OnDisk.inside(self.shelf.folder.parent)
-        for path in self.shelf.folder.glob(f"{slot.name}.*"):
-            path.rename(shelf.folder / path.name)
-        return replace(array, shelf=shelf)
+        return Tiled(shelf, shape, tile, self.dtype), slot.mode
 
 
 @contextmanager
@@ -95,41 +134,38 @@ def open_workspace(
     runner: Runner,
     scratch: Folder | None,
     copies: int,
+    *,
+    progress: Callable[[float], None] = _ignore,
+    vault: Vault | None = None,
 ) -> Iterator[TiledWorkspace]:
     """Read `tensor` once into a workspace for `copies` more arrays. It has no `chunks` if it is in memory."""
-    shape, tile = tensor.shape, tile_shape(tensor.shape, dtype.itemsize)
+    shape = tensor.shape
     if chunks is None:
-        space = TiledWorkspace(shape, dtype, tile, InMemory(), OnThreads(), sys.maxsize)
-        tensor.write(_Same(), Target(space.array(DATA), tile, None))
+        space = TiledWorkspace(shape, dtype, OnThreads(), vault=vault)
+        tensor.write(_Same(), Target(space.fresh(DATA)[0], space.tile, None))
         yield space
         return
-    shelf = OnDisk.inside(check_scratch(scratch, (1 + copies) * prod(shape) * dtype.itemsize))
+    # A job that was killed may be resumed on another host, which only the checkpoint can tell of its files.
+    abandoned = None if vault is None else vault.get("scratch", b"").decode(errors="replace")
+    files = Scratch(check_scratch(scratch, scratch_bytes(shape, dtype, copies), abandoned))
     try:
-        space = TiledWorkspace(shape, dtype, tile, shelf, runner, DRIVER_CELLS)
+        if vault is not None:
+            vault["scratch"] = files.folder.name.encode()
+        space = TiledWorkspace(shape, dtype, runner, files, vault, progress)
         # Chunks and tiles may cross so that only the whole tensor is made of both. Decoded chunks can be
         # read in part, so they are stored first and then cut again.
-        decoded = Tiled(shelf, "decoded", shape, chunks, dtype)
-        tensor.write(_Same(), Target(decoded, chunks, shelf.folder))
-        space.run(_Copy(), [(decoded, None)], [(space.array(DATA), None)])
-        decoded.drop()
+        shelf = OnDisk.create(files, "decoded")
+        decoded = Tiled(shelf, shape, chunks, dtype)
+        tensor.write(_Same(), Target(decoded, chunks, None))
+        space.run(_Copy(), [(decoded, None)], [space.fresh(DATA)], progress)
+        shutil.rmtree(shelf.folder)
         yield space
     finally:
-        remove_folder(shelf.folder)
+        files.remove()
 
 
-def check_scratch(given: Folder | None, needed: int) -> Path:
-    """The folder for scratch files, if `needed` bytes can be written there."""
-    folder = Path(given or dask.config.get("temporary-directory", None) or tempfile.gettempdir())
-    folder = folder.expanduser().resolve()
-    remedy = "Give another folder, which every worker sees, as scratch (--scratch)."
-    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-        raise InputError(f"scratch is {folder}, which is not a folder that you may write to. {remedy}")
-    if (free := shutil.disk_usage(folder).free) < needed:
-        raise InputError(
-            f"This method needs up to {format_bytes(needed)} of scratch space, "
-            f"but {folder} has {format_bytes(free)} free. {remedy}"
-        )
-    return folder
+def scratch_bytes(shape: Sequence[int], dtype: np.dtype, copies: int) -> int:
+    return (1 + copies) * prod(shape) * dtype.itemsize
 
 
 # An array, and the mode in which it is taken whole.
@@ -178,6 +214,19 @@ class _Same:
         return values
 
 
-class _Copy(Writer):
-    def __call__(self, blocks: Sequence[Array]) -> tuple[None, Sequence[Array]]:
-        return None, blocks
+class _Copy:
+    """Its result is a checksum of what it copied, which depends on the tiles but not on the tasks."""
+
+    def crop(self, box: Box) -> Self:
+        return self
+
+    def __call__(self, blocks: Sequence[Array]) -> tuple[int, Sequence[Array]]:
+        return _checksum([crc32(np.ascontiguousarray(block).data) for block in blocks]), blocks
+
+    @staticmethod
+    def merge(first: int, second: int, mode: int) -> int:
+        return _checksum([first, second])
+
+
+def _checksum(parts: Sequence[int]) -> int:
+    return crc32(np.array(parts, "<u4").data)

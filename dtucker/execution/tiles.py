@@ -1,20 +1,20 @@
-"""Arrays held as uncompressed tiles, in this process or in a folder that every worker sees."""
+"""Arrays held as uncompressed tiles: in this process, in scratch files, or in a checkpoint."""
 
-import shutil
-import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any, Protocol
-from uuid import uuid4
+from typing import Protocol, Self
 
 import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.execution.data import require_visible
+from dtucker.execution.scratch import Scratch
+
+# Bytes by name, in a place that outlives the job. It is small to send.
+Vault = MutableMapping[str, bytes]
 
 # A task holds a tile of about a dozen arrays at once, or two lines of tiles.
 TILE_BYTES = 2**22
@@ -35,11 +35,11 @@ def tile_shape(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
 
 
 class Shelf(Protocol):
+    """The tiles of one array."""
+
     def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array: ...
 
     def put(self, key: str, values: Array) -> None: ...
-
-    def drop(self, prefix: str) -> None: ...
 
 
 @dataclass
@@ -52,48 +52,56 @@ class InMemory:
     def put(self, key: str, values: Array) -> None:
         self.tiles[key] = values
 
-    def drop(self, prefix: str) -> None:
-        self.tiles = {key: tile for key, tile in self.tiles.items() if not key.startswith(prefix)}
 
-
+@dataclass(frozen=True)
 class OnDisk:
-    """One file a tile. The object that made the folder removes it, at the latest when it is dropped."""
+    """One file a tile, in the folder `name` of `scratch`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    scratch: Scratch
+    name: str
 
     @classmethod
-    def inside(cls, parent: Path) -> "OnDisk":
-        shelf = cls(parent / f"dtucker-{uuid4().hex}")
-        shelf.folder.mkdir()
-        weakref.finalize(shelf, remove_folder, shelf.folder)
+    def create(cls, scratch: Scratch, name: str, reuse: "Shelf | None" = None) -> Self:
+        """A shelf that takes over the files of `reuse`, whose name is then no longer valid."""
+        shelf = cls(scratch, name)
+        if isinstance(reuse, OnDisk):
+            reuse.folder.rename(shelf.folder)
+        else:
+            shelf.folder.mkdir()
         return shelf
 
-    def __deepcopy__(self, memo: Any) -> "OnDisk":
-        # A copy would not keep the folder alive.
-        return self
+    @property
+    def folder(self) -> Path:
+        return self.scratch.folder / self.name
 
     def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array:
-        require_visible(self.folder)
+        self.scratch.require_visible()
         if tuple(side.stop - side.start for side in window) == shape:
             return np.fromfile(self.folder / key, dtype, prod(shape)).reshape(shape)
         return np.array(np.memmap(self.folder / key, dtype, "r", shape=shape)[window])
 
     def put(self, key: str, values: Array) -> None:
+        self.scratch.require_visible()
         path = self.folder / key
         # Writing over the old pages is several times faster than truncating or replacing the file.
         with path.open("r+b" if path.exists() else "wb") as file:
             file.write(values.data)
 
-    def drop(self, prefix: str) -> None:
-        for path in self.folder.glob(f"{prefix}*"):
-            path.unlink()
 
+@dataclass(frozen=True)
+class InVault:
+    """A tile that is lost or cut short reads as zeros, which the caller's checksum then shows."""
 
-def remove_folder(folder: Path) -> None:
-    if folder.exists():
-        # Under its new name, a task that is still running can add nothing to it.
-        shutil.rmtree(folder.rename(folder.with_suffix(".old")), ignore_errors=True)
+    vault: Vault
+    name: str
+
+    def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array:
+        stored = self.vault.get(f"{self.name}/{key}", b"")
+        whole = len(stored) == prod(shape) * dtype.itemsize
+        return (np.frombuffer(stored, dtype).reshape(shape) if whole else np.zeros(shape, dtype))[window]
+
+    def put(self, key: str, values: Array) -> None:
+        self.vault[f"{self.name}/{key}"] = values.tobytes()
 
 
 @dataclass(frozen=True)
@@ -101,7 +109,6 @@ class Tiled:
     """An array from which any box can be read, and to which whole tiles can be written."""
 
     shelf: Shelf
-    name: str
     shape: tuple[int, ...]
     tile: tuple[int, ...]
     dtype: np.dtype
@@ -121,14 +128,11 @@ class Tiled:
             assert values[place].shape == shape, "a write must cover whole tiles"
             self.shelf.put(key, np.ascontiguousarray(values[place], self.dtype))
 
-    def drop(self) -> None:
-        self.shelf.drop(f"{self.name}.")
-
     def _pieces(self, box: Box) -> Iterator[tuple[str, tuple[int, ...], Box, Box]]:
         """For each tile that `box` meets: its key, its shape, and the overlap within it and within `box`."""
         for sides in product(*map(_overlaps, box, self.tile, self.shape)):
             index, shape, window, place = zip(*sides, strict=True)
-            yield ".".join([self.name, *index]), shape, window, place
+            yield ".".join(index), shape, window, place
 
 
 def _overlaps(side: slice, tile: int, length: int) -> Iterator[tuple[str, int, slice, slice]]:

@@ -65,25 +65,6 @@ class Core:
 
 
 @dataclass(frozen=True)
-class Moments:
-    """The sum and the sum of squares of `(x − centre) / scale` over the observed entries."""
-
-    centre: float
-    scale: float
-
-    def crop(self, box: Box) -> Self:
-        return self
-
-    def __call__(self, values: Array) -> Array:
-        seen = (values[values == values].astype(np.float64) - self.centre) / self.scale
-        return np.array([seen.sum(), seen @ seen])
-
-    @staticmethod
-    def merge(first: Array, second: Array, mode: int) -> Array:
-        return Core.merge(first, second, mode)
-
-
-@dataclass(frozen=True)
 class Impute(Writer):
     """`values / scale`, with normal draws of the given `mean` and `spread` in the gaps.
 

@@ -62,6 +62,10 @@ class Workspace(Tensor, Protocol):
     def room(self) -> int:
         """The most cells that one array on the driver should have."""
 
+    @property
+    def durable(self) -> bool:
+        """Whether there is a checkpoint for `save` and `load` to use."""
+
     def sweep(
         self,
         kernel: StateKernel[Result],
@@ -73,6 +77,12 @@ class Workspace(Tensor, Protocol):
 
         No slot may be both read and written, so that a task can be run again if its worker dies.
         """
+
+    def save(self, slots: Sequence[Slot], name: str) -> int:
+        """Copy the arrays into the checkpoint, over what it held under `name`, and return their checksum."""
+
+    def load(self, slots: Sequence[Slot], name: str) -> int:
+        """Undo `save`. The checksum is that of what was found, and differs if anything was lost."""
 
     def keep(self, slot: Slot) -> Readable:
         """The array in a form that outlives the workspace: NumPy, if there is room for it."""

@@ -1,6 +1,5 @@
 """The method of Filipović and Jukić: from an HOSVD, conjugate gradients on one block at a time."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from math import prod, sqrt
@@ -14,51 +13,82 @@ from dtucker.kernels.projection import Impute
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.workspace import DATA, OpenWorkspace, Slot, Workspace
 from dtucker.report import Phase, StopReason
+from dtucker.solvers.marks import mark, marked
 from dtucker.solvers.moments import Summary, summarise
 from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.objective import Point, Problem, evaluate
-from dtucker.solvers.rank import feasible
 from dtucker.solvers.solution import Solution
-from dtucker.solvers.spectrum import compress
+from dtucker.solvers.spectrum import leading, project
 
-# A block is left when its gradient has fallen to this share, or after this many steps. Closer solves
-# cost more, and fit the gaps' first values into the directions that an overestimated rank leaves spare.
-BLOCK_GRADIENT = 0.5
+# The filled tensor, of which the first HOSVD is taken.
+COPIES = 1
+# A block is left when its gradient has fallen to this share, or after this many steps. Much closer solves
+# cost more passes, and much looser ones let a spare direction settle on a single slice.
+BLOCK_GRADIENT = 0.25
 BLOCK_STEPS = 100
 # The fit is stationary when a cycle over the blocks gains less than this share of the squared residual.
 LEAST_GAIN = 1e-5
 
 
 @dataclass(frozen=True)
+class Search:
+    """Conjugate gradients within one block. `first` is the squared gradient that they began with."""
+
+    gradient: Array
+    direction: Array
+    first: float
+    steps: int = 0
+
+    @property
+    def finished(self) -> bool:
+        small = float(self.gradient @ self.gradient) <= BLOCK_GRADIENT**2 * self.first
+        return small or self.steps >= BLOCK_STEPS or float(self.gradient @ self.direction) >= 0
+
+
+@dataclass(frozen=True)
 class State:
-    """The model between two cycles over its blocks."""
+    """The fit between two passes. The blocks are the factors in turn, and then the core.
+
+    `before` is the squared residual with which the cycle over them began.
+    """
 
     model: Tucker
-    squares: float
+    squares: float = np.inf
+    block: int = 0
+    search: Search | None = None
+    before: float = np.inf
+    stationary: bool = False
 
 
-def solve(tensor: Tensor, limit: tuple[int, ...], monitor: Monitor, workspace: OpenWorkspace) -> Solution:
+def solve(
+    tensor: Tensor, limit: tuple[int, ...], monitor: Monitor, along: int | None, workspace: OpenWorkspace
+) -> Solution:
     """Fit a Tucker model of rank `limit`, with no penalty and no offset."""
-    options = monitor.options
-    monitor.enter(Phase.SCAN)
-    with workspace(1) as space:
-        summary = summarise(space)
-        rng = np.random.default_rng(options.random_state)
-        state = State(begin(space, summary, limit, options.start == "random", rng), np.inf)
-    monitor.scale = summary.scale
-    problem = Problem(summary.census.counts, lambda model: tensor.reduce(Gradient(model, 0.0, summary.scale)))
-    exact = problem.observed * summary.floor(options.tolerance) ** 2
+    if (resumed := marked(monitor, "block-cg")) is None:
+        monitor.enter(Phase.SCAN)
+        with workspace(COPIES) as space:
+            summary = summarise(space, along)
+            start = begin(space, summary, limit, monitor.options.start == "random", monitor.rng("start"))
+        resumed = summary, State(start)
+    summary, state = resumed
+    monitor.scale, observed, floor = (
+        summary.scale,
+        summary.census.observed,
+        summary.floor(monitor.options.tolerance),
+    )
 
     monitor.enter(Phase.POLISH)
-    reason = None
-    while reason is None:
-        last, state = state, cycle(state, problem, monitor)
-        stationary = StopReason.STATIONARY if state.squares >= (1 - LEAST_GAIN) * last.squares else None
-        reason = StopReason.EXACT if state.squares <= exact else monitor.halted or stationary
-    model = hosvd(replace(state.model, core=state.model.core * summary.scale))[0]
-    return Solution(
-        model, problem.observed, reason, summary.scale * sqrt(state.squares / problem.observed), None
-    )
+    while True:
+        mark(monitor, "block-cg", (summary, state))
+        state = step(state, tensor, summary.scale)
+        monitor.passed(state.model.rank, error := sqrt(state.squares / observed))
+        # Within a block the residual is only inferred, so an exact fit is judged where it is measured.
+        exact = error <= floor and not (state.search and state.search.steps)
+        if exact or monitor.halted or state.stationary:
+            break
+    reason = StopReason.EXACT if exact else monitor.halted or StopReason.STATIONARY
+    model = hosvd(state.model)[0]
+    model = replace(model, core=model.core * summary.scale)
+    return Solution(model, observed, reason, summary.scale * error, None, census=summary.census)
 
 
 def begin(
@@ -67,50 +97,53 @@ def begin(
     """The truncated HOSVD of the data with its gaps set to the mean, or to normal draws about it."""
     filled, keys = Slot("filled"), tuple(rng.integers(2**64, size=n, dtype=np.uint64) for n in space.shape)
     space.sweep(Impute(summary.scale, summary.mean, summary.spread * random, keys), [DATA], [filled])
-    return compress(space, filled, feasible(rank), 0.0, prod(rank), rng)
+    limit = [min(r, prod(rank) // r) for r in rank]
+    return project(space, filled, [leading(space, filled, mode, r, 0.0, rng) for mode, r in enumerate(limit)])
 
 
-def cycle(state: State, problem: Problem, monitor: Monitor) -> State:
-    """Minimise over each factor in turn, and then over the core."""
-    # Orthonormal factors give the same tensor, and the core's block its best conditioning.
-    model = hosvd(state.model)[0]
-    ends = accumulate((block.size for block in (model.core, *model.factors)), initial=0)
-    core, *factors = (slice(*pair) for pair in pairwise(ends))
-    position = model.flatten()
-    for block in (*factors, core):
-        for point in _conjugate_gradients(problem, model, position, block):
-            position = point.position
-            monitor.passed(model.rank, sqrt(point.squares / problem.observed))
-            if monitor.halted:
-                return State(model.unflatten(position), point.squares)
-    return State(model.unflatten(position), point.squares)
-
-
-def _conjugate_gradients(problem: Problem, layout: Tucker, position: Array, block: slice) -> Iterator[Point]:
-    """Polak–Ribière steps on `block`, with one point for each pass. Only that block's gradient is kept true.
+def step(state: State, tensor: Tensor, scale: float) -> State:
+    """One pass: the gradient of a new block, or a Polak–Ribière step within the present one.
 
     The loss is quadratic in a block, so the gradient at one trial point gives the exact line search, and the
     loss and gradient at its end.
     """
-    point = evaluate(problem, layout, position, 0.0)
-    yield point
-    gradient, squares = point.gradient[block], point.squares
-    direction, first = -gradient, float(gradient @ gradient)
-    for _ in range(BLOCK_STEPS):
-        size, rate = float(gradient @ gradient), float(gradient @ direction)
-        if size <= BLOCK_GRADIENT**2 * first or rate >= 0:
-            return
-        # A trial of the block's own length keeps the difference of gradients well above rounding.
-        reach = float(np.linalg.norm(position[block]) / np.linalg.norm(direction))
-        trial = position.copy()
-        trial[block] += reach * direction
-        bend = (evaluate(problem, layout, trial, 0.0).gradient[block] - gradient) / reach
-        curvature = float(direction @ bend)
-        length = -rate / curvature if curvature > 0 else 0.0
-        position = position.copy()
-        position[block] += length * direction
-        squares, gradient = max(squares + length * rate, 0), gradient + length * bend
-        yield replace(point, position=position, squares=squares)
-        if length == 0:
-            return
-        direction = max(length * float(gradient @ bend) / size, 0) * direction - gradient
+    if state.search is None or state.search.finished:
+        return _next_block(state, tensor, scale)
+    search, block, position = state.search, _span(state), state.model.flatten()
+    gradient, direction = search.gradient, search.direction
+    # A trial of the block's own length keeps the difference of gradients well above rounding.
+    reach, trial = float(np.linalg.norm(position[block]) / np.linalg.norm(direction)) or 1.0, position.copy()
+    trial[block] += reach * direction
+    slope = tensor.reduce(Gradient(state.model.unflatten(trial), 0.0, scale))
+    bend = (slope.gradient.flatten()[block] - gradient) / reach
+    rate, curvature = float(gradient @ direction), float(direction @ bend)
+    if curvature <= 0:
+        return replace(state, search=replace(search, steps=BLOCK_STEPS))
+    length = -rate / curvature
+    position[block] += length * direction
+    following = gradient + length * bend
+    turn = max(length * float(following @ bend) / float(gradient @ gradient), 0)
+    search = Search(following, turn * direction - following, search.first, search.steps + 1)
+    squares = max(state.squares + length * rate, 0)
+    return replace(state, model=state.model.unflatten(position), squares=squares, search=search)
+
+
+def _next_block(state: State, tensor: Tensor, scale: float) -> State:
+    block = 0 if state.search is None else (state.block + 1) % (len(state.model.factors) + 1)
+    # Orthonormal factors give the same tensor, and the core's block its best conditioning.
+    state = replace(state, block=block, model=state.model if block else hosvd(state.model)[0])
+    slope = tensor.reduce(Gradient(state.model, 0.0, scale))
+    gradient = slope.gradient.flatten()[_span(state)]
+    state = replace(
+        state, squares=slope.squares, search=Search(gradient, -gradient, float(gradient @ gradient))
+    )
+    if block:
+        return state
+    return replace(state, before=slope.squares, stationary=slope.squares >= (1 - LEAST_GAIN) * state.before)
+
+
+def _span(state: State) -> slice:
+    """Where the present block lies in the flattened model."""
+    ends = accumulate((part.size for part in (state.model.core, *state.model.factors)), initial=0)
+    core, *factors = (slice(*pair) for pair in pairwise(ends))
+    return (*factors, core)[state.block]

@@ -1,15 +1,16 @@
-"""The exact mean and spread of the observed values, for the methods that take no sample."""
+"""The census and the exact mean and spread in one pass, for the methods that take no sample."""
 
 from dataclasses import dataclass
-from math import hypot, sqrt
+from math import hypot, isfinite, sqrt
+from typing import Self
 
 import numpy as np
 
-from dtucker.kernels.projection import Moments
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.errors import InputError, check_finite
 from dtucker.kernels.seam import Tensor
-from dtucker.kernels.survey import Census
-from dtucker.solvers.grids import Grids
-from dtucker.solvers.scan import scan
+from dtucker.kernels.survey import Census, Survey
 
 # Rounding errors in one pass, in units of the last place.
 ROUNDING = 4
@@ -33,15 +34,48 @@ class Summary:
         return max(tol * self.spread, self.precision)
 
 
-def summarise(tensor: Tensor) -> Summary:
-    """Check the data and measure it, in two passes."""
-    one_cell = Grids(tensor.shape, tuple(np.arange(1) for _ in tensor.shape))
-    census, level = scan(tensor, one_cell)
-    precision = ROUNDING * float(np.finfo(level.values.dtype).eps)
-    largest, middle = max(abs(census.lowest), abs(census.highest)), census.lowest / 2 + census.highest / 2
-    if largest == 0:
-        return Summary(census, 1.0, 0.0, 0.0, precision)
-    shift, square = map(float, tensor.reduce(Moments(middle, largest)) / census.observed)
-    mean, spread = middle / largest + shift, sqrt(max(square - shift**2, 0))
-    size = hypot(mean, spread)
-    return Summary(census, size * largest, mean / size, spread / size, precision)
+def summarise(tensor: Tensor, along: int | None) -> Summary:
+    """Check the data and measure it. `along` is as in `Survey`."""
+    found = tensor.reduce(_Measure(Survey(along=along)))
+    if found.census.observed == 0:
+        raise InputError(
+            "The data has no observed entries: every cell is NaN, a fill value or masked. "
+            "Check the variable, and that the mask is true where the data is observed."
+        )
+    check_finite(found.census.lowest, found.census.highest)
+    scale = hypot(found.mean, found.spread) or 1.0
+    return Summary(found.census, scale, found.mean / scale, found.spread / scale, ROUNDING * found.epsilon)
+
+
+@dataclass(frozen=True)
+class _Moments:
+    census: Census
+    mean: float
+    spread: float
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class _Measure:
+    """No value is squared before it is scaled, so the units cannot overflow."""
+
+    survey: Survey
+
+    def crop(self, box: Box) -> Self:
+        return self
+
+    def __call__(self, values: Array) -> _Moments:
+        census, epsilon = self.survey(values), float(np.finfo(values.dtype).eps)
+        largest = max(abs(census.lowest), abs(census.highest))
+        if not (isfinite(largest) and largest):
+            return _Moments(census, 0.0, 0.0, epsilon)
+        seen = values[values == values].astype(np.float64) / largest
+        return _Moments(census, largest * float(seen.mean()), largest * float(seen.std()), epsilon)
+
+    @staticmethod
+    def merge(first: _Moments, second: _Moments, mode: int) -> _Moments:
+        census = Survey.merge(first.census, second.census, mode)
+        a, b = (part.census.observed / max(census.observed, 1) for part in (first, second))
+        between = sqrt(a * b) * (first.mean - second.mean)
+        spread = hypot(sqrt(a) * first.spread, sqrt(b) * second.spread, between)
+        return _Moments(census, a * first.mean + b * second.mean, spread, first.epsilon)

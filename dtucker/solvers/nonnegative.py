@@ -9,13 +9,15 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from dtucker.algebra.products import Array, mode_inner, multiply, outer, unfold
-from dtucker.algebra.tucker import Tucker
+from dtucker.algebra.tucker import Tucker, absorb
 from dtucker.kernels.gradient import Gradient, Slope
 from dtucker.kernels.seam import Tensor
 from dtucker.report import StopReason
+from dtucker.solvers.marks import mark, marked
 from dtucker.solvers.moments import summarise
 from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.objective import Problem, evaluate
+from dtucker.solvers.objective import Problem
+from dtucker.solvers.rank import prune
 from dtucker.solvers.solution import Solution
 
 # The unknowns are scaled afresh after this many passes.
@@ -39,31 +41,51 @@ class _Halt(Exception):
     """SciPy can be stopped between two passes of a line search in no other way."""
 
 
-def solve(tensor: Tensor, free: Tucker, rank: tuple[int, ...], monitor: Monitor) -> Solution:
+def without_offset(free: Solution) -> Tucker:
+    """An unconstrained fit as an HOSVD with no offset, whose rank is the one to look for."""
+    model = free.model
+    if not model.offset and free.means is None:
+        return model
+    # The offset needs a direction in each mode, unless it is lost in the noise or in rounding.
+    offset = np.asarray(model.offset + (0.0 if free.means is None else free.means))
+    margin = 1e4 if free.stop_reason is StopReason.EXACT else 10
+    rounding = 1e-8 * float(np.linalg.norm(model.core)) / sqrt(free.observed)
+    noise = margin * max(free.training_rmse, rounding) ** 2 * prod(model.shape) / free.observed
+    return prune(absorb(replace(model, offset=0.0), offset), noise)
+
+
+def solve(
+    tensor: Tensor, free: Tucker, rank: tuple[int, ...], monitor: Monitor, along: int | None
+) -> Solution:
     """The non-negative model of rank `rank`, from an unconstrained HOSVD `free` with no offset."""
-    summary, rng = summarise(tensor), np.random.default_rng(monitor.options.random_state)
+    summary = monitor.recall("summary", lambda: summarise(tensor, along))
     monitor.scale, floor = summary.scale, summary.floor(monitor.options.tolerance)
     problem = Problem(summary.census.counts, lambda model: tensor.reduce(Gradient(model, 0.0, summary.scale)))
 
-    def passed(squares: float) -> bool:
+    def passed(best: State, squares: float) -> bool:
         monitor.passed(rank, sqrt(squares / problem.observed))
-        return monitor.halted is not None or squares <= problem.observed * floor**2
+        exact = squares <= problem.observed * floor**2
+        mark(monitor, "nonnegative", replace(best, settled=exact))
+        return monitor.halted is not None or exact
 
-    state = State(_rehearse(replace(free, core=free.core / summary.scale), rank, rng))
+    if (state := marked(monitor, "nonnegative")) is None:
+        state = State(
+            _rehearse(replace(free, core=free.core / summary.scale), rank, monitor.rng("nonnegative"))
+        )
     if monitor.halted:
         state = replace(state, squares=problem.slope(state.model).squares)
     while not (state.settled or monitor.halted):
-        state = advance(state, problem, passed)
+        mark(monitor, "nonnegative", state := advance(state, problem, passed))
     error, model = sqrt(state.squares / problem.observed), _normalise(state.model)
     reason = StopReason.EXACT if error <= floor else monitor.halted or StopReason.STATIONARY
     model = replace(model, core=model.core * summary.scale)
-    return Solution(model, problem.observed, reason, error * summary.scale, None)
+    return Solution(model, problem.observed, reason, error * summary.scale, None, census=summary.census)
 
 
-def advance(state: State, problem: Problem, passed: Callable[[float], bool]) -> State:
+def advance(state: State, problem: Problem, passed: Callable[[State, float], bool]) -> State:
     """One round, in units in which the Hessian has about a unit diagonal and the loss starts at one.
 
-    `passed` is told each pass's squared residual, and ends the fit by returning True.
+    `passed` is told the best state and each pass's squared residual, and ends the fit by returning True.
     """
     model = _normalise(state.model)
     start, curvature = model.flatten(), _curvature(model, problem)
@@ -72,12 +94,13 @@ def advance(state: State, problem: Problem, passed: Callable[[float], bool]) -> 
 
     def objective(scaled: Array) -> tuple[float, Array]:
         nonlocal best
-        point = evaluate(problem, model, np.append(scaled * unit, 0.0), 0.0)
-        if point.squares < best.squares:
-            best = State(model.unflatten(point.position), point.squares)
-        if passed(point.squares):
+        trial = model.unflatten(np.append(scaled * unit, 0.0))
+        slope = problem.slope(trial)
+        if slope.squares < best.squares:
+            best = State(trial, slope.squares)
+        if passed(best, slope.squares):
             raise _Halt
-        return point.value / size, point.gradient[:-1] * unit / size
+        return slope.squares / size / 2, slope.gradient.flatten()[:-1] * unit / size
 
     limits = {"maxfun": ROUND_PASSES, "ftol": 0, "gtol": 0}
     try:
@@ -96,7 +119,7 @@ def _rehearse(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -
 
     def follow(state: State, rounds: int) -> State:
         for _ in range(rounds):
-            state = state if state.settled else advance(state, problem, lambda squares: squares <= floor)
+            state = state if state.settled else advance(state, problem, lambda _, squares: squares <= floor)
         return state
 
     starts = [follow(State(_draw(target, rank, rng)), START_ROUNDS) for _ in range(STARTS)]

@@ -1,6 +1,5 @@
 """Singular values and the truncated HOSVD of an array in a workspace, by warm-started subspace iteration."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
@@ -16,8 +15,6 @@ from dtucker.kernels.workspace import Slot, Workspace
 SHORT = 64
 SPARE = 8
 POWER_STEPS = 4
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -74,8 +71,8 @@ def next_basis(spectrum: Spectrum, wanted: int, most: int, rng: np.random.Genera
 
 def leading(
     space: Workspace, source: Slot, mode: int, limit: int, floor: float, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """The singular vectors and values of `mode` that are above `floor`: at least one, at most `limit`."""
+) -> Array:
+    """The singular vectors of `mode` whose values are above `floor`: at least one, at most `limit`."""
     # With no floor the limit was asked for, and stands whatever the room.
     most, steps = widest(space, mode) if floor else space.shape[mode], 0
     basis = basis_for(min(limit, SHORT) if floor else limit, np.empty((space.shape[mode], 0)), most, rng)
@@ -86,21 +83,11 @@ def leading(
         # A whole basis needs its second step only to grade the Gram matrix.
         steps = 0 if cramped else steps + 1
         if steps >= (2 if basis.shape[0] == basis.shape[1] else POWER_STEPS):
-            return spectrum.vectors[:, :count], spectrum.values[:count]
+            return spectrum.vectors[:, :count]
         basis = next_basis(spectrum, min(2 * count, limit) if cramped else count, most, rng)
 
 
-def compress(
-    space: Workspace, source: Slot, limit: Sequence[int], floor: float, room: int, rng: np.random.Generator
-) -> Tucker:
-    """The HOSVD of `source` down to singular values of `floor`, within `limit` and a core of `room` cells."""
-    found = [leading(space, source, mode, most, floor, rng) for mode, most in enumerate(limit)]
-    rank = wanted = [len(values) for _, values in found]
-    while prod(rank) > room:
-        weakest = min(range(len(rank)), key=lambda n: found[n][1][rank[n] - 1] if rank[n] > 1 else np.inf)
-        rank = [r - (mode == weakest) for mode, r in enumerate(rank)]
-    if rank != wanted:
-        logger.warning("A core of rank %s is too large for the driver, and was cut to %s.", wanted, rank)
-    factors = tuple(vectors[:, :r] for (vectors, _), r in zip(found, rank, strict=True))
+def project(space: Workspace, source: Slot, factors: Sequence[Array]) -> Tucker:
+    """The part of `source` that the orthonormal `factors` span, in HOSVD form."""
     core = space.sweep(Core(tuple(factor.astype(space.dtype) for factor in factors)), [source])
-    return hosvd(Tucker(core.astype(np.float64), factors))[0]
+    return hosvd(Tucker(core.astype(np.float64), tuple(factors)))[0]

@@ -24,6 +24,7 @@ ACCURACY = 0.3
 IMBALANCE = 2.0
 LONGEST_MOVE = 4.0
 PAUSE = 0.05
+MOST_SLACK = 10.0
 # Unshrunk values make the problem non-convex. ADMM then settles only if the threshold keeps falling.
 COOLING = 1.05
 
@@ -45,13 +46,20 @@ class Program:
     def convex(self) -> bool:
         return not any(self.unshrunk)
 
+    @property
+    def lowest_level(self) -> float:
+        """Below this level the data pulls ever more weakly, and the steps only seem to settle."""
+        count = len(self.modes)
+        return self.penalty * (count if self.tied else 1 / count) / MOST_SLACK if self.convex else 0.0
+
 
 @dataclass(frozen=True)
 class State:
     """With the arrays in `slots`, all that the next iteration needs.
 
     Mode k is thresholded at `γₖ · level`. The level changes by `rescale` in the next iteration, and last
-    changed in iteration `moved`. `residual` is the length of the last step.
+    changed in iteration `moved`. `residual` is the length of the last step, and `shortest` that of the
+    shortest, which iteration `improved` took. For `cramped` iterations a basis has been too narrow.
     """
 
     iteration: int
@@ -61,6 +69,9 @@ class State:
     residual: float
     rescale: float = 1.0
     moved: int = 0
+    shortest: float = np.inf
+    improved: int = 0
+    cramped: int = 0
 
 
 @dataclass(frozen=True)
@@ -72,11 +83,6 @@ class Outcome:
     gap: float | None
 
 
-def copies_needed(program: Program) -> int:
-    """The old and the new state of each mode, and coefficients that may grow as large."""
-    return 3 * len(program.modes)
-
-
 def begin(space: Workspace, program: Program, summary: Summary, seed: int) -> State:
     """Every mode starts from the mean-filled tensor, or its share of it, and from zero multipliers."""
     count, rng = 1 if program.tied else len(program.modes), np.random.default_rng(seed)
@@ -86,7 +92,8 @@ def begin(space: Workspace, program: Program, summary: Summary, seed: int) -> St
         basis_for(SPARE, np.empty((space.shape[mode], 0)), widest(space, mode), rng) for mode in program.modes
     )
     size = (summary.spread or 1) * sqrt(prod(space.shape))
-    return State(0, (start,) * len(bases), bases, FIRST_LEVEL * size / float(np.mean(program.weights)), size)
+    level = max(FIRST_LEVEL * size / float(np.mean(program.weights)), program.lowest_level)
+    return State(0, (start,) * len(bases), bases, level, size)
 
 
 def iterate(
@@ -113,9 +120,18 @@ def iterate(
     primal, dual = sqrt(sums.primal.sum()), sqrt(sums.dual.sum())
     rescale, moved = _steer(state, primal, dual) if program.convex else (1 / COOLING, iteration)
     gap = duality_gap(program, lows, sums, state.level, space.shape) if program.convex else None
-    bases = tuple(low.basis for low in lows)
+    residual, level = hypot(primal, dual), state.level * state.rescale
     following = State(
-        iteration, slots, bases, state.level * state.rescale, hypot(primal, dual), rescale, moved
+        iteration,
+        slots,
+        tuple(low.basis for low in lows),
+        level,
+        residual,
+        max(rescale, program.lowest_level / level),
+        moved,
+        min(residual, state.shortest),
+        iteration if residual < state.shortest else state.improved,
+        state.cramped + 1 if any(np.isinf(low.excess) for low in lows) else 0,
     )
     return following, Outcome(lows, float(sums.observed[2]), gap)
 

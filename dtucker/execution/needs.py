@@ -1,0 +1,61 @@
+"""What a method's workspace will take, from the shape and the options alone."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from dtucker.execution.state import DRIVER_CELLS, scratch_bytes
+from dtucker.execution.tiles import tile_shape
+from dtucker.method_options import mode_weights
+from dtucker.options import Options
+from dtucker.solvers import block_cg
+from dtucker.solvers.convex import solve as convex
+from dtucker.solvers.spectrum import SHORT, SPARE
+
+# The float64 arrays of a basis's size that are alive at once, in a task's partial sums or in a power step.
+TASK_BASES, DRIVER_BASES = 5, 8
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Upper bounds in bytes, for an answer of any rank. `pass_bytes` is one iteration's scratch traffic."""
+
+    scratch_bytes: int = 0
+    checkpoint_bytes: int = 0
+    thread_bytes: int = 0
+    driver_bytes: int = 0
+    pass_bytes: int = 0
+
+
+def method_needs(
+    options: Options,
+    shape: Sequence[int],
+    dtype: np.dtype,
+    chunked: bool,
+    limit: Sequence[int],
+    dims: Sequence[Hashable] | None,
+) -> Needs:
+    """Beyond what reading the data and taking gradients need, which is all for the default method."""
+    if options.method == "auto":
+        return Needs()
+    cells, tile = prod(shape), tile_shape(shape, dtype.itemsize)
+    size, tile_bytes = cells * dtype.itemsize, prod(tile) * dtype.itemsize
+    room = DRIVER_CELLS if chunked else cells
+    if options.method == "block-cg":
+        count, copies, core = 0, block_cg.COPIES, prod(limit)
+        widths = [min(n, max(SHORT, 2 * (r + SPARE))) for n, r in zip(shape, limit, strict=True)]
+    else:
+        count = int(np.count_nonzero(mode_weights(options, len(shape), dims)))
+        copies, core = convex.COPIES * count, min(prod(limit), room)
+        widths = [min(n, max(SHORT, min(cells // n + SPARE, room // n))) for n in shape]
+    bases = [8 * n * width for n, width in zip(shape, widths, strict=True)]
+    # A projection holds a line of tiles and its coefficients; an update, four tiles for each mode.
+    line = max(tile_bytes // side * n for side, n in zip(tile, shape, strict=True))
+    thread = max(3 * line + TASK_BASES * max(bases), (4 * count + 4) * tile_bytes + 3 * 8 * core)
+    driver = 2 * sum(bases) + DRIVER_BASES * max(bases) + 5 * 8 * core
+    if not chunked:
+        return Needs(0, 2 * count * size, thread, driver + scratch_bytes(shape, dtype, copies))
+    traffic = (5 * count + 1) * size if count else 0
+    return Needs(scratch_bytes(shape, dtype, copies), 2 * count * size, thread, driver, traffic)

@@ -1,0 +1,80 @@
+"""Copies of the ADMM state in the checkpoint, taken as often as the journal is written.
+
+The arrays go under two names in turn, and the journal holds the rest with their checksum. So whenever a job
+is killed, the copy that was not being written is whole, and a damaged one is never taken for whole.
+"""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import Protocol, cast
+
+from dtucker.kernels.workspace import Workspace
+from dtucker.solvers.convex.admm import State
+from dtucker.solvers.marks import Mark
+from dtucker.solvers.monitor import Journal, Monitor
+
+NOTE = "snapshots"
+
+logger = logging.getLogger(__name__)
+
+
+class Stored(Journal, Protocol):
+    """The journal that goes with a durable workspace."""
+
+    @property
+    def every(self) -> float:
+        """The seconds of work that may be lost."""
+
+    def flush(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    mark: Mark
+    name: str
+    checksum: int
+
+
+@dataclass
+class Snapshots:
+    space: Workspace
+    monitor: Monitor
+    latest: Snapshot | None = None
+    saved: float = field(default_factory=time.monotonic)
+    offered: float = field(default_factory=time.monotonic)
+
+    @property
+    def journal(self) -> Stored | None:
+        return cast(Stored | None, self.monitor.journal) if self.space.durable else None
+
+    def restore(self) -> State | None:
+        """The newest state that is whole, with its arrays back in the workspace."""
+        for snapshot in (self.journal and self.journal.get(NOTE)) or ():
+            state: State = snapshot.mark.state
+            if self.space.load(state.slots, snapshot.name) == snapshot.checksum:
+                self.latest = snapshot
+                snapshot.mark.restore(self.monitor)
+                return state
+            logger.warning("The saved state of iteration %d is damaged, and is passed over.", state.iteration)
+        self.monitor.history.clear()
+        return None
+
+    def offer(self, state: State) -> None:
+        """Save `state` if waiting for one more iteration would put too much at risk."""
+        now = time.monotonic()
+        if self.journal and (now - self.saved) + (now - self.offered) >= self.journal.every:
+            self.save(state)
+        self.offered = time.monotonic()
+
+    def save(self, state: State) -> None:
+        journal, earlier = self.journal, (self.latest,) if self.latest else ()
+        known = self.latest.mark.state.iteration if self.latest else 0
+        if journal is None or state.iteration == known:
+            return
+        name = "odd" if self.latest and self.latest.name == "even" else "even"
+        mark = Mark(state, tuple(self.monitor.history[: state.iteration]))
+        self.latest = Snapshot(mark, name, self.space.save(state.slots, name))
+        journal.put(NOTE, (self.latest, *earlier))
+        journal.flush()
+        self.saved = time.monotonic()

@@ -1,0 +1,15 @@
+import pytest
+
+from dtucker.execution import tiles
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Cuts a tensor of a few thousand cells into several uneven tiles."""
+    monkeypatch.setattr(tiles, "TILE_BYTES", 2**14)
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    (folder := tmp_path / "scratch").mkdir()
+    return folder

@@ -1,0 +1,170 @@
+"""Stopping a method anywhere, and going on from its journal."""
+
+import os
+import signal
+from dataclasses import dataclass, field
+from functools import partial
+
+import fsspec
+import numpy as np
+import pytest
+
+from dtucker.errors import Stopped
+from dtucker.execution.memory import ArrayTensor
+from dtucker.execution.runners import runner_for
+from dtucker.execution.state import open_workspace
+from dtucker.execution.tiles import InVault
+from dtucker.io.inputs import open_input
+from dtucker.options import Options
+from dtucker.solvers.methods import solve
+from dtucker.solvers.monitor import Monitor
+from dtucker.solvers.solution import Geometry
+from tests.dense import dense, gap_error, multiply_out, problem, with_gaps
+
+GAPPY = problem((20, 18, 16), 2, observed=0.6, noise=0.1)[1]
+CONVEX = {"method": "constraint", "max_passes": 12}
+
+
+class Killed(BaseException):
+    """An end that gives no chance to save anything."""
+
+
+@dataclass
+class Journal:
+    """Only what was flushed outlives a kill."""
+
+    every: float = 0.0
+    values: dict = field(default_factory=dict)
+    flushed: dict = field(default_factory=dict)
+
+    def get(self, name):
+        return self.values.get(name)
+
+    def put(self, name, value):
+        self.values[name] = value
+
+    def flush(self):
+        self.flushed = dict(self.values)
+
+    def reopened(self):
+        return Journal(self.every, dict(self.flushed), self.flushed)
+
+
+def run(data, journal=None, vault=None, at=None, end=Stopped, client=None, rank=None, **options):
+    """The dense model, the history, and the passes made in this run. `end` is called after `at` passes."""
+    made = set()
+
+    def callback(progress):
+        if progress.done is None and progress.passes > len(monitor.history):
+            made.add(progress.passes)
+        if progress.passes == at and (error := end()):
+            raise error
+
+    monitor, source = Monitor(Options(callback=callback, **options), journal=journal), open_input(data)
+    tensor, form = source.tensor(client), source.form
+    where = (tensor, form.dtype, form.chunks, runner_for(client), monitor.options.scratch)
+    workspace = partial(open_workspace, *where, progress=monitor.read, vault=vault)
+    limit, geometry = monitor.options.limits(rank, data.shape, None), Geometry.plain(data.shape)
+    return (
+        dense(solve(tensor, limit, monitor, ArrayTensor, geometry, workspace).model),
+        monitor.history,
+        len(made),
+    )
+
+
+def assert_same(resumed, unbroken):
+    np.testing.assert_array_equal(resumed[0], unbroken[0])
+    assert resumed[1] == unbroken[1]
+
+
+@pytest.mark.parametrize("at", [0, 1, 7, 12])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "block-cg", "rank": 3},
+        {"method": "constraint"},
+        {"method": "mixture", "penalty": 1.0},
+        {"method": "matrix", "mode": 0, "unshrunk": 0.1},
+    ],
+)
+def test_a_stop_repeats_at_most_one_pass(options, at, small_tiles):
+    journal, vault, options = Journal(every=np.inf), {}, options | {"max_passes": 12}
+    with pytest.raises(Stopped):
+        run(GAPPY, journal, vault, at, **options)
+    resumed = run(GAPPY, journal, vault, **options)
+    assert_same(resumed, run(GAPPY, **options))
+    assert resumed[2] == 12 - max(at - 1, 0)
+
+
+def test_a_finished_fit_is_made_again_in_one_iteration():
+    journal, vault = Journal(every=np.inf), {}
+    first = run(GAPPY, journal, vault, method="constraint")
+    again = run(GAPPY, journal.reopened(), vault, method="constraint")
+    assert_same(again, first)
+    assert again[2] == 1
+
+
+@pytest.mark.parametrize("writes", [1, 13, 30, 31, 50, 77])
+def test_a_kill_in_the_middle_of_a_snapshot(writes, small_tiles, monkeypatch):
+    journal, vault, put, left = Journal(), {}, InVault.put, iter(range(writes))
+
+    def mortal(shelf, key, values):
+        dying = next(left, None) is None
+        put(shelf, key, values[:1] if dying else values)
+        if dying:
+            raise Killed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(InVault, "put", mortal)
+        with pytest.raises(Killed):
+            run(GAPPY, journal, vault, **CONVEX)
+    saved = max((s.mark.state.iteration for s in journal.flushed.get("snapshots", ())), default=0)
+    resumed = run(GAPPY, journal.reopened(), vault, **CONVEX)
+    assert_same(resumed, run(GAPPY, **CONVEX))
+    assert resumed[2] == 12 - saved
+
+
+@pytest.mark.parametrize(("damaged", "made"), [((), 6), (("odd",), 7), (("odd", "even"), 12)])
+def test_a_damaged_snapshot_falls_back(damaged, made, small_tiles, caplog):
+    caplog.set_level("WARNING")
+    journal, vault = Journal(), {}
+    with pytest.raises(Killed):
+        run(GAPPY, journal, vault, 7, Killed, **CONVEX)
+    for name in damaged:
+        key = max(key for key in vault if key.startswith(name))
+        vault[key] = bytes([vault[key][0] ^ 1]) + vault[key][1:]
+    resumed = run(GAPPY, journal.reopened(), vault, **CONVEX)
+    assert_same(resumed, run(GAPPY, **CONVEX))
+    assert (resumed[2], caplog.text.count("is damaged")) == (made, len(damaged))
+
+
+def test_workers_save_the_state_and_may_die(store, small_tiles, processes, tmp_path, scratch):
+    data, journal, vault = store(GAPPY, 10), Journal(), fsspec.get_mapper(str(tmp_path / "vault"))
+    options, victims = (
+        CONVEX | {"max_passes": 6, "scratch": scratch},
+        [min(processes.run(os.getpid).values())],
+    )
+
+    def kill_a_worker():
+        if victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    with pytest.raises(Stopped):
+        run(data, journal, vault, 3, client=processes, **options)
+    resumed = run(data, journal.reopened(), vault, 4, kill_a_worker, processes, **options)
+    processes.wait_for_workers(2)
+    np.testing.assert_allclose(resumed[0], run(data, **options)[0], atol=1e-12)
+    assert (resumed[2], victims, list(scratch.iterdir())) == (4, [], [])
+
+
+def test_a_nonnegative_fit_goes_on_from_its_best_model():
+    rng = np.random.default_rng(0)
+    truth = multiply_out(rng.random((2, 2, 2)) ** 3, [rng.random((n, 2)) for n in (12, 11, 10)])
+    gappy, journal = with_gaps(truth, 0.7, noise=0.05), Journal()
+    options = {"method": "block-cg", "rank": 2}
+    free, whole = run(gappy, **options)[2], run(gappy, nonnegative=True, **options)
+    with pytest.raises(Stopped):
+        run(gappy, journal, at=free + 5, nonnegative=True, **options)
+    resumed = run(gappy, journal, nonnegative=True, **options)
+    assert len(resumed[1]) - resumed[2] == free + 4
+    assert gap_error(resumed[0], whole[0], gappy) < 0.05 * 0.05
