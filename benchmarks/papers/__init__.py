@@ -1,0 +1,1 @@
+"""The experiments of Filipović and Jukić, and of Tomioka, Hayashi and Kashima."""
