@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import prod
-from typing import Generic, Self
+from typing import Generic, Self, cast
 from uuid import uuid4
 from zlib import crc32
 
@@ -68,6 +68,8 @@ class TiledWorkspace:
         writes: Sequence[Slot] = (),
         whole: int | None = None,
     ) -> Result:
+        if self.scratch is None and self.tile == self.shape:
+            return self._sweep_one_tile(kernel, reads, writes)
         inputs, outputs = list(map(self.existing, reads)), list(map(self.fresh, writes))
         return self.run(kernel, inputs, outputs, self.progress, whole)
 
@@ -113,6 +115,16 @@ class TiledWorkspace:
             OnDisk.create(self.scratch, name, old) if self.scratch else old or InMemory()
         )
         return self.existing(slot)
+
+    def _sweep_one_tile(
+        self, kernel: StateKernel[Result], reads: Sequence[Slot], writes: Sequence[Slot]
+    ) -> Result:
+        """For a small array, planning tasks would take a third of the time."""
+        key = ".".join("0" * len(self.shape))
+        result, made = kernel([cast(InMemory, self.shelves[slot.name]).tiles[key] for slot in reads])
+        for slot, values in zip(writes, made, strict=False):
+            self.shelves[slot.name] = InMemory({key: np.ascontiguousarray(values, self.dtype)})
+        return result
 
     def _saved(self, slots: Sequence[Slot], name: str) -> list["_Aligned"]:
         assert self.vault is not None
