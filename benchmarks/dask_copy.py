@@ -15,16 +15,17 @@ def main():
     parser.add_argument("--memory-limit", help="Run on two worker processes with this limit, not on threads.")
     flags = parser.parse_args()
     with ExitStack() as stack:
+        scheduler = "threads"
         if flags.memory_limit:
-            from dtucker.execution.local import connect
+            from dtucker.execution.local import Cluster, connect
 
-            stack.enter_context(connect(None, 2, flags.memory_limit, 0))
+            scheduler = stack.enter_context(connect(Cluster(workers=2, memory_limit=flags.memory_limit), 0))
         source = zarr.open_array(flags.source, mode="r")
         layout = {key: getattr(source, key) for key in ("shape", "dtype", "chunks", "shards", "compressors")}
         target = zarr.create_array(flags.target, fill_value=source.fill_value, overwrite=True, **layout)
         values = da.from_zarr(source, chunks=source.shards or source.chunks)
         seen = da.from_zarr(flags.mask) if flags.mask else values == values
-        da.store(da.where(seen, values, 0).rechunk(values.chunks), target, lock=False)
+        da.store(da.where(seen, values, 0).rechunk(values.chunks), target, lock=False, scheduler=scheduler)
 
 
 if __name__ == "__main__":

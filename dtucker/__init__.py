@@ -3,25 +3,30 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dtucker.errors import InputError
+from dtucker.errors import InputError, RunError, Stopped
 from dtucker.report import Phase, Progress, Report, StopReason
 from dtucker.version import __version__
 
 if TYPE_CHECKING:
-    from dtucker.api import complete, fit, load
+    from dtucker.api import complete, fit, load, plan
     from dtucker.model import Model
+    from dtucker.planning import Plan
 
 __all__ = [
     "InputError",
     "Model",
     "Phase",
+    "Plan",
     "Progress",
     "Report",
+    "RunError",
     "StopReason",
+    "Stopped",
     "__version__",
     "complete",
     "fit",
     "load",
+    "plan",
 ]
 
 

@@ -1,33 +1,30 @@
 """The functions that users call."""
 
-import time
 from collections.abc import Hashable
-from functools import partial
-from math import isfinite, prod
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
-from dtucker.algebra.parts import rank_bound
+from dtucker.batch_options import Alarm, Batch, BatchKeywords
+from dtucker.errors import InputError
 from dtucker.execution.data import Data
-from dtucker.execution.memory import ArrayTensor
 from dtucker.execution.runners import active_client, runner_for
-from dtucker.execution.state import open_workspace
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitting import Fitting
 from dtucker.io.geometry import read_geometry
 from dtucker.io.inputs import Input, open_input
-from dtucker.kernels.fill import Fill
-from dtucker.kernels.surface import Surface
-from dtucker.kernels.survey import Survey
+from dtucker.journal import checkpointed, watched
 from dtucker.model import Model
 from dtucker.options import Keywords, Options, Rank
-from dtucker.report import Report, StopReason
-from dtucker.solvers.extent import Extent
-from dtucker.solvers.methods import solve
-from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.solution import Geometry
+from dtucker.planning import Plan, make_plan
 
 if TYPE_CHECKING:
     from distributed import Client
+
+__all__ = ["Model", "Plan", "complete", "fit", "load", "plan"]
+
+
+class FitKeywords(Keywords, BatchKeywords, total=False):
+    """Every option of a fit."""
 
 
 def fit(
@@ -39,7 +36,7 @@ def fit(
     var: Hashable | None = None,
     missing_value: float | None = None,
     client: "Client | None" = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[FitKeywords],
 ) -> Model:
     """Fit a Tucker model to the observed entries of `data`.
 
@@ -80,10 +77,14 @@ def fit(
         The seed of the samples and of the held-out entries.
     callback
         Called with a `Progress` as the fit goes. If it returns True, the fit stops with the model so far.
+    checkpoint
+        The path or URL of a folder in which the work is kept. The same call resumes from it.
+    checkpoint_every
+        The time between checkpoints: seconds, or text such as "5m".
+    time_limit
+        Save the checkpoint and raise `Stopped` shortly before this much time is up.
     """
-    source, monitor = open_input(data, var, mask, missing_value), Monitor(Options(**options))
-    client, geometry = client or active_client(), read_geometry(source, data, domain)
-    return fit_tensor(source, source.tensor(client, monitor.read), geometry, rank, monitor, client)
+    return _fit(open_input(data, var, mask, missing_value), data, rank, domain, client, options)[1]
 
 
 def complete(
@@ -95,16 +96,14 @@ def complete(
     var: Hashable | None = None,
     missing_value: float | None = None,
     client: "Client | None" = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[FitKeywords],
 ) -> Any:
     """`data` with its gaps filled and its observed values as they were. The arguments are those of `fit`.
 
     The result is the kind of array that was given, and lazy if that was chunked.
     """
-    source, monitor = open_input(data, var, mask, missing_value), Monitor(Options(**options))
-    client, geometry = client or active_client(), read_geometry(source, data, domain)
-    tensor = source.tensor(client, monitor.read)
-    model = fit_tensor(source, tensor, geometry, rank, monitor, client)
+    source = open_input(data, var, mask, missing_value)
+    tensor, model = _fit(source, data, rank, domain, client, options)
     with single_threaded_blas():
         return source.form.wrap(tensor.map(model.filling))
 
@@ -116,39 +115,44 @@ def load(path: str | PathLike[str]) -> Model:
     return Model(**vars(read_model(path)))
 
 
-def fit_tensor(
-    source: Input, tensor: Data, geometry: Geometry, rank: Rank, monitor: Monitor, client: "Client | None"
-) -> Model:
-    """`fit` for an input that is open, so that the caller can go on using the blocks that `tensor` cached."""
-    options, form = monitor.options, source.form
-    limit, started = options.limits(rank, source.shape, source.raw.dims), time.perf_counter()
-    workspace = partial(open_workspace, tensor, form.dtype, form.chunks, runner_for(client), options.scratch)
-    with single_threaded_blas():
-        solution = solve(tensor, limit, monitor, ArrayTensor, geometry, workspace)
-        census = solution.census or tensor.reduce(Survey(along=geometry.land_along))
-    extent = Extent.of(solution, census, geometry, options.clip())
-    low, high = (bound if isfinite(bound) else None for bound in extent.bounds)
-    report = Report(
-        converged=solution.stop_reason not in (StopReason.MAX_PASSES, StopReason.CALLBACK),
-        stop_reason=solution.stop_reason,
-        rank=rank_bound(solution.model, solution.parts),
-        passes=len(monitor.history),
-        reads=tensor.reads,
-        cells=prod(source.shape),
-        observed=solution.observed,
-        training_rmse=solution.training_rmse,
-        validation_rmse=solution.validation_rmse,
-        seconds=time.perf_counter() - started,
-        history=tuple(monitor.history),
-        spectra=solution.spectra,
-        duality_gap=solution.duality_gap,
-        trivial_rmse=solution.trivial_rmse,
-        choices=solution.choices,
-        bounds=(low, high),
-        outside_cells=extent.outside_cells,
-        empty_slices=extent.empty_slices,
-        bridged_slices=extent.bridged_slices,
-    )
-    surface = Surface.of(solution.model, solution.means, solution.parts)
-    filling = Fill(surface, solution.local, extent.bounds, extent.domain)
-    return Model(filling, solution.spread, form, report, source.missing_value)
+def plan(
+    data: Any,
+    rank: Rank = None,
+    *,
+    mask: Any = None,
+    var: Hashable | None = None,
+    missing_value: float | None = None,
+    client: "Client | None" = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    **options: Unpack[Keywords],
+) -> Plan:
+    """What `complete` would take, from metadata alone.
+
+    The plan is for `workers` processes of `memory_limit` each if either is given, and otherwise for where
+    `fit` would run. The other arguments are those of `fit`.
+    """
+    from dtucker.execution.local import Cluster
+
+    source, checked = open_input(data, var, mask, missing_value), Options(**options)
+    if workers is not None or memory_limit is not None:
+        resources = Cluster(workers=workers, memory_limit=memory_limit).resources(0)
+    elif found := runner_for(client or active_client()).resources():
+        resources = found
+    else:
+        raise InputError("The client has no workers. Start them, or give workers and memory_limit.")
+    return make_plan(source, checked, checked.limits(rank, source.shape, source.raw.dims), resources)
+
+
+def _fit(
+    source: Input, data: Any, rank: Rank, domain: Any, client: "Client | None", keywords: Any
+) -> tuple[Data, Model]:
+    batch, options, client = Batch.taken_from(keywords), Options(**keywords), client or active_client()
+    limit = options.limits(rank, source.shape, source.raw.dims)
+    fitting = Fitting(source, read_geometry(source, data, domain), options, limit)
+    if source.form.chunks and (resources := runner_for(client).resources()):
+        make_plan(source, options, limit, resources).require()
+    monitor = watched(options, Alarm(batch.working_seconds))
+    tensor = source.tensor(client, monitor.read)
+    with checkpointed(batch, monitor, lambda: fitting.identity(tensor), source.paths) as journal:
+        return tensor, fitting.run(tensor, monitor, client, journal)

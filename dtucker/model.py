@@ -1,7 +1,7 @@
 """A fitted model."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -39,6 +39,7 @@ class Model:
     form: Form
     report: Report
     missing_value: float | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def tucker(self) -> Tucker:
@@ -112,9 +113,11 @@ class Model:
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model as a Zarr dataset, which `dtucker.load` and xarray read."""
-        from dtucker.io.models import Stored, write_model
+        from dtucker.io.models import Stored, check_model_path, write_model
+        from dtucker.io.staging import claimed
 
-        write_model(Stored(**vars(self)), path, overwrite)
+        with claimed(check_model_path(path), overwrite) as claim, claim.draft() as draft:
+            write_model(Stored(**vars(self)), draft.path)
 
     def open(self, data: Any, mask: Any, var: Hashable | None, missing_value: float | None) -> Input:
         return open_input(data, var, mask, self.missing_value if missing_value is None else missing_value)

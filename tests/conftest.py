@@ -5,7 +5,7 @@ import zarr
 from distributed import Client, LocalCluster
 from hypothesis import settings
 
-from dtucker.execution.local import connect
+from dtucker.execution.local import Cluster, connect
 from tests.dense import problem
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def processes():
     """A client of two worker processes. It is not Dask's default, so other tests stay on threads."""
-    with connect(None, 2, "2GB", 0) as client:
+    with connect(Cluster(workers=2, memory_limit="2GB"), 0) as client:
         yield client
 
 

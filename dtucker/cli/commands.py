@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Callable
+from traceback import format_exc
 from typing import Any
 
 import click
 
+from dtucker.batch_options import Batch
+from dtucker.cli.batch_flags import BATCH_FLAGS, CLUSTER_FLAGS
+from dtucker.cli.logs import logging_to_stderr
 from dtucker.cli.method_flags import METHOD_FLAGS
 from dtucker.cli.prior_flags import PRIOR_FLAGS
-from dtucker.errors import InputError
+from dtucker.cli.signals import stoppable
+from dtucker.errors import InputError, RunError
+from dtucker.locations import redact
 from dtucker.method_options import METHODS
 from dtucker.options import Options, Rank
 from dtucker.version import __version__
@@ -25,16 +31,19 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with logging_to_stderr():
+                return super().invoke(ctx)
         except InputError as error:
-            raise BadInput(str(error)) from error
+            raise BadInput(redact(str(error))) from error
         except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
         except Exception as error:
             if ctx.params["traceback"]:
-                raise
+                click.echo(redact(format_exc()), err=True)
+            if isinstance(error, RunError):
+                raise click.ClickException(redact(str(error))) from error
             raise click.ClickException(
-                f"The run failed with {type(error).__name__}: {error}\n"
+                f"The run failed with {type(error).__name__}: {redact(str(error))}\n"
                 "Start the command with `dtucker --traceback` to see where."
             ) from error
 
@@ -82,21 +91,13 @@ fit_flags = _flags(
     *PRIOR_FLAGS,
     *METHOD_FLAGS,
 )
-run_flags = _flags(
-    click.option(
-        "--workers", type=click.IntRange(1), help="Worker processes of one thread for the local cluster."
-    ),
-    click.option("--memory-limit", metavar="SIZE", help="Memory for each local worker, such as 2GB."),
-    click.option(
-        "--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler, not on a local cluster."
-    ),
-)
+run_flags = _flags(*CLUSTER_FLAGS)
 uncertainty_flag = click.option(
     "--uncertainty", is_flag=True, help="Also write each value's standard error, and whether it was filled."
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
 output_flags = _flags(
-    click.option("--overwrite", is_flag=True, help="Replace an existing output."), json_flag
+    click.option("--overwrite", is_flag=True, help="Replace an existing output."), *BATCH_FLAGS, json_flag
 )
 
 
@@ -107,6 +108,7 @@ def main(traceback: bool) -> None:
     """Fill the gaps in N-way arrays with a low-rank Tucker model.
 
     IN is a Zarr store or a NetCDF file. OUT is NetCDF if it ends in .nc, and otherwise Zarr.
+    Either may be a URL, such as s3://bucket/data.zarr.
     """
 
 
@@ -116,9 +118,7 @@ def main(traceback: bool) -> None:
 @_flags(input_flags, fit_flags, run_flags, uncertainty_flag, output_flags)
 def complete(as_json: bool, **flags: Any) -> None:
     """Fit a model to IN, and write IN with its gaps filled to OUT."""
-    from dtucker.cli import display, jobs
-
-    display.summarise(jobs.run(**flags), as_json, flags["out"])
+    _run(flags, as_json, flags["out"])
 
 
 @main.command()
@@ -127,9 +127,7 @@ def complete(as_json: bool, **flags: Any) -> None:
 @_flags(input_flags, fit_flags, run_flags, output_flags)
 def fit(as_json: bool, **flags: Any) -> None:
     """Fit a model to IN, and save it as MODEL."""
-    from dtucker.cli import display, jobs
-
-    display.summarise(jobs.run(**flags), as_json, flags["save"])
+    _run(flags, as_json, flags["save"])
 
 
 @main.command()
@@ -139,9 +137,28 @@ def fit(as_json: bool, **flags: Any) -> None:
 @_flags(input_flags, run_flags, uncertainty_flag, output_flags)
 def fill(as_json: bool, **flags: Any) -> None:
     """Write IN to OUT with its gaps filled from a saved model."""
-    from dtucker.cli import display, jobs
+    _run(flags, as_json, flags["out"])
 
-    display.summarise(jobs.run(**flags), as_json, flags["out"])
+
+def _run(flags: dict[str, Any], as_json: bool, written: str) -> None:
+    batch = Batch.taken_from(flags)
+    with stoppable(batch) as alarm:
+        from dtucker.cli import display, jobs
+
+        model = jobs.run(batch, alarm, **flags)
+    display.summarise(model, as_json, written)
+
+
+@main.command()
+@click.argument("data", metavar="IN")
+@_flags(input_flags, fit_flags, run_flags, json_flag)
+def plan(as_json: bool, **flags: Any) -> None:
+    """Say what completing IN would take, without reading it. Exit with 2 if it cannot fit."""
+    from dtucker.cli import jobs
+    from dtucker.cli.plans import show_plan
+
+    show_plan(found := jobs.plan(**flags), as_json)
+    found.require()
 
 
 @main.command()
@@ -159,6 +176,7 @@ def info(path: str, as_json: bool) -> None:
 @_flags(run_flags, json_flag)
 def demo(**flags: Any) -> None:
     """Make a store with gaps, complete it on a local cluster, and print the true error."""
-    from dtucker.cli.demo import run_demo
+    with stoppable(Batch()) as alarm:
+        from dtucker.cli.demo import run_demo
 
-    run_demo(**flags)
+        run_demo(alarm, **flags)

@@ -2,19 +2,21 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 import numpy as np
 import zarr
 
 from dtucker.algebra.tucker import Tucker
+from dtucker.batch_options import Alarm, Batch
 from dtucker.cli import display, jobs
 
 SHAPE, CHUNKS, RANK = (240, 256, 256), (80, 128, 128), (6, 8, 10)
 OBSERVED, NOISE = 0.2, 0.05
 
 
-def run_demo(as_json: bool, workers: int | None, memory_limit: str | None, scheduler: str | None) -> None:
+def run_demo(alarm: Alarm, as_json: bool, **cluster: Any) -> None:
     click.echo(
         f"Making a {SHAPE} store of rank {RANK} and spread 1, with noise of {NOISE} and {1 - OBSERVED:.0%} "
         "gaps.",
@@ -30,7 +32,8 @@ def run_demo(as_json: bool, workers: int | None, memory_limit: str | None, sched
     with TemporaryDirectory(prefix="dtucker-demo-") as folder:
         gappy, filled = Path(folder, "gappy.zarr"), Path(folder, "filled.zarr")
         zarr.create_array(gappy, data=values, chunks=CHUNKS, fill_value=np.nan)
-        workers = workers or (None if scheduler else 2)
-        model = jobs.run(gappy, out=filled, workers=workers, memory_limit=memory_limit, scheduler=scheduler)
+        if not (cluster["scheduler"] or cluster["scheduler_file"]):
+            cluster["workers"] = cluster["workers"] or 2
+        model = jobs.run(Batch(), alarm, data=gappy, out=filled, **cluster)
         misses = (np.asarray(zarr.open_array(filled, mode="r")) - truth)[gaps]
     display.summarise(model, as_json, true_rmse=float(np.sqrt(np.mean(misses**2))))

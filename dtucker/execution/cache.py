@@ -1,16 +1,19 @@
 """Decoded blocks, kept packed in the process that read them.
 
 Passes visit the blocks in a cycle, so evicting one for another would gain nothing: the cache fills and stays.
+Only when workers come or go do blocks move, and then those that a whole pass did not ask for make room.
 """
 
+from collections import OrderedDict
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import Any
 from weakref import WeakValueDictionary
 
 import psutil
 
 from dtucker.algebra.products import Array
-from dtucker.kernels.packing import Packed
+from dtucker.kernels.held import Held, hold
 
 # Dask starts to spill at 0.7 of a worker's limit, and pauses the worker at 0.8.
 WORKER_SHARE = 0.65
@@ -26,12 +29,32 @@ class Cache:
 
     ceiling: float
     threads: int
-    blocks: dict[tuple[int, ...], Packed] = field(default_factory=dict)
+    blocks: dict[tuple[int, ...], Held] = field(default_factory=dict)
+    # The last pass that asked for each block, the oldest first.
+    _asked: OrderedDict[tuple[int, ...], int] = field(default_factory=OrderedDict)
+    _lock: Lock = field(default_factory=Lock)
 
-    def offer(self, start: tuple[int, ...], block: Array) -> None:
+    def take(self, start: tuple[int, ...], turn: int) -> Held | None:
+        with self._lock:
+            if start in self._asked:
+                self._asked[start] = turn
+                self._asked.move_to_end(start)
+            return self.blocks.get(start)
+
+    def offer(self, start: tuple[int, ...], block: Array, turn: int) -> None:
         working = WORKING_COPIES * self.threads * block.nbytes
-        if psutil.Process().memory_info().rss + working < self.ceiling:
-            self.blocks[start] = Packed.of(block)
+        if psutil.Process().memory_info().rss + working < self.ceiling or self._evict(turn):
+            held = hold(block)
+            with self._lock:
+                self.blocks[start], self._asked[start] = held, turn
+
+    def _evict(self, turn: int) -> bool:
+        with self._lock:
+            oldest = next(iter(self._asked), None)
+            if oldest is None or self._asked[oldest] >= turn - 1:
+                return False
+            del self._asked[oldest], self.blocks[oldest]
+            return True
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker that is short of memory spills its results. The blocks are then simply dropped.

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from distributed import Client, Future, as_completed, get_worker
+import dask.config
+from distributed import Client, Future, KilledWorker, as_completed, get_worker
 from distributed.system import MEMORY_LIMIT
 
+from dtucker.errors import InputError, RunError, Stopped
 from dtucker.execution.cache import WORKER_SHARE, Cache, open_cache
-from dtucker.execution.runners import THREADS_SHARE, Job, halo_room
+from dtucker.execution.runners import THREADS_SHARE, Job, Resources, halo_room
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.tree import Region
+from dtucker.execution.workers import live_workers, require_version, vet
+from dtucker.version import __version__
 
 T = TypeVar("T")
 
@@ -23,23 +28,48 @@ class OnCluster:
 
     client: Client
     _caches: dict[str, Future[Cache]] = field(default_factory=dict, init=False)
+    _token: str | None = field(default=None, init=False)
 
     def run(self, job: Job[T]) -> T:
+        workers = live_workers(self.client, lambda: job.progress(0.0))
+        self._open_caches(workers)
+        try:
+            return self._run(job, workers)
+        except (InputError, RunError, Stopped):
+            raise
+        except KilledWorker as error:
+            raise RunError(
+                f"Workers died {error.allowed_failures + 1} times during one pass. If they ran out of "
+                "memory, give each one more, or fewer threads; `dtucker plan` says how much. "
+                "Otherwise run again."
+            ) from error
+        except Exception:
+            # A worker without dtucker may have joined since the pass began.
+            if self.client.status == "running":
+                vet(self.client, list(self.client.nthreads()))
+            raise
+
+    def _run(self, job: Job[T], workers: dict[str, int]) -> T:
         # A part goes to the same worker on every pass, where its blocks are cached. The pins are soft and
         # come from the live workers, so a lost worker stalls nothing and a new one gets its share.
-        seats = [worker for worker, threads in sorted(self.client.nthreads().items()) for _ in range(threads)]
-        most = job.blocks_per_task(max(len(seats), 1))
+        seats = [worker for worker, threads in sorted(workers.items()) for _ in range(threads)]
+        shared = [self._share(value) for value in job.shared]
+        most = job.blocks_per_task(len(seats))
         token, serial, placed = uuid4().hex, count(), 0
-        cells: dict[Future[T], int] = {}
+        parts: dict[Future[T], Region] = {}
 
         def leaf(part: Region) -> Future[T]:
             nonlocal placed
             seat = len(seats) * (placed + part.cells // 2) // job.region.cells
             placed += part.cells
-            pin = {"workers": seats[seat], "allow_other_workers": True} if seats else {}
-            key = (f"dtucker-{job.name}-{token}", next(serial))
-            future: Future[T] = self.client.submit(_work, job.task(part), key=key, **pin)
-            cells[future] = part.cells
+            key, work = (
+                (f"dtucker-{job.name}-{token}", next(serial)),
+                partial(_work, __version__, job.task(part)),
+            )
+            future: Future[T] = self.client.submit(
+                work, *shared, key=key, workers=seats[seat], allow_other_workers=True
+            )
+            parts[future] = part
             return future
 
         def join(first: Future[T], second: Future[T], mode: int) -> Future[T]:
@@ -49,41 +79,65 @@ class OnCluster:
 
         total, done = job.region.fold(leaf, join, most), 0
         try:
-            for future in as_completed(list(cells), loop=self.client.loop):
+            for future in as_completed(list(parts), loop=self.client.loop):
                 if future.status != "finished":
                     future.result()
-                done += cells.pop(future)
+                job.finished(part := parts.pop(future))
+                done += part.cells
                 job.progress(done / job.region.cells)
             result: T = total.result()
         except BaseException:
-            self.client.cancel([total, *cells])
+            # The traceback would keep them, and so their tasks, alive.
+            for future in (total, *parts, *shared):
+                future.release()
             raise
         return result
 
+    def _share(self, value: Any) -> Future[Any]:
+        """The scheduler keeps a task, and runs it again if its worker dies. Scattered data would be lost."""
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+            return self.client.submit(partial(_same, value), key=f"dtucker-model-{uuid4().hex}", priority=2)
+
     def keep(self, token: str) -> None:
+        self._token = token
+
+    def _open_caches(self, workers: dict[str, int]) -> None:
         self._caches = {
             worker: self._caches.get(worker)
             or self.client.submit(
-                _open_on_worker, token, key=f"dtucker-cache-{uuid4().hex}", workers=worker, priority=2
+                _open_on_worker, self._token, key=f"dtucker-cache-{uuid4().hex}", workers=worker, priority=2
             )
-            for worker in self.client.nthreads()
+            for worker in (workers if self._token else ())
         }
+
+    def resources(self) -> Resources | None:
+        workers = list(self.client.scheduler_info(n_workers=-1)["workers"].values())
+        sizes = [((worker["memory_limit"] or MEMORY_LIMIT), worker["nthreads"]) for worker in workers]
+        if not sizes:
+            return None
+        memory, threads = min(sizes, key=lambda size: size[0] / size[1])
+        return Resources(len(workers), threads, memory, processes=True)
 
     def cache_bytes(self) -> float:
         workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
         return THREADS_SHARE * float(sum(worker["memory_limit"] or 0 for worker in workers))
 
     def release(self) -> None:
-        self._caches = {}
+        self._caches, self._token = {}, None
 
     def block_bytes(self) -> float:
         threads = sum(self.client.nthreads().values())
         return halo_room(self.cache_bytes() or THREADS_SHARE * MEMORY_LIMIT, threads)
 
 
-def _work(task: Callable[[], Any]) -> Any:
+def _work(version: str, task: Callable[..., Any], *shared: Any) -> Any:
+    require_version(__version__, "A worker", version)
     with single_threaded_blas():
-        return task()
+        return task(*shared)
+
+
+def _same(value: T) -> T:
+    return value
 
 
 def _open_on_worker(token: str) -> Cache:

@@ -1,5 +1,6 @@
 """What execution asks of storage, and what it offers to the layers above."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -29,14 +30,38 @@ class Source(Protocol):
     def read(self, box: Box) -> Array:
         """Floats with NaN gaps."""
 
+    def absent(self, box: Box) -> bool:
+        """Whether `box` is known to be all gaps without reading it."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Which units of a target are stored. `advanced` hears of each change."""
+
+    done: Array
+    advanced: Callable[[], None]
+
 
 @dataclass(frozen=True)
 class Target:
-    """A stored array to assign to. Two writers within one `unit` would lose data."""
+    """A stored array to assign to. Two writers within one `unit` would lose data.
+
+    A tensor may skip what `tally` has as done, and then adds to it. The tally stays on the driver.
+    """
 
     array: Any
     unit: tuple[int, ...]
     path: Location | None
+    tally: Tally | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Target, (self.array, self.unit, self.path)
+
+    def units(self, box: Box) -> Box:
+        """The units that `box` meets."""
+        return tuple(
+            slice(side.start // n, -(-side.stop // n)) for side, n in zip(box, self.unit, strict=True)
+        )
 
     def __setitem__(self, box: Box, values: Array) -> None:
         require_visible(self.path)
@@ -49,6 +74,9 @@ class Data(Tensor, Protocol):
     @property
     def reads(self) -> float:
         """How many times over the input has been read."""
+
+    def peek(self, box: Box) -> Array:
+        """The values in a small box, here and now."""
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
         """The result, of the tensor's type or `dtype`; lazy if the tensor is chunked."""

@@ -67,6 +67,9 @@ class GraphTensor:
         result: Result = total.compute(scheduler=self._scheduler)
         return result
 
+    def peek(self, box: Box) -> Array:
+        return np.asarray(self.array[box].compute(scheduler=self._scheduler))
+
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> da.Array:
         return self._map(self.array, function, dtype or self.array.dtype)
 

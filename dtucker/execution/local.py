@@ -1,74 +1,120 @@
 """The cluster of a command: one that it is given, or its own on loopback."""
 
+import json
 import logging
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from multiprocessing import resource_tracker
+from pathlib import Path
 
 import dask.config
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
+from dask.utils import parse_bytes, parse_timedelta
 from distributed import Client, LocalCluster
+from distributed.system import MEMORY_LIMIT
 
 from dtucker.errors import InputError
+from dtucker.execution.runners import Resources
 
 # Below this, worker processes take longer to start than the job takes to read.
 SMALL_BYTES = 2**28
 # A worker holds about 200 MB before it has any data.
 LEAST_MEMORY = "300MB"
 MOST_PROCESSES = 16
-
-
-@contextmanager
-def connect(
-    scheduler: str | None, workers: int | None, memory_limit: str | None, size: int
-) -> Iterator[Client]:
-    """A client for a job on `size` bytes. A cluster that was started for it is closed afterwards."""
-    if scheduler is None:
-        with (
-            _local_cluster(workers, memory_limit, size) as cluster,
-            Client(cluster, set_as_default=False) as client,
-        ):
-            yield client
-        return
-    if workers is not None or memory_limit is not None:
-        raise InputError(
-            "--workers and --memory-limit shape a local cluster, but --scheduler names one that is running. "
-            "Leave them out, and give them to `dask worker`."
-        )
-    try:
-        client = Client(scheduler, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {scheduler} ({error}). Check the address, and that it is running."
-        ) from error
-    with client:
-        yield client
-
-
-@contextmanager
-def _local_cluster(workers: int | None, memory_limit: str | None, size: int) -> Iterator[LocalCluster]:
-    processes = workers is not None or memory_limit is not None or size > SMALL_BYTES
-    count = workers or (min(CPU_COUNT, MOST_PROCESSES) if processes else 1)
+SETTINGS = {
     # The nanny's trim threshold makes every chunk fault in fresh pages, which halves the speed of reads.
-    settings = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
-    with dask.config.set(settings), ExitStack() as stack:
-        with _shielded():
-            cluster = LocalCluster(
-                n_workers=count,
-                threads_per_worker=1 if workers else max(CPU_COUNT // count, 1),
-                processes=processes,
-                memory_limit="auto" if memory_limit is None else _parse_limit(memory_limit),
-                # Whoever reaches a scheduler can run code, and the dashboard does not follow `host`.
-                host="127.0.0.1",
-                protocol="tcp://",
-                dashboard_address="127.0.0.1:0",
-                worker_dashboard_address="127.0.0.1:0",
-                silence_logs=logging.ERROR,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # A death counts against every task that was queued on the worker.
+    "distributed.scheduler.allowed-failures": 10,
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A scheduler that is running, or else the shape of a local cluster."""
+
+    scheduler: str | None = None
+    scheduler_file: str | None = None
+    workers: int | None = None
+    memory_limit: str | int | None = None
+
+    def __post_init__(self) -> None:
+        if self.scheduler is not None and self.scheduler_file is not None:
+            raise InputError("--scheduler and --scheduler-file both name a scheduler. Give one of them.")
+        if not self.is_local and (self.workers is not None or self.memory_limit is not None):
+            raise InputError(
+                "--workers and --memory-limit shape a local cluster, but --scheduler or --scheduler-file "
+                "names one that is running. Leave them out, and give them to `dask worker`."
             )
-            stack.enter_context(cluster)
-        yield cluster
+        if not (self.workers is None or (isinstance(self.workers, int) and self.workers > 0)):
+            raise InputError(f"workers is {self.workers!r}. Give a whole number of 1 or more.")
+
+    @property
+    def is_local(self) -> bool:
+        return self.scheduler is None and self.scheduler_file is None
+
+    def resources(self, size: int) -> Resources:
+        """The local cluster for a job on `size` bytes."""
+        processes = self.workers is not None or self.memory_limit is not None or size > SMALL_BYTES
+        count = self.workers or (min(CPU_COUNT, MOST_PROCESSES) if processes else 1)
+        memory = MEMORY_LIMIT // count if self.memory_limit is None else _parse_limit(self.memory_limit)
+        return Resources(count, 1 if self.workers else max(CPU_COUNT // count, 1), memory, processes)
+
+
+@contextmanager
+def connect(cluster: Cluster, size: int) -> Iterator[Client]:
+    """A client for a job on `size` bytes. A cluster that was started for it is closed afterwards."""
+    with ExitStack() as stack:
+        if cluster.is_local:
+            stack.enter_context(dask.config.set(SETTINGS))
+            with _shielded():
+                local = stack.enter_context(_local_cluster(cluster.resources(size)))
+            yield stack.enter_context(Client(local, set_as_default=False))
+            return
+        address = cluster.scheduler or _read_address(Path(str(cluster.scheduler_file)).expanduser())
+        try:
+            client = Client(address, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            secure = " For TLS, check Dask's distributed.comm.tls settings." * address.startswith("tls")
+            raise InputError(
+                f"No Dask scheduler answers at {address} ({error}). "
+                f"Check the address, and that it is running.{secure}"
+            ) from error
+        yield stack.enter_context(client)
+
+
+def _read_address(path: Path) -> str:
+    """Dask's own client would wait for the file for ever."""
+    patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return str(json.loads(path.read_text())["address"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"No scheduler wrote its address to {path} within {patience:g} s. "
+                    "Give the path that `dask scheduler --scheduler-file` was given."
+                ) from error
+        time.sleep(0.1)
+
+
+def _local_cluster(resources: Resources) -> LocalCluster:
+    return LocalCluster(
+        n_workers=resources.workers,
+        threads_per_worker=resources.threads,
+        processes=resources.processes,
+        memory_limit=resources.memory,
+        # Whoever reaches a scheduler can run code, and the dashboard does not follow `host`.
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        silence_logs=logging.ERROR,
+    )
 
 
 @contextmanager
@@ -86,10 +132,10 @@ def _shielded() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _parse_limit(text: str) -> int:
+def _parse_limit(text: str | int) -> int:
     try:
         limit = parse_bytes(text)
-    except ValueError:
+    except (ValueError, AttributeError):
         limit = 0
     if limit < parse_bytes(LEAST_MEMORY):
         raise InputError(f"--memory-limit is {text!r}. Give a size of {LEAST_MEMORY} or more, such as 2GB.")

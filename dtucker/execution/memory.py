@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
 from dtucker.execution.data import Target
 from dtucker.execution.threads import in_threads, thread_count
 from dtucker.execution.tree import BLOCK_BYTES, HALO_BLOCK_BYTES, Region, map_shape
@@ -50,6 +51,9 @@ class ArrayTensor:
         parts = list(self._region.parts())
         results = in_threads(lambda part: kernel.crop(part.box)(self.values[part.box]), parts)
         return self._region.fold(lambda _: next(results), kernel.merge)
+
+    def peek(self, box: Box) -> Array:
+        return self.values[box]
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Array:
         result = np.empty(self.shape, dtype or self.values.dtype)

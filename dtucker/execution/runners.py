@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import psutil
 
@@ -25,14 +25,29 @@ THREADS_SHARE = 0.25
 
 
 @dataclass(frozen=True)
+class Resources:
+    """`workers` of `threads` threads and `memory` bytes each. Without `processes`, the driver holds them."""
+
+    workers: int
+    threads: int
+    memory: int
+    processes: bool
+
+
+@dataclass(frozen=True)
 class Job(Generic[T]):
-    """`task` makes the work for a part of `region`, which can be sent to a worker; so can `join`."""
+    """`task` makes the work for a part of `region`, which can be sent to a worker; so can `join`.
+
+    The work is called with the values `shared`, which are sent only once. `finished` hears of each part.
+    """
 
     name: str
     region: Region
-    task: Callable[[Region], Callable[[], T]]
+    task: Callable[[Region], Callable[..., T]]
     join: Callable[[T, T, int], T]
     progress: Callable[[float], None]
+    shared: tuple[Any, ...] = ()
+    finished: Callable[[Region], None] = lambda part: None
 
     def blocks_per_task(self, threads: int) -> int:
         tasks = min(max(self.region.cells // TASK_CELLS, FEWEST_TASKS * threads), MOST_TASKS * threads)
@@ -44,6 +59,9 @@ class Runner(Protocol):
 
     def keep(self, token: str) -> None:
         """Have a cache under `token` wherever tasks run, until this runner is dropped."""
+
+    def resources(self) -> Resources | None:
+        """What the smallest worker has, if there is one yet."""
 
     def cache_bytes(self) -> float:
         """About how much the caches could hold together."""
@@ -61,13 +79,14 @@ class OnThreads:
 
     def run(self, job: Job[T]) -> T:
         most = job.blocks_per_task(thread_count())
-        results = in_threads(lambda part: job.task(part)(), list(job.region.parts(most)))
+        results = in_threads(lambda part: job.task(part)(*job.shared), list(job.region.parts(most)))
         done = 0
 
         def collect(part: Region) -> T:
             nonlocal done
             result = next(results)
             done += part.cells
+            job.finished(part)
             job.progress(done / job.region.cells)
             return result
 
@@ -86,6 +105,11 @@ class OnThreads:
         from distributed.system import MEMORY_LIMIT
 
         return THREADS_SHARE * min(MEMORY_LIMIT, int(psutil.virtual_memory().available))
+
+    def resources(self) -> Resources:
+        from distributed.system import MEMORY_LIMIT
+
+        return Resources(1, thread_count(), MEMORY_LIMIT, processes=False)
 
     def release(self) -> None:
         self._cache = None

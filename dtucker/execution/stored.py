@@ -1,8 +1,9 @@
 """A tensor in a store, whose blocks are read by the tasks that use them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from typing import Any
 from uuid import uuid4
 
@@ -12,8 +13,10 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.execution.cache import find_cache
 from dtucker.execution.data import Source, Target
+from dtucker.execution.reading import read
 from dtucker.execution.runners import Job, Runner
 from dtucker.execution.tree import Region, block_shape, map_shape
+from dtucker.kernels.held import Held, apply, dense, nothing
 from dtucker.kernels.seam import BlockMap, Kernel, Result
 
 
@@ -21,16 +24,19 @@ from dtucker.kernels.seam import BlockMap, Kernel, Result
 class _Reader:
     source: Source
     token: str
+    turn: int
 
-    def load(self, region: Region, keep: bool) -> tuple[Array, int]:
+    def load(self, region: Region, keep: bool) -> tuple[Array | Held, int]:
         """The values, and the number of them that came from the store."""
         cache = find_cache(self.token)
-        packed = cache.blocks.get(region.start) if cache else None
-        if packed is not None and packed.shape == region.shape:
-            return packed.unpack(), 0
-        values = self.source.read(region.box)
+        held = cache.take(region.start, self.turn) if cache else None
+        if held is not None and held.shape == region.shape:
+            return held, 0
+        if self.source.absent(region.box):
+            return nothing(region.shape, self.source.dtype), region.cells
+        values = read(self.source, region.box)
         if cache and keep:
-            cache.offer(region.start, values)
+            cache.offer(region.start, values, self.turn)
         return values, region.cells
 
 
@@ -44,13 +50,17 @@ class StoredTensor:
     lazy_chunks: Any = None
     reads: float = field(default=0.0, init=False)
     _token: str = field(default_factory=lambda: uuid4().hex, init=False)
+    _turns: Iterator[int] = field(default_factory=count, init=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.source.shape
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        reader, region = _Reader(self.source, self._token), self._region(self.source.chunks)
+        reader, region = (
+            _Reader(self.source, self._token, next(self._turns)),
+            self._region(self.source.chunks),
+        )
         self.runner.keep(self._token)
 
         def task(part: Region) -> Callable[[], tuple[Result, int]]:
@@ -61,6 +71,9 @@ class StoredTensor:
         result, cells = self.runner.run(job)
         self.reads += cells / region.cells
         return result
+
+    def peek(self, box: Box) -> Array:
+        return read(self.source, box)
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
         from dtucker.execution.lazy import generate
@@ -74,14 +87,24 @@ class StoredTensor:
         if function.grain:
             # Blocks with a halo are not those in the caches, and need their room.
             self.runner.release()
-        reader = _Reader(self.source, self._token)
+        reader = _Reader(self.source, self._token, next(self._turns))
         whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
         region = self._map_region(function, tuple(whole_units))
 
-        def task(part: Region) -> Callable[[], int]:
-            return partial(_write, reader, part, function, target)
+        tally = target.tally
 
-        cells = self.runner.run(Job("fill", region, task, _total, self.progress))
+        def task(part: Region) -> Callable[[BlockMap], int]:
+            blocks = (
+                block for block in part.parts() if not (tally and tally.done[target.units(block.box)].all())
+            )
+            return partial(_write, reader, [block.box for block in blocks], target)
+
+        def finished(part: Region) -> None:
+            if tally:
+                tally.done[target.units(part.box)] = True
+                tally.advanced()
+
+        cells = self.runner.run(Job("fill", region, task, _total, self.progress, (function,), finished))
         self.reads += cells / region.cells
 
     def _map_region(self, function: BlockMap, unit: tuple[int, ...]) -> Region:
@@ -96,7 +119,7 @@ class StoredTensor:
 def _reduce(reader: _Reader, part: Region, kernel: Kernel[Result]) -> tuple[Result, int]:
     def leaf(block: Region) -> tuple[Result, int]:
         values, cells = reader.load(block, keep=True)
-        return kernel.crop(block.inside(part))(values), cells
+        return apply(kernel.crop(block.inside(part)), values), cells
 
     total: tuple[Result, int] = part.fold(leaf, partial(_join, kernel.merge))
     return total
@@ -112,17 +135,17 @@ def _join(
 
 
 def _mapped(source: Source, function: BlockMap, box: Box) -> Array:
-    return function(source.read(function.reach(box)), box)
+    return function(read(source, function.reach(box)), box)
 
 
-def _write(reader: _Reader, part: Region, function: BlockMap, target: Target) -> int:
-    def leaf(block: Region) -> int:
-        values, cells = reader.load(Region.of(function.reach(block.box)), keep=False)
-        values = function(values, block.box)
-        target[block.box] = values
+def _write(reader: _Reader, boxes: list[Box], target: Target, function: BlockMap) -> int:
+    def store(box: Box) -> int:
+        values, cells = reader.load(Region.of(function.reach(box)), keep=False)
+        values = function(dense(values), box)
+        target[box] = values
         return cells
 
-    return part.fold(leaf, _total)
+    return sum(map(store, boxes))
 
 
 def _total(first: int, second: int, mode: int) -> int:

@@ -1,8 +1,9 @@
 """The stored form of a model: a plain Zarr dataset, described in docs/formats.md."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -12,13 +13,15 @@ from dtucker.algebra.tucker import Tucker
 from dtucker.errors import InputError
 from dtucker.io.corrections import read_corrections, write_corrections
 from dtucker.io.inputs import Form
-from dtucker.io.outputs import plain, quiet_zarr
+from dtucker.io.outputs import quiet_zarr
 from dtucker.io.parts import read_parts, write_parts
+from dtucker.io.provenance import plain
 from dtucker.io.raw import Labels
-from dtucker.io.staging import check_output, is_netcdf, staged
+from dtucker.io.staging import check_place, is_single_file
 from dtucker.kernels.fill import Fill
 from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
+from dtucker.locations import Location, locate
 from dtucker.report import Report
 from dtucker.version import __version__
 
@@ -32,17 +35,18 @@ class Stored:
     form: Form
     report: Report
     missing_value: float | None
+    options: dict[str, Any]
 
 
-def check_model_path(given: Any, overwrite: bool, inputs: tuple[Path, ...] = ()) -> Path:
-    if is_netcdf(Path(given)):
-        raise InputError(f"A model is a Zarr store, but {given} names a NetCDF file. End the path in .zarr.")
-    return check_output(given, overwrite, inputs)
+def check_model_path(given: Any, inputs: Sequence[Location] = ()) -> Location:
+    if is_single_file(path := check_place(given, inputs)):
+        raise InputError(f"A model is a Zarr store, but {given} names a single file. End the path in .zarr.")
+    return path
 
 
-def write_model(model: Stored, given: Any, overwrite: bool) -> None:
+def write_model(model: Stored, draft: Location) -> None:
     surface = model.filling.surface
-    path, labels, shape = check_model_path(given, overwrite), model.form.labels, surface.tucker.shape
+    labels, shape = model.form.labels, surface.tucker.shape
     dims = [str(dim) for dim in labels.dims] if labels else [f"dim_{mode}" for mode in range(len(shape))]
     ranks = [f"rank_{mode}" for mode in range(len(shape))]
     dataset = xr.Dataset(coords=labels.coords if labels else None).compute().drop_encoding()
@@ -64,18 +68,19 @@ def write_model(model: Stored, given: Any, overwrite: bool) -> None:
             "missing_value": None if model.missing_value is None else str(float(model.missing_value)),
             "parts": [part.mode for part in surface.parts],
             "spread": model.spread and vars(model.spread),
+            "options": model.options,
             "report": model.report.to_dict(),
         }
     )
-    with staged(path, overwrite) as draft, quiet_zarr():
+    with quiet_zarr():
         # An absent chunk can then only mean damage, and reads as NaN.
-        dataset.to_zarr(draft, zarr_format=3, write_empty_chunks=True)
-        write_parts(surface.parts, draft)
-        write_corrections(model.filling, draft)
+        dataset.to_zarr(draft, mode="w", zarr_format=3, write_empty_chunks=True)
+        write_parts(surface.parts, cast(Path, draft))
+        write_corrections(model.filling, cast(Path, draft))
 
 
 def read_model(given: Any) -> Stored:
-    path = Path(given).expanduser()
+    path = locate(given)
     if not path.exists():
         raise InputError(f"{given} does not exist. Check the path.")
     remedy = "Give a store that `dtucker fit` or `Model.save` wrote."
@@ -90,7 +95,7 @@ def read_model(given: Any) -> Stored:
         )
     try:
         with quiet_zarr():
-            return _parse(xr.load_dataset(path, engine="zarr", consolidated=False), path)
+            return _parse(xr.load_dataset(path, engine="zarr", consolidated=False), cast(Path, path))
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"The model at {given} is damaged ({error}). Copy or fit it again.") from error
 
@@ -117,4 +122,5 @@ def _parse(dataset: xr.Dataset, path: Path) -> Stored:
         Form(np.dtype(attrs["dtype"]), chunks and tuple(chunks), labels),
         Report.from_dict(attrs["report"]),
         missing_value and float(missing_value),
+        attrs["options"],
     )

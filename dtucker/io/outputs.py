@@ -4,9 +4,8 @@ import json
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import dask.config
@@ -15,13 +14,17 @@ import xarray as xr
 import zarr
 from distributed import futures_of
 
-from dtucker.execution.data import Data, Target
+from dtucker.execution.data import Data, Tally, Target
 from dtucker.execution.memory import slab_shape
 from dtucker.execution.tree import BLOCK_BYTES, block_shape
 from dtucker.io.inputs import Input
+from dtucker.io.provenance import plain
 from dtucker.io.raw import error_attrs
-from dtucker.io.staging import is_netcdf, staged
+from dtucker.io.staging import Draft, is_netcdf
 from dtucker.kernels.seam import BlockMap
+from dtucker.locations import Location
+
+__all__ = ["Variable", "plain", "quiet_zarr", "variables", "write_output"]
 
 UNNAMED = "values"
 NETCDF_LAYOUT = ("zlib", "complevel", "shuffle", "fletcher32", "chunksizes")
@@ -62,19 +65,29 @@ def variables(source: Input, fill: BlockMap, uncertainty: tuple[BlockMap, BlockM
 
 
 def write_output(
-    source: Input, data: Data, results: Sequence[Variable], path: Path, overwrite: bool, client: Any
+    source: Input,
+    data: Data,
+    results: Sequence[Variable],
+    draft: Draft,
+    attrs: Mapping[str, str],
+    client: Any,
 ) -> None:
-    with staged(path, overwrite) as draft, quiet_zarr():
-        if is_netcdf(path):
-            _write_netcdf(source, data, results, draft, client)
+    """Write what `draft` still lacks. `attrs` are added to those of the whole output."""
+    with quiet_zarr():
+        if is_netcdf(draft.path):
+            _write_netcdf(source, data, results, _others(source).assign_attrs(attrs), draft.path, client)
         elif source.raw.labels is None and len(results) == 1:
-            data.write(results[0].function, _create_array(source, draft, results[0], grouped=False))
+            result = replace(results[0], attrs=results[0].attrs | dict(attrs))  # type: ignore[operator]
+            data.write(result.function, _target(source, draft, result, grouped=False))
         else:
-            layout = {"zarr_format": source.raw.zarr_format or 3, "consolidated": False}
-            _others(source).to_zarr(draft, compute=False, **layout).compute(scheduler=client or "threads")  # type: ignore[call-overload]
+            # The other variables come first, so they are stored if any result was begun.
+            if not draft.done:
+                layout = {"zarr_format": source.raw.zarr_format or 3, "consolidated": False, "mode": "w"}
+                others = _others(source).assign_attrs(attrs)
+                others.to_zarr(draft.path, compute=False, **layout).compute(scheduler=client or "threads")  # type: ignore[call-overload]
             for result in results:
-                data.write(result.function, _create_array(source, draft, result, grouped=True))
-            zarr.consolidate_metadata(draft)
+                data.write(result.function, _target(source, draft, result, grouped=True))
+            zarr.consolidate_metadata(draft.path)
 
 
 @contextmanager
@@ -83,11 +96,6 @@ def quiet_zarr() -> Iterator[None]:
     with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
         warnings.simplefilter("ignore", zarr.errors.ZarrFutureWarning)
         yield
-
-
-def plain(value: Any) -> Any:
-    """`value` in the types of JSON."""
-    return json.loads(json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v)))
 
 
 def _name(source: Input) -> str:
@@ -116,7 +124,19 @@ def _others(source: Input) -> xr.Dataset:
     return others
 
 
-def _create_array(source: Input, root: Path, result: Variable, grouped: bool) -> Target:
+def _target(source: Input, draft: Draft, result: Variable, grouped: bool) -> Target:
+    if result.name in draft.done:
+        array = zarr.open_array(draft.path, path=result.name if grouped else "", mode="r+")
+    else:
+        array = _create_array(source, draft.path, result, grouped)
+    unit = array.shards or array.chunks
+    done = np.zeros([-(-length // side) for length, side in zip(source.shape, unit, strict=True)], bool)
+    # Zarr would otherwise compare every chunk with the fill value.
+    array = array.with_config({"write_empty_chunks": True})
+    return Target(array, unit, draft.path, Tally(draft.done.setdefault(result.name, done), draft.advanced))
+
+
+def _create_array(source: Input, root: Location, result: Variable, grouped: bool) -> "zarr.Array[Any]":
     raw, attrs = source.raw, {str(key): plain(value) for key, value in result.attrs.items()}
     dims = _dims(source) if grouped or raw.dims else None
     layout: dict[str, Any] = {"chunks": source.chunks, "zarr_format": raw.zarr_format or 3}
@@ -128,26 +148,26 @@ def _create_array(source: Input, root: Path, result: Variable, grouped: bool) ->
         layout["dimension_names"] = dims
     elif dims:
         attrs["_ARRAY_DIMENSIONS"] = dims
-    array = zarr.create_array(
+    return zarr.create_array(
         root,
         name=result.name if grouped else None,
         shape=source.shape,
         dtype=result.dtype,
         fill_value=np.nan if result.dtype.kind == "f" else None,
         attributes=attrs,
-        # Zarr would otherwise compare every chunk with the fill value.
-        config={"write_empty_chunks": True},
+        overwrite=True,
         **layout,
     )
-    return Target(array, array.shards or array.chunks, root)
 
 
 def _dims(source: Input) -> list[str]:
     return [str(dim) for dim in source.raw.dims or (f"dim_{mode}" for mode in range(len(source.shape)))]
 
 
-def _write_netcdf(source: Input, data: Data, results: Sequence[Variable], path: Path, client: Any) -> None:
-    raw, dataset = source.raw, _others(source)
+def _write_netcdf(
+    source: Input, data: Data, results: Sequence[Variable], dataset: xr.Dataset, path: Location, client: Any
+) -> None:
+    raw = source.raw
     encoding = {key: raw.encoding[key] for key in NETCDF_LAYOUT if key in raw.encoding} | {
         "chunksizes": raw.chunks
     }

@@ -1,66 +1,241 @@
-"""Putting an output in place only once it is whole, and only where nothing is lost."""
+"""Putting an output in place only once it is whole, and only where nothing is lost.
 
+The work goes on in a hidden folder beside the output. It has the job's lease, the draft, and a ledger of
+what the draft already holds.
+"""
+
+import errno
 import os
 import shutil
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
-from dtucker.errors import InputError
+from dtucker.algebra.products import Array
+from dtucker.errors import InputError, RunError, Stopped
+from dtucker.io.leases import Lease, leased
+from dtucker.io.publishing import copy_store, is_store, restore, swap
+from dtucker.io.values import DAMAGE, archive_bytes, read_archive
+from dtucker.locations import Location, Url, filesystem, locate, names_in, remove, write_whole
 
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
-ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+# Any other output is a Zarr store.
+SINGLE_FILES = NETCDF_SUFFIXES
+LEDGER, OLD = "ledger.npz", "old"
+LEDGER_SECONDS = 2.0
+# With less than this left, a failure is put down to the disk: HDF5 does not pass on the system's error.
+FULL_BYTES = 2**16
 
 
-def is_netcdf(path: Path) -> bool:
+def is_netcdf(path: Location) -> bool:
     return path.suffix.lower() in NETCDF_SUFFIXES
 
 
-def check_output(given: Any, overwrite: bool, inputs: Sequence[Path] = ()) -> Path:
-    """The absolute path, if an output may go there."""
-    if "://" in str(given):
-        raise InputError(f"The output {given} is a URL. Give a path on a file system.")
-    path = Path(given).expanduser().resolve()
-    for source in (source.resolve() for source in inputs):
-        nested = path.is_relative_to(source) or source.is_relative_to(path)
-        if nested or (path.exists() and path.samefile(source)):
-            raise InputError(f"The output {given} would change the input {source}. Choose another path.")
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        ours = path.is_file() if is_netcdf(path) else any((path / name).exists() for name in ZARR_METADATA)
-        if not ours:
+def is_single_file(path: Location) -> bool:
+    return path.suffix.lower() in SINGLE_FILES
+
+
+def check_place(given: Any, inputs: Sequence[Location] = (), name: str = "output") -> Location:
+    """The absolute path or URL, if it may be written to and is apart from `inputs`."""
+    path = locate(given)
+    for source in map(locate, inputs):
+        if _overlap(path, source):
+            raise InputError(f"The {name} {given} would change {source}. Choose another path.")
+    if isinstance(path, Path):
+        folder = next(parent for parent in path.parents if parent.exists()) if path.parents else path
+        folder = path if name != "output" and path.exists() else folder
+        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
             raise InputError(
-                f"{given} exists and is not a {'NetCDF file' if is_netcdf(path) else 'Zarr store'}, "
-                "so it is never replaced. Choose another path."
+                f"The {name} cannot be written in {folder}. Choose a folder that you may write to."
             )
-        if not overwrite:
-            raise InputError(
-                f"{given} exists. Choose another path, or replace it with overwrite (--overwrite)."
-            )
-    folder = next(parent for parent in path.parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-        raise InputError(f"The output cannot be written in {folder}. Choose a folder that you may write to.")
+    elif name == "output" and "/" not in path.partition("://")[2]:
+        raise InputError(f"The output {path} is a whole bucket. Give a path inside it.")
     return path
 
 
-@contextmanager
-def staged(path: Path, overwrite: bool) -> Iterator[Path]:
-    """A new path beside `path`, which takes its place if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = (path.with_name(f".{path.name}.{uuid4().hex[:8]}.{state}") for state in ("partial", "old"))
-    try:
-        yield draft
-        # Another job may have written there in the meantime.
-        check_output(path, overwrite)
-        if path.is_dir():
-            path.rename(old)
-        draft.replace(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        for leftover in (draft, old):
-            if leftover.is_dir():
-                shutil.rmtree(leftover, ignore_errors=True)
+def _overlap(first: Location, second: Location) -> bool:
+    if isinstance(first, Path) and isinstance(second, Path):
+        same = first.exists() and second.exists() and first.samefile(second)
+        return same or first.is_relative_to(second) or second.is_relative_to(first)
+    # One store may go by several schemes, such as s3 and s3a.
+    (ours, a), (theirs, b) = filesystem(first), filesystem(second)
+    return type(ours) is type(theirs) and (Url(a).is_relative_to(Url(b)) or Url(b).is_relative_to(Url(a)))
+
+
+def check_free(path: Location, overwrite: bool) -> None:
+    """Refuse to replace anything but an output of the same kind, and that only with `overwrite`."""
+    if not path.exists() or (path.is_dir() and not names_in(path)):
+        return
+    if not (path.is_file() if is_single_file(path) else is_store(path)):
+        raise InputError(
+            f"{path} exists and is not a {'file' if is_single_file(path) else 'Zarr store'}, "
+            "so it is never replaced. Choose another path."
+        )
+    if not overwrite:
+        raise InputError(f"{path} exists. Choose another path, or replace it with overwrite (--overwrite).")
+
+
+@dataclass
+class Draft:
+    """An output in the making. That of a single file is always on a file system, and is never resumed.
+
+    `done` has a boolean array for each step that was begun, true for the parts of it that are stored. A
+    later run with the same `stamp` goes on from there.
+    """
+
+    path: Location
+    ledger: Location
+    lease: Lease
+    stamp: str | None
+    done: dict[str, Array] = field(default_factory=dict)
+    _saved: float = field(default_factory=time.monotonic)
+
+    def advanced(self) -> None:
+        if self.stamp and time.monotonic() > self._saved + LEDGER_SECONDS:
+            self.save()
+
+    def save(self, whole: bool = False) -> None:
+        self.lease.check()
+        head = {"stamp": self.stamp, "draft": self.path.name, "whole": whole, "steps": list(self.done)}
+        arrays = {f"step_{k}": done for k, done in enumerate(self.done.values())}
+        write_whole(self.ledger, archive_bytes(head, arrays))
+        self._saved = time.monotonic()
+
+
+@dataclass
+class Claim:
+    """The sole right to write the output `path`."""
+
+    path: Location
+    overwrite: bool
+    folder: Location
+    lease: Lease
+
+    @contextmanager
+    def draft(self, stamp: str | None = None) -> Iterator[Draft]:
+        """A draft, which takes the output's place if the block ends without an error."""
+        check_free(self.path, self.overwrite)
+        head, done = self._ledger()
+        with ExitStack() as stack:
+            if stamp and head.get("stamp") == stamp and (self.folder / head["draft"]).is_dir():
+                place = self.folder / head["draft"]
             else:
-                leftover.unlink(missing_ok=True)
+                self.clear()
+                # Tasks of a job that died may still be running, and must not find this draft.
+                place, done = self.folder / f"draft-{uuid4().hex[:12]}{self.path.suffix}", {}
+                if isinstance(place, Url) and is_single_file(place):
+                    place = Path(stack.enter_context(TemporaryDirectory(prefix="dtucker-")), place.name)
+            draft = Draft(
+                place, self.folder / LEDGER, self.lease, None if is_single_file(place) else stamp, done
+            )
+            with naming_full_disk(place.parent):
+                try:
+                    yield draft
+                except BaseException:
+                    if draft.stamp:
+                        with suppress(OSError, RunError):
+                            draft.save()
+                    raise
+                self._publish(draft)
+
+    def _publish(self, draft: Draft) -> None:
+        self.lease.check()
+        # Something else may have written there in the meantime.
+        check_free(self.path, self.overwrite)
+        if isinstance(self.path, Path):
+            swap(Path(draft.path), self.path, Path(self.folder, OLD))
+        elif isinstance(draft.path, Path):
+            files, key = filesystem(self.path)
+            files.put_file(str(draft.path), key)
+        else:
+            draft.save(whole=True)
+            copy_store(draft.path, self.path)
+        self.clear()
+
+    def recover(self) -> None:
+        """Settle a move into place that was cut short."""
+        if isinstance(self.path, Path):
+            restore(self.path, Path(self.folder, OLD))
+        elif (head := self._ledger()[0]).get("whole") and not is_store(self.path):
+            copy_store(Url(self.folder / head["draft"]), self.path)
+            self.clear()
+
+    @property
+    def moving(self) -> bool:
+        """Whether the output's place is being filled from a draft, which must therefore stay."""
+        return bool(self._ledger()[0].get("whole"))
+
+    def clear(self) -> None:
+        # The ledger goes first, so that it never vouches for a draft that is partly deleted.
+        for name in sorted(names_in(self.folder), key=lambda name: name != LEDGER):
+            if not name.startswith("lease-"):
+                # What a stray task adds meanwhile, the next run removes.
+                with suppress(OSError) if name != LEDGER else ExitStack():
+                    remove(self.folder / name)
+
+    def _ledger(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        try:
+            head, arrays = read_archive(BytesIO((self.folder / LEDGER).read_bytes()))
+            return head, {step: arrays[f"step_{k}"] for k, step in enumerate(head["steps"])}
+        except DAMAGE:
+            return {}, {}
+
+
+@contextmanager
+def claimed(path: Location, overwrite: bool, resumable: bool = False) -> Iterator[Claim]:
+    """Claim an output. Unless the run is `resumable`, a draft does not outlive it."""
+    folder = path.parent / f".{path.name}.partial"
+    try:
+        with ExitStack() as stack:
+            with naming_full_disk(path.parent):
+                claim = Claim(
+                    path, overwrite, folder, stack.enter_context(held(folder, f"the output {path}"))
+                )
+            claim.recover()
+            try:
+                yield claim
+            except BaseException:
+                if not resumable and claim.lease.held and not claim.moving:
+                    claim.clear()
+                raise
+            claim.clear()
+    finally:
+        if isinstance(folder, Path):
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def held(folder: Location, subject: str) -> Iterator[Lease]:
+    """A lease, which is the first write to a place, and so finds out what is wrong with it."""
+    with ExitStack() as stack:
+        try:
+            lease = stack.enter_context(leased(folder, subject))
+        except (FileNotFoundError, PermissionError, NotImplementedError) as error:
+            raise InputError(
+                f"Cannot write {subject} ({error or type(error).__name__}). "
+                "Check that its bucket or folder exists, and that you may write to it."
+            ) from error
+        yield lease
+
+
+@contextmanager
+def naming_full_disk(folder: Location) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError, Stopped):
+        raise
+    except Exception as error:
+        local = isinstance(folder, Path) and folder.is_dir()
+        said = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        if said or (local and shutil.disk_usage(folder).free < FULL_BYTES):
+            raise RunError(
+                f"The disk or quota of {folder} is full. Make room or choose another place, and run again."
+            ) from error
+        raise

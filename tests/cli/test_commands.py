@@ -13,6 +13,7 @@ import xarray as xr
 import zarr
 from click.testing import CliRunner
 
+import dtucker
 from dtucker.cli.commands import main
 from tests.dense import assert_completes, problem
 
@@ -55,6 +56,9 @@ def test_complete_keeps_everything_but_the_gaps(run, folder, truth, gappy, sourc
     assert "Dashboard: http://127.0.0.1" in result.stderr
     written = xr.load_dataset(out)
     assert_completes(written["heat"], truth, gappy)
+    record = json.loads(written.attrs.pop("dtucker_provenance"))
+    assert (record["version"], record["inputs"]["var"]) == (dtucker.__version__, "heat")
+    assert (record["options"]["method"], record["report"]["rank"]) == ("auto", [2, 2, 2])
     xr.testing.assert_identical(written.assign(heat=written["heat"].where(written["seen"])), folder)
     assert before.items() <= contents(".").items()
 
@@ -154,10 +158,10 @@ def test_a_scheduler_that_does_not_answer_is_named(run):
         assert address in run(f"fit in.nc out.zarr --var heat --scheduler {address}", None, status=2).stderr
 
 
-def test_a_failed_run_exits_with_1_and_writes_nothing(run, store, gappy):
+def test_a_corrupt_chunk_is_named_and_nothing_is_written(run, store, gappy):
     store(gappy)
-    Path("data.zarr/c/0/0/0").write_bytes(b"damaged")
-    assert "The run failed" in run("complete data.zarr out.zarr", status=1).stderr
+    Path("data.zarr/c/1/0/2").write_bytes(b"damaged")
+    assert "Chunk (1, 0, 2), cells [7:14, 0:7, 14:20]" in run("complete data.zarr out.zarr", status=1).stderr
     assert not list(Path().glob("*out.zarr*"))
 
 

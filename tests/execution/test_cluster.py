@@ -8,7 +8,7 @@ from distributed import Client
 
 import dtucker
 from dtucker.execution import cache
-from dtucker.execution.local import connect
+from dtucker.execution.local import Cluster, connect
 from dtucker.execution.runners import active_client
 from dtucker.io.inputs import open_input
 from dtucker.kernels.gradient import Gradient
@@ -62,7 +62,7 @@ def test_caches_are_freed_after_a_fit(store, gappy, client):
 def test_a_full_cache_takes_no_more():
     full, roomy = cache.Cache(ceiling=0, threads=1), cache.Cache(ceiling=np.inf, threads=1)
     for each in (full, roomy):
-        each.offer((0, 0), np.ones((3, 3)))
+        each.offer((0, 0), np.ones((3, 3)), 0)
     assert (len(full.blocks), len(roomy.blocks)) == (0, 1)
 
 
@@ -91,7 +91,7 @@ def test_a_pass_survives_the_loss_of_a_worker(store, processes):
 
 def test_a_default_local_cluster_listens_on_loopback_only():
     before = listening([psutil.Process().pid])
-    with connect(None, None, None, 0):
+    with connect(Cluster(), 0):
         opened = listening([psutil.Process().pid]) - before
     assert {address.ip for address in opened} == {"127.0.0.1"}
 

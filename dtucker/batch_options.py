@@ -1,0 +1,90 @@
+"""The options that say how a run is kept and ended. They never change its result."""
+
+import re
+import time
+from dataclasses import dataclass, field, fields
+from math import inf
+from numbers import Real
+from os import PathLike
+from typing import Any, TypedDict
+
+from dtucker.errors import InputError, Stopped
+
+# A run stops this far ahead of its time limit, to save and to shut down.
+MARGIN_SHARE, LONGEST_MARGIN = 0.1, 120.0
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class BatchKeywords(TypedDict, total=False):
+    """`Batch` as keyword arguments."""
+
+    checkpoint: str | PathLike[str] | None
+    checkpoint_every: float | str
+    time_limit: float | str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """See `dtucker.fit`."""
+
+    checkpoint: str | PathLike[str] | None = None
+    checkpoint_every: float | str = 30
+    time_limit: float | str | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.checkpoint is None or (isinstance(self.checkpoint, str | PathLike) and self.checkpoint)):
+            raise InputError(f"checkpoint is {self.checkpoint!r}. Give the path or URL of a folder.")
+        seconds(self.checkpoint_every, "checkpoint_every")
+        if self.working_seconds < inf and self.checkpoint is None:
+            raise InputError("time_limit would stop the run and lose its work. Give a checkpoint too.")
+        if self.working_seconds == 0:
+            raise InputError(f"time_limit is {self.time_limit!r}. Give more time than that, or leave it out.")
+
+    @classmethod
+    def taken_from(cls, keywords: Any) -> "Batch":
+        """The options that `keywords` has for this class, which are removed from it."""
+        return cls(**{each.name: keywords.pop(each.name) for each in fields(cls) if each.name in keywords})
+
+    @property
+    def working_seconds(self) -> float:
+        limit = inf if self.time_limit is None else seconds(self.time_limit, "time_limit")
+        return limit - min(MARGIN_SHARE * limit, LONGEST_MARGIN)
+
+
+def seconds(given: Any, name: str) -> float:
+    """Slurm reads 10:00 as ten minutes and most people as ten hours, so a clock needs all three parts."""
+    if isinstance(given, Real) and not isinstance(given, bool) and float(given) >= 0:
+        return float(given)
+    if isinstance(given, str):
+        if match := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smhd]?)", given.strip()):
+            return float(match[1]) * _UNITS[match[2]]
+        if match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", given.strip()):
+            return sum(
+                int(part or 0) * _UNITS[unit] for part, unit in zip(match.groups(), "dhms", strict=True)
+            )
+    raise InputError(f"{name} is {given!r}. Give seconds, or a time such as 90m, 1.5h or 01:30:00.")
+
+
+@dataclass
+class Alarm:
+    """Says when a run is to stop: once it has a `reason`, or `allowed` seconds after it was made."""
+
+    allowed: float = inf
+    reason: str | None = None
+    heard: bool = False
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def ringing(self) -> bool:
+        if self.reason is None and time.monotonic() >= self.started + self.allowed:
+            self.reason = "the time limit"
+        return self.reason is not None
+
+    def check(self) -> None:
+        """Raise `Stopped`, but only once: what a solver does to save itself also reports progress."""
+        if self.ringing and not self.heard:
+            self.heard = True
+            raise self.stop()
+
+    def stop(self) -> Stopped:
+        return Stopped(f"Stopped by {self.reason}.")

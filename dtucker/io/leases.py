@@ -1,0 +1,163 @@
+"""One job at a time in a folder, on any file system or object store.
+
+File locks do not exist on object stores, and are often off on cluster file systems. So a job creates the
+file `lease-N`, for an N above any that is there, and keeps changing it. The highest number holds the folder.
+"""
+
+import json
+import logging
+import re
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import uuid4
+
+import psutil
+
+from dtucker.errors import InputError, RunError
+from dtucker.locations import Location, Url, filesystem, make_folder, names_in, remove
+
+# A lease that is seen not to change for `STALE_SECONDS` is free. No clocks need agree for that.
+BEAT_SECONDS, STALE_SECONDS = 3.0, 30.0
+
+log = logging.getLogger("dtucker")
+
+
+@dataclass
+class Lease:
+    """`subject` names what the folder stands for, in messages."""
+
+    folder: Location
+    subject: str
+    number: int
+    token: str = field(default_factory=lambda: uuid4().hex)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def held(self) -> bool:
+        with self._lock:
+            return _highest(self.folder) == self.number and _owner(self.place).get("token") == self.token
+
+    def check(self) -> None:
+        """Call before each change to the folder: a job that was frozen may have been taken for dead."""
+        if not self.held:
+            raise RunError(
+                f"Another job has taken over {self.subject}, or it was deleted. Run one at a time."
+            )
+
+    @property
+    def place(self) -> Location:
+        return self.folder / f"lease-{self.number}"
+
+    def sign(self, first: bool = False) -> None:
+        me, (files, key) = psutil.Process(), filesystem(self.place)
+        owner = {
+            "host": socket.gethostname(),
+            "pid": me.pid,
+            "born": round(me.create_time()),
+            "token": self.token,
+        }
+        data = json.dumps(owner | {"beat": uuid4().hex}).encode()
+        with self._lock:
+            if isinstance(self.place, Url):
+                files.pipe_file(key, data, mode="create" if first else "overwrite")
+            else:
+                # Without truncating, so that a kill never leaves the lease without an owner.
+                with self.place.open("xb" if first else "r+b") as file:
+                    file.write(data)
+
+
+@contextmanager
+def leased(folder: Location, subject: str) -> Iterator[Lease]:
+    """Hold `folder`, or raise an InputError if a job that is alive does."""
+    lease, over = _acquire(folder, subject), threading.Event()
+
+    def beat() -> None:
+        while not over.wait(BEAT_SECONDS):
+            # A beat that is missed does no harm, and `check` reports an outage that lasts.
+            with suppress(Exception):
+                if lease.held:
+                    lease.sign()
+
+    heart = threading.Thread(target=beat, name="dtucker-lease", daemon=True)
+    heart.start()
+    try:
+        yield lease
+    finally:
+        over.set()
+        heart.join()
+        with suppress(OSError):
+            if lease.held:
+                remove(lease.place)
+
+
+def _acquire(folder: Location, subject: str) -> Lease:
+    while True:
+        if last := _highest(folder):
+            _outwait(folder / f"lease-{last}", subject)
+        lease = Lease(folder, subject, last + 1)
+        make_folder(folder)
+        try:
+            lease.sign(first=True)
+        except FileExistsError:
+            continue
+        except OSError:
+            # A full disk leaves an empty file, which the next job would have to wait for.
+            with suppress(OSError):
+                remove(lease.place)
+            raise
+        if lease.held:
+            for number in _numbers(folder):
+                if number < lease.number:
+                    remove(folder / f"lease-{number}")
+            return lease
+
+
+def _outwait(place: Location, subject: str) -> None:
+    """Return once the lease at `place` is known to be dead."""
+    owner, deadline = _owner(place), time.monotonic() + STALE_SECONDS
+    if owner.get("host") == socket.gethostname():
+        if not _is_alive(owner):
+            return
+    else:
+        log.info("Waiting up to %g s to see whether another job still uses %s.", STALE_SECONDS, subject)
+        while (latest := _owner(place)) == owner or not latest:
+            if time.monotonic() > deadline or not place.exists():
+                return
+            time.sleep(BEAT_SECONDS / 10)
+        owner = latest
+    raise InputError(
+        f"Another job (process {owner['pid']} on {owner['host']}) is using {subject}. "
+        "Wait for it to end, or choose another path."
+    )
+
+
+def _is_alive(owner: dict[str, Any]) -> bool:
+    try:
+        process = psutil.Process(owner["pid"])
+        # Process numbers are reused, and the time of birth moves a little when the clock is set.
+        return (
+            bool(abs(process.create_time() - owner["born"]) < 2) and process.status() != psutil.STATUS_ZOMBIE
+        )
+    except psutil.Error:
+        return False
+
+
+def _owner(place: Location) -> dict[str, Any]:
+    """Empty while the lease is being written, and once it is gone."""
+    try:
+        return dict(json.loads(place.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _numbers(folder: Location) -> list[int]:
+    return [int(match[1]) for name in names_in(folder) if (match := re.fullmatch(r"lease-(\d+)", name))]
+
+
+def _highest(folder: Location) -> int:
+    return max(_numbers(folder), default=0)

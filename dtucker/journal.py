@@ -1,0 +1,159 @@
+"""A run that can be stopped and taken up again: what it notes, when that is written, and its output."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+from uuid import uuid4
+
+from dtucker.batch_options import Alarm, Batch, seconds
+from dtucker.errors import RunError, Stopped
+from dtucker.io.checkpoints import States
+from dtucker.io.publishing import signature
+from dtucker.io.staging import Claim, Draft, check_place, held, naming_full_disk
+from dtucker.locations import Location, filesystem, remove
+from dtucker.options import Options
+from dtucker.report import Progress, StopReason
+from dtucker.solvers.monitor import Monitor
+
+# The names under which the fitted model, a token for it, and the last output are noted.
+MODEL, RUN, OUTPUT = "the model", "the run", "the output"
+VAULT = "dtucker-tiles"
+
+log = logging.getLogger("dtucker")
+
+
+@dataclass
+class Checkpoint:
+    """The `Journal` of a fit. It is written once `every` seconds have passed, and when the run ends."""
+
+    states: States
+    monitor: Monitor
+    every: float
+    # The time that earlier runs spent on the work that is kept.
+    earlier_seconds: float = 0.0
+    # The notes and the monitor's record of one moment, in one value, since a stop may come at any point.
+    _state: dict[str, Any] = field(default_factory=lambda: {"notes": {}})
+    _written: dict[str, Any] | None = None
+    _opened: float = field(default_factory=time.monotonic)
+    _flushed: float = field(default_factory=time.monotonic)
+
+    def restore(self) -> None:
+        if (state := self.states.read()) is None:
+            remove(self.states.folder / VAULT)
+            return
+        self._state = self._written = state
+        monitor, self.earlier_seconds = self.monitor, state["seconds"]
+        monitor.history[:], monitor.latest = state["history"], replace(state["latest"], done=None)
+        monitor.scale, monitor.halted = state["scale"], state["halted"]
+        where = "with the fit done" if MODEL in state["notes"] else f"after {len(monitor.history)} passes"
+        log.info("Resuming from %s, %s.", self.states.folder, where)
+
+    def get(self, name: str) -> Any:
+        return self._state["notes"].get(name)
+
+    def put(self, name: str, value: Any) -> None:
+        self._note(self._state["notes"] | {name: value})
+        self.tick()
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._flushed + self.every:
+            self.flush()
+
+    def flush(self) -> None:
+        if (state := self._state) is not self._written and "history" in state:
+            with naming_full_disk(self.states.folder):
+                self.states.write(state)
+            self._written, self._flushed = state, time.monotonic()
+
+    def conclude(self, model: Any) -> None:
+        """Keep `model` in place of all that led to it, in both stored states."""
+        if self.monitor.halted is not StopReason.CALLBACK:
+            for _ in range(2):
+                self._note({MODEL: model, RUN: self.get(RUN) or uuid4().hex})
+                self.flush()
+            remove(self.states.folder / VAULT)
+
+    @property
+    def vault(self) -> MutableMapping[str, bytes]:
+        """Where workers keep the state of a method that is as large as the data."""
+        import fsspec
+
+        place = self.states.folder / VAULT
+        vault: MutableMapping[str, bytes] = fsspec.FSMap(filesystem(place)[1], filesystem(place)[0])
+        return vault
+
+    def _note(self, notes: dict[str, Any]) -> None:
+        monitor = self.monitor
+        # What a fit does to wind up after a callback is not what it would have done next.
+        if monitor.halted is not StopReason.CALLBACK:
+            self._state = {
+                "notes": {name: value for name, value in notes.items() if value is not None},
+                "history": tuple(monitor.history),
+                "latest": monitor.latest,
+                "scale": monitor.scale,
+                "halted": monitor.halted,
+                "seconds": self.earlier_seconds + time.monotonic() - self._opened,
+            }
+
+
+def watched(options: Options, alarm: Alarm) -> Monitor:
+    """A monitor whose every report of progress is also the moment to stop, or to write a checkpoint."""
+
+    def callback(progress: Progress) -> bool | None:
+        alarm.check()
+        if isinstance(monitor.journal, Checkpoint):
+            monitor.journal.tick()
+        return options.callback(progress) if options.callback else None
+
+    monitor = Monitor(replace(options, callback=callback))
+    return monitor
+
+
+@contextmanager
+def checkpointed(
+    batch: Batch, monitor: Monitor, identity: Callable[[], dict[str, str]], apart_from: Sequence[Location]
+) -> Iterator[Checkpoint | None]:
+    """Give `monitor` the journal that `batch` asks for, if any, and save it however the block ends."""
+    if batch.checkpoint is None:
+        yield None
+        return
+    folder = check_place(batch.checkpoint, apart_from, "checkpoint")
+    with held(folder, f"the checkpoint {folder}") as lease:
+        every = seconds(batch.checkpoint_every, "checkpoint_every")
+        monitor.journal = journal = Checkpoint(States(folder, identity(), lease), monitor, every)
+        journal.restore()
+        try:
+            yield journal
+        except Stopped:
+            journal.flush()
+            raise
+        except BaseException:
+            # The first failure is the one to report.
+            with suppress(OSError, RunError):
+                journal.flush()
+            raise
+        finally:
+            monitor.journal = None
+        journal.flush()
+
+
+def deliver(claim: Claim, journal: Checkpoint | None, recipe: str, write: Callable[[Draft], None]) -> None:
+    """Have `write` make the output, unless an earlier run did. `recipe` tells outputs of one model apart."""
+    stamp = None
+    if journal:
+        if journal.get(RUN) is None:
+            journal.put(RUN, uuid4().hex)
+            journal.flush()
+        stamp = f"{journal.get(RUN)} {recipe}"
+        if journal.get(OUTPUT) == (stamp, signature(claim.path)):
+            log.info("%s is already whole.", claim.path)
+            return
+    with claim.draft(stamp) as draft:
+        write(draft)
+        if journal:
+            # Noted before the move, so that a run that is killed just after it knows the output for its own.
+            journal.put(OUTPUT, (stamp, signature(draft.path)))
+            journal.flush()
