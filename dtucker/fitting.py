@@ -75,8 +75,9 @@ class Fitting:
     ) -> tuple[Fill, Spread | None, Report]:
         source, geometry, options, limit = self.source, self.geometry, self.options, self.limit
         form, started = source.form, time.perf_counter() - (journal.earlier_seconds if journal else 0)
+        where = (tensor, form.dtype, form.chunks, runner_for(client), options.scratch)
         workspace = partial(
-            open_workspace, tensor, form.dtype, form.chunks, runner_for(client), options.scratch
+            open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
         )
         with single_threaded_blas():
             solution = solve(tensor, limit, monitor, ArrayTensor, geometry, workspace)

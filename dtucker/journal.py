@@ -79,10 +79,8 @@ class Checkpoint:
     @property
     def vault(self) -> MutableMapping[str, bytes]:
         """Where workers keep the state of a method that is as large as the data."""
-        import fsspec
-
-        place = self.states.folder / VAULT
-        vault: MutableMapping[str, bytes] = fsspec.FSMap(filesystem(place)[1], filesystem(place)[0])
+        files, key = filesystem(self.states.folder / VAULT)
+        vault: MutableMapping[str, bytes] = files.get_mapper(key)
         return vault
 
     def _note(self, notes: dict[str, Any]) -> None:

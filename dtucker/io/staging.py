@@ -21,12 +21,10 @@ from dtucker.algebra.products import Array
 from dtucker.errors import InputError, RunError, Stopped
 from dtucker.io.leases import Lease, leased
 from dtucker.io.publishing import copy_store, is_store, restore, swap
+from dtucker.io.suffixes import Format, format_of
 from dtucker.io.values import DAMAGE, archive_bytes, read_archive
 from dtucker.locations import Location, Url, filesystem, locate, names_in, remove, write_whole
 
-NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
-# Any other output is a Zarr store.
-SINGLE_FILES = NETCDF_SUFFIXES
 LEDGER, OLD = "ledger.npz", "old"
 LEDGER_SECONDS = 2.0
 # With less than this left, a failure is put down to the disk: HDF5 does not pass on the system's error.
@@ -34,11 +32,12 @@ FULL_BYTES = 2**16
 
 
 def is_netcdf(path: Location) -> bool:
-    return path.suffix.lower() in NETCDF_SUFFIXES
+    return format_of(path) is Format.NETCDF
 
 
 def is_single_file(path: Location) -> bool:
-    return path.suffix.lower() in SINGLE_FILES
+    """Any other output is a Zarr store."""
+    return is_netcdf(path)
 
 
 def check_place(given: Any, inputs: Sequence[Location] = (), name: str = "output") -> Location:
@@ -128,7 +127,7 @@ class Claim:
             else:
                 self.clear()
                 # Tasks of a job that died may still be running, and must not find this draft.
-                place, done = self.folder / f"draft-{uuid4().hex[:12]}{self.path.suffix}", {}
+                place, done = self.folder / f"{uuid4().hex[:12]}-{self.path.name}", {}
                 if isinstance(place, Url) and is_single_file(place):
                     place = Path(stack.enter_context(TemporaryDirectory(prefix="dtucker-")), place.name)
             draft = Draft(

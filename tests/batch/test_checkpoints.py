@@ -66,6 +66,19 @@ def test_a_fit_in_pieces_gives_the_same_model(tmp_path, noisy, smooth):
     assert model.rank == whole.rank
 
 
+@pytest.mark.parametrize(
+    "options", [{"method": "constraint"}, {"method": "block-cg", "rank": 2}, {"nonnegative": True}], ids=str
+)
+def test_the_other_methods_resume(tmp_path, store, noisy, options):
+    data, folder, options = store(np.abs(noisy), 10), tmp_path / "ck", options | {"max_passes": 12}
+    whole = dtucker.fit(data, **options)
+    with pytest.raises(Cut):
+        dtucker.fit(data, checkpoint=folder, checkpoint_every=0, callback=cut_after(8), **options)
+    model = dtucker.fit(data, checkpoint=folder, **options)
+    assert rms(model.reconstruct() - whole.reconstruct()) < 0.05 * whole.report.training_rmse
+    assert not (folder / "dtucker-tiles").exists()
+
+
 def test_a_finished_fit_is_not_repeated_and_keeps_only_its_model(tmp_path, store, noisy):
     data, folder = store(noisy), tmp_path / "ck"
     first = dtucker.fit(data, checkpoint=folder, checkpoint_every=0, max_passes=20)
