@@ -149,7 +149,11 @@ def _attribute(value: Any) -> Any:
 def matlab_members(path: Path) -> dict[str, Raw]:
     from scipy.io import loadmat, matlab, whosmat
 
-    if matlab.matfile_version(str(path), appendmat=False)[0] == 2:
+    try:
+        version = matlab.matfile_version(str(path), appendmat=False)[0]
+    except (matlab.MatReadError, IndexError) as error:
+        raise ValueError(str(error)) from error
+    if version == 2:
         return hdf5_members(path, matlab=True)
     cells = sum(prod(shape) for _, shape, kind in whosmat(str(path), appendmat=False) if kind != "sparse")
     check_memory(cells, str(path), "Save it with -v7.3, which is read in parts.")

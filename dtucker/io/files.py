@@ -1,10 +1,13 @@
 """Data that is given by a path, a URL or a pattern."""
 
 import atexit
+import csv
 import glob
 import shutil
 import zipfile
-from collections.abc import Hashable, Mapping, Sequence
+import zlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -32,7 +35,7 @@ from dtucker.locations import Location, Url, filesystem, locate
 
 # What NetCDF gives for floats that were never written, unless a variable has a fill value of its own.
 UNWRITTEN = 9.969209968386869e36
-UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile)
+UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error)
 
 
 def from_paths(given: Sequence[Any], reading: Reading) -> Raw:
@@ -68,17 +71,13 @@ def from_path(path: Location, reading: Reading) -> Raw:
     kind = format_of(path)
     if kind not in TABLES and kind is not Format.MATLAB:
         reading.check_gridded()
-    try:
+    with readable(path):
         if isinstance(path, Url) and kind in (None, Format.ZARR):
             return replace(_from_node(zarr.open(path, mode="r"), reading, path), path=path)
         local = fetched(path)
         kind = Format.ZARR if local.is_dir() and kind is not Format.PARQUET else kind
         raw = _from_local(local, kind, reading)
         return _settled(raw if local is path else replace(raw, path=path, private=True), [path])
-    except InputError:
-        raise
-    except UNREADABLE as error:
-        raise _unreadable(path, kind, error) from error
 
 
 def fetched(path: Location) -> Path:
@@ -92,12 +91,22 @@ def fetched(path: Location) -> Path:
     return copy
 
 
-def _unreadable(given: Any, kind: Format | None, error: Exception) -> InputError:
-    suffixes = ", ".join(suffixes[0] for suffixes in SUFFIXES.values())
-    return InputError(
-        f"{given} cannot be read as {kind or Format.NETCDF} ({str(error).strip()}). "
-        f"Check that it is whole, and that its suffix names its format: {suffixes}."
-    )
+@contextmanager
+def readable(path: Location) -> Iterator[None]:
+    """What a library finds wrong with a file is bad input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except UNREADABLE as error:
+        kind = format_of(path) or (
+            Format.NETCDF if isinstance(path, Path) and path.is_file() else Format.ZARR
+        )
+        suffixes = ", ".join(suffixes[0] for suffixes in SUFFIXES.values())
+        raise InputError(
+            f"{path} cannot be read as {kind} ({str(error).strip()}). "
+            f"Check that it is whole, and that its suffix names its format: {suffixes}."
+        ) from error
 
 
 def _settled(raw: Raw, paths: Sequence[Location]) -> Raw:
@@ -130,16 +139,10 @@ def _from_local(path: Path, kind: Format | None, reading: Reading) -> Raw:
 
 def read_table(given: Location, reading: Reading) -> Any:
     """A CSV or Parquet file as a DataFrame."""
-    kind = format_of(given)
-    try:
-        path = fetched(given)
-        if kind is Format.PARQUET:
-            return require("pyarrow.parquet").read_table(path).to_pandas()
-        return read_csv(path, reading)
-    except InputError:
-        raise
-    except UNREADABLE as error:
-        raise _unreadable(given, kind, error) from error
+    with readable(given):
+        if format_of(given) is Format.PARQUET:
+            return require("pyarrow.parquet").read_table(fetched(given)).to_pandas()
+        return read_csv(fetched(given), reading)
 
 
 def _single(raw: Raw, reading: Reading, where: str) -> Raw:

@@ -15,6 +15,7 @@ from dtucker.execution.memory import ArrayTensor
 from dtucker.execution.paired import ArrayPair, StackedPair
 from dtucker.execution.runners import runner_for
 from dtucker.execution.stored import StoredTensor
+from dtucker.execution.threads import in_threads, thread_count
 from dtucker.execution.tree import BLOCK_BYTES, block_shape
 from dtucker.io.decoding import Decoder, unpacked_range
 from dtucker.io.limits import MOST_ROWS, check_dense, check_shape
@@ -72,6 +73,11 @@ class ListedTensor(StoredTensor):
     """Serves any kernel with dense blocks, and gives its `entries` to the solver that can do without."""
 
     entries: Entries | None = None
+    each = staticmethod(in_threads)
+
+    @property
+    def threads(self) -> int:
+        return thread_count()
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """A tensor as the list of its observed entries."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from math import prod
 from typing import Self
 
 import numpy as np
 from numba import njit
+from numpy.typing import DTypeLike
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
@@ -48,6 +50,17 @@ class Entries:
     def holding(self, values: Array) -> Self:
         """Other values at the same indices."""
         return replace(self, values=values)
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        weights = None if self.weights is None else self.weights.astype(dtype, copy=False)
+        return replace(self, values=self.values.astype(dtype, copy=False), weights=weights)
+
+    def take(self, positions: Array) -> Self:
+        """The entries at ascending `positions` in the list."""
+        weights = None if self.weights is None else self.weights[positions]
+        return replace(
+            self, indices=self.indices.take(positions, 1), values=self.values[positions], weights=weights
+        )
 
     def counts(self) -> tuple[Array, ...]:
         """The number of observed entries in each slice of each mode."""
@@ -92,13 +105,11 @@ def lexical_order(indices: Sequence[Array] | Array, shape: Sequence[int], modes:
     return order
 
 
-def repeats(indices: Sequence[Array] | Array) -> Array:
+def repeats(indices: Iterable[Array]) -> Array:
     """Which entries have the indices of the one before them."""
-    same = np.ones(len(indices[0]), bool)
+    same = reduce(np.logical_and, (rows == np.roll(rows, 1) for rows in indices))
     same[:1] = False
-    for rows in indices:
-        same[1:] &= rows[1:] == rows[:-1]
-    return same
+    return np.asarray(same)
 
 
 @njit(nogil=True, cache=True)

@@ -1,0 +1,133 @@
+"""The least-squares problem of each row of one factor, with the rest of the model fixed."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from dtucker.algebra.products import Array, multiply, unfold
+from dtucker.algebra.tucker import Box, Tucker, whole_box
+from dtucker.kernels import sparse
+from dtucker.kernels.entries import INDEX, Entries, layout_for, lexical_order
+from dtucker.kernels.packing import zero_gaps
+from dtucker.kernels.surface import Surface, crop_broadcast
+
+# The most numbers that a design matrix, or its products of columns, may have.
+DESIGN_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class Equations:
+    """For each slice: its observed entries, `DᵀWD` and `DᵀWx`, for the design D of its cells.
+
+    `weight` is the sum of W over all slices.
+    """
+
+    mode: int
+    weight: float
+    counts: Array
+    grams: Array
+    pulls: Array
+
+
+@dataclass(frozen=True)
+class Normal:
+    """The `Equations` of the rows of `mode`. Memory is r² for each slice, and a bounded design."""
+
+    model: Tucker
+    mode: int
+
+    def crop(self, box: Box) -> Self:
+        return replace(self, model=self.model.crop(box))
+
+    def __call__(self, values: Array, weights: Array | None = None) -> Equations:
+        mode, rank = self.mode, self.model.rank[self.mode]
+        # With few slices, picking each one's rows of the design beats multiplying out its columns.
+        many = values.shape[mode] >= rank
+        longest = max((n for n in range(values.ndim) if n != mode), key=values.shape.__getitem__)
+        length = values.shape[longest]
+        if length > 1 and prod(values.shape) // values.shape[mode] * rank ** (1 + many) > DESIGN_CELLS:
+            whole, sides = whole_box(values.shape), (slice(0, length // 2), slice(length // 2, length))
+            boxes = [(*whole[:longest], side, *whole[longest + 1 :]) for side in sides]
+            first, second = (self.crop(b)(values[b], None if weights is None else weights[b]) for b in boxes)
+            return self.merge(first, second, longest)
+        design = unfold(multiply(self.model.core, self.model.factors, skip=mode), mode).T
+        targets = unfold(values, mode).astype(np.float64)
+        shares = (targets == targets) * (1.0 if weights is None else unfold(weights, mode).astype(np.float64))
+        if many:
+            grams = (shares @ (design[:, :, None] * design[:, None]).reshape(len(design), -1)).reshape(
+                -1, rank, rank
+            )
+        else:
+            picked = (design[share > 0] * np.sqrt(share[share > 0, None]) for share in shares)
+            grams = np.stack([rows.T @ rows for rows in picked])
+        return Equations(
+            mode,
+            float(shares.sum()),
+            np.count_nonzero(shares, axis=1),
+            grams,
+            zero_gaps(targets) * shares @ design,
+        )
+
+    def on_entries(self, entries: Entries) -> Equations:
+        from scipy.sparse import csr_array
+
+        model, mode, entries = (
+            self.model,
+            self.mode,
+            entries.take(np.flatnonzero(entries.values == entries.values)),
+        )
+        length, rank, size = entries.shape[mode], model.rank[mode], len(entries.values)
+        counts, grams, pulls = np.zeros(length, int), np.zeros((length, rank, rank)), np.zeros((length, rank))
+        for start in range(0, size, step := max(DESIGN_CELLS // rank, 1)):
+            part = entries.take(np.arange(start, min(start + step, size)))
+            rows, indices = part.indices[mode], part.indices * (np.arange(part.ndim) != mode)[:, None]
+            units = ((*model.factors[:mode], unit[None], *model.factors[mode + 1 :]) for unit in np.eye(rank))
+            design = np.column_stack(
+                [sparse.predict(Tucker(model.core, u), indices, part.layout) for u in units]
+            )
+            shares = np.ones(len(rows)) if part.weights is None else part.weights
+            total = csr_array((shares, (rows, np.arange(len(rows)))), (length, len(rows)))
+            counts += np.bincount(rows[shares > 0], minlength=length)
+            grams += np.stack([total @ (design * column[:, None]) for column in design.T], axis=1)
+            pulls += total @ (design * part.values[:, None])
+        weight = size if entries.weights is None else entries.weights.sum()
+        return Equations(mode, float(weight), counts, grams, pulls)
+
+    @staticmethod
+    def merge(first: Equations, second: Equations, mode: int) -> Equations:
+        pairs = (first.counts, second.counts), (first.grams, second.grams), (first.pulls, second.pulls)
+        sums = (np.concatenate(pair) if mode == first.mode else pair[0] + pair[1] for pair in pairs)
+        return Equations(first.mode, first.weight + second.weight, *sums)
+
+
+@dataclass(frozen=True)
+class Less:
+    """`kernel` of the values less `surface`."""
+
+    kernel: Any
+    surface: Surface
+
+    def crop(self, box: Box) -> Self:
+        surface = Surface(self.surface.tucker.crop(box), crop_broadcast(self.surface.offset, box))
+        return type(self)(self.kernel.crop(box), surface)
+
+    def __call__(self, values: Array, *weights: Array) -> Any:
+        return self.kernel(values - self.surface.predict(whole_box(values.shape), np.float64), *weights)
+
+    @property
+    def merge(self) -> Any:
+        return self.kernel.merge
+
+
+def predict_at(surface: Surface, indices: Array) -> Array:
+    """A surface without parts at `indices`, which is (order, entries), in float64."""
+    shape = surface.tucker.shape
+    order = lexical_order(indices, shape, layout_for(shape))
+    result = np.empty(len(order))
+    result[order] = sparse.predict(surface.tucker.astype(np.float64), indices.astype(INDEX).take(order, 1))
+    result += surface.offset[
+        tuple(rows if n > 1 else 0 for rows, n in zip(indices, surface.offset.shape, strict=True))
+    ]
+    return result

@@ -1,0 +1,73 @@
+"""Factor rows, and means, for slices that arrive after a fit.
+
+The rows that the model has are taken as draws from a normal distribution, which is then the prior of the
+new ones. A slice with few entries so comes out like the usual one, in any units.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.errors import InputError, check_finite
+from dtucker.kernels.means import FibreSums
+from dtucker.kernels.normal import Equations, Less, Normal, predict_at
+from dtucker.kernels.seam import Tensor
+from dtucker.kernels.surface import Surface
+
+ALTERNATIONS = 3
+# Keeps the equations of exact data solvable where a slice has fewer entries than unknowns.
+LEAST_RIDGE = 1e-13
+
+
+def new_slices(
+    surface: Surface, tensor: Tensor, weighted: Any, mode: int, noise: float
+) -> tuple[Surface, Array]:
+    """The surface of the slices of `tensor`, with the core of `surface`, and the entries in each slice.
+
+    `noise` is the RMS error to expect of an entry of weight one. `weighted` is `tensor` with its weights.
+    """
+    old, length = surface.tucker.factors[mode], tensor.shape[mode]
+    usual, offset = old.mean(axis=0), surface.offset.mean(mode, keepdims=True)
+    # The last term allows for directions that the old rows do not vary in.
+    covariance = (old - usual).T @ (old - usual) / len(old) + np.diag(np.mean(old**2, axis=0)) / len(old)
+    ridge = noise**2 * np.linalg.pinv(covariance, hermitian=True)
+
+    def surface_of(rows: Array, offset: Array) -> Surface:
+        factors = (*surface.tucker.factors[:mode], rows, *surface.tucker.factors[mode + 1 :])
+        return Surface(replace(surface.tucker, factors=factors), offset)
+
+    rows = start = np.tile(usual, (length, 1))
+    spread = float(surface.offset.var(mode).mean())
+    offset = usual_offset = offset.repeat(length, mode) if surface.offset.shape[mode] > 1 else offset
+    for _ in range(ALTERNATIONS if spread else 1):
+        if spread:
+            along = max(
+                (n for n, side in enumerate(offset.shape) if side == 1 and n != mode),
+                key=tensor.shape.__getitem__,
+            )
+            sums: Any = tensor.reduce(Less(FibreSums(along), surface_of(rows, usual_offset)))  # type: ignore[arg-type]
+            offset = usual_offset + sums.totals / np.maximum(sums.counts + noise**2 / spread, 1)
+        equations = _equations(surface_of(start, offset), tensor, weighted, mode)
+        if not equations.counts.any():
+            raise InputError("The new data has no observed entries. Check the variable and the mask.")
+        check_finite(0, np.inf if not np.isfinite(equations.pulls).all() else 0)
+        diagonals = LEAST_RIDGE * np.einsum("nii->ni", equations.grams) + np.finfo(float).tiny ** 0.5
+        systems = equations.grams + ridge + diagonals[:, None] * np.eye(len(usual))
+        rows = start + np.linalg.solve(systems, equations.pulls[..., None])[..., 0]
+    return surface_of(rows, offset), equations.counts
+
+
+def _equations(surface: Surface, tensor: Tensor, weighted: Any, mode: int) -> Equations:
+    """Those of the step from `surface`. The weights count as relative, as they do in a fit."""
+    normal, entries = Normal(surface.tucker, mode), getattr(tensor, "entries", None)
+    with np.errstate(invalid="ignore"):
+        if entries is not None:
+            equations = normal.on_entries(
+                entries.holding(entries.values - predict_at(surface, entries.indices))
+            )
+        else:
+            equations = (weighted or tensor).reduce(Less(normal, surface))
+    mean = equations.weight / max(equations.counts.sum(), 1) or 1.0
+    return replace(equations, grams=equations.grams / mean, pulls=equations.pulls / mean)

@@ -1,0 +1,182 @@
+"""Choose between a Tucker model alone and one on top of row effects, and refit it on all the entries."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from math import sqrt
+from typing import Any
+
+import numpy as np
+
+from dtucker.algebra.tucker import Tucker, balance, hosvd, truncate
+from dtucker.errors import InputError, check_finite
+from dtucker.kernels.entries import Entries
+from dtucker.kernels.spread import Spread
+from dtucker.kernels.survey import Census
+from dtucker.report import Choices, Phase, StopReason
+from dtucker.solvers.monitor import Monitor
+from dtucker.solvers.polish import FINAL_GAIN, polish
+from dtucker.solvers.rank import feasible, prune, recentre
+from dtucker.solvers.scan import Units
+from dtucker.solvers.solution import Solution
+from dtucker.solvers.sparse.data import MOST_HELD, Listing, Pool, Split, hold_out
+from dtucker.solvers.sparse.directions import Pairs
+from dtucker.solvers.sparse.effects import add, fit_effects
+from dtucker.solvers.sparse.search import Search, Trial
+from dtucker.solvers.stage import Setting, Stage, penalty_for, run_stage
+
+# With more observed than this, the sub-grids of the default method hold enough.
+THIN = 0.01
+# A model with row effects is tried if they lower the held-out error by this share.
+WORTHWHILE = 0.002
+REWEIGHINGS = 3
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The best trial, whether it goes on top of row effects, and the RMS held-out errors of it and the mean."""
+
+    trial: Trial
+    effects: bool
+    free_offset: bool
+    errors: tuple[float, float] | None
+
+
+def is_thin(tensor: Any) -> bool:
+    """Whether `tensor` lists its entries, and so few that this solver is the one for it."""
+    entries = getattr(tensor, "entries", None)
+    return entries is not None and np.count_nonzero(entries.values == entries.values) < THIN * entries.size
+
+
+def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor) -> Solution:
+    """Fit a model of rank at most `limit` to a tensor that `is_thin`."""
+    options, entries = monitor.options, tensor.entries
+    for name in ("smooth", "mean_along", "local", "init"):
+        if (
+            (value := getattr(options, name, None)) is not None
+            and value is not False
+            and value not in ([], ())
+        ):
+            raise InputError(f"{name} does not apply to entries as sparse as these. Leave it out.")
+    monitor.enter(Phase.SCAN)
+    census = _census(entries)
+    if census.lowest == census.highest:
+        constant = Tucker(
+            np.zeros((1,) * entries.ndim), tuple(np.full((n, 1), n**-0.5) for n in entries.shape)
+        )
+        model = replace(constant, offset=census.lowest)
+        return Solution(model, census.observed, StopReason.EXACT, 0.0, 0.0, census=census, spread=Spread(0.0))
+    units = Units.of(entries.values[:: len(entries.values) // MOST_HELD + 1], census)
+    monitor.scale, floor = units.scale, max(options.tolerance, units.precision)
+    setting, robust = (
+        Setting(limit, -units.centre / units.scale, floor, monitor),
+        getattr(options, "robust", False),
+    )
+    pool = Pool(tensor.each, tensor.threads)
+
+    monitor.enter(Phase.SEARCH)
+    choice = monitor.recall("choice", lambda: _choose(_listing(entries, units, pool), setting, robust))
+    monitor.enter(Phase.POLISH)
+    whole = _listing(entries, units, pool)
+    model, stage = _refit(whole, choice, replace(setting, free_offset=choice.free_offset), robust)
+    error = sqrt(np.nanmean(np.square(residual := whole.residual(model, np.float64), out=residual)))
+    exact = (error if stage is None else stage.error) <= floor
+    model = hosvd(model)[0]
+    model = truncate(model, feasible(list(map(min, model.rank, limit))))
+    held, trivial = (units.scale * e for e in choice.errors) if choice.errors else (None, None)
+    return Solution(
+        replace(model, core=model.core * units.scale, offset=units.centre + model.offset * units.scale),
+        census.observed,
+        StopReason.EXACT if exact else monitor.halted or StopReason.VALIDATION,
+        error * units.scale,
+        held,
+        census=census,
+        spread=None if held is None else Spread(held),
+        choices=stage and Choices("random", stage.shrinkage_share(census.observed), None, (), False),
+        trivial_rmse=trivial,
+    )
+
+
+def _census(entries: Entries) -> Census:
+    census = Census(
+        entries.counts(),
+        np.fmin.reduce(entries.values, initial=np.nan),
+        np.fmax.reduce(entries.values, initial=np.nan),
+        (),
+    )
+    if census.observed == 0 or (entries.weights is not None and not entries.weights.any()):
+        raise InputError("The data has no observed entries, or none with any weight. Check the value column.")
+    check_finite(census.lowest, census.highest)
+    return replace(census, lowest=float(census.lowest), highest=float(census.highest))
+
+
+def _listing(entries: Entries, units: Units, pool: Pool) -> Listing:
+    values, weights = units.standardise(entries.values), entries.weights
+    if weights is not None:
+        values[weights == 0] = np.nan
+        weights = weights / weights.max()
+        weights /= weights[weights > 0].mean()
+    return Listing(replace(entries, values=values, weights=weights), pool)
+
+
+def _choose(listing: Listing, setting: Setting, robust: bool) -> Choice:
+    split, shape = hold_out(listing, setting.monitor.options.random_state), listing.entries.shape
+    del listing
+    pairs = cache(lambda: [Pairs.of(split.training.entries, mode) for mode in range(len(shape))])
+    search = Search(split, setting, pairs, robust)
+    best, effects, free_offset = search.run("plain"), None, True
+
+    def open_ended() -> bool:
+        return not (setting.monitor.halted or (best.stage and best.stage.error <= setting.floor))
+
+    # Taking out the mean can cost a direction in each mode, which the limit may not have to spare.
+    ranks = zip(best.stage.model.rank if best.stage else (), setting.limit, shape, strict=False)
+    if open_ended() and any(r == most < n for r, most, n in ranks) and abs(setting.origin) > 0.1:
+        other = replace(search, setting=replace(setting, free_offset=False)).run("no offset")
+        best, free_offset = (other, False) if other.loss < best.loss else (best, True)
+
+    # The effects take two directions in each mode.
+    left = tuple(most if most == n else most - 2 for most, n in zip(setting.limit, shape, strict=True))
+    if open_ended() and min(left) >= 0 and len(split.positions):
+        found = _effects(split.training, setting, robust)
+        other = Trial(None, search.loss(found))
+        if other.loss < (1 - WORTHWHILE) * search.loss(None) and min(left) > 0:
+            rest = Split(_less(split.training, found), _less(split.held, found), split.positions)
+            other = Search(rest, replace(setting, limit=left), pairs, robust).run("effects")
+        if other.loss < best.loss:
+            best, effects, free_offset = other, found, True
+    if not len(split.positions):
+        return Choice(best, False, free_offset, None)
+    misses = _less(split.held, effects).residual(best.stage and best.stage.model, np.float64)
+    error, trivial = (sqrt(np.mean(np.square(e, dtype=float))) for e in (misses, split.held.entries.values))
+    return Choice(best, effects is not None, free_offset, (error, trivial))
+
+
+def _less(listing: Listing, model: Tucker | None) -> Listing:
+    return listing if model is None else listing.holding(listing.residual(model, listing.entries.dtype.type))
+
+
+def _effects(listing: Listing, setting: Setting, robust: bool) -> Tucker:
+    effects = fit_effects(listing)
+    for _ in range(REWEIGHINGS * robust):
+        effects = fit_effects(listing.reweighted(effects, setting.floor))
+    return effects
+
+
+def _refit(whole: Listing, choice: Choice, setting: Setting, robust: bool) -> tuple[Tucker, Stage | None]:
+    effects, stage = _effects(whole, setting, robust) if choice.effects else None, choice.trial.stage
+    if stage is None:
+        shape, mean = whole.entries.shape, float(np.nanmean(whole.entries.values))
+        flat = Tucker(np.zeros((1,) * len(shape)), tuple(np.ones((n, 1)) for n in shape), mean)
+        return prune(effects or flat, 0), None
+    listing = rest = _less(whole, effects)
+    if shrinkage := setting.monitor.options.shrinkage:
+        stage = replace(stage, penalty=penalty_for(shrinkage, stage.model, rest.problem.observed))
+    for turn in range(REWEIGHINGS if robust else bool(shrinkage)):
+        listing = rest.reweighted(stage.model, setting.floor) if robust else rest
+        if not setting.monitor.halted:
+            stage = run_stage(listing.problem, stage, setting, 0.0, FINAL_GAIN, name=f"refit {turn}")
+    stage = stage if shrinkage else polish(listing.problem, stage, setting)
+    if effects:
+        return prune(add(effects, stage.model), 0), stage
+    noise = 1e4 * setting.floor**2 if stage.error <= setting.floor else 10 * stage.error**2
+    return recentre(balance(hosvd(stage.model)[0]), setting.origin, noise / listing.problem.share), stage
