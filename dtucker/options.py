@@ -30,7 +30,7 @@ class Options(MethodOptions, PriorOptions):
     """See `dtucker.fit`."""
 
     method: str = "auto"
-    max_passes: int = 3000
+    max_passes: int = 10_000
     tol: float | None = None
     bounds: Sequence[float | None] | None = None
     random_state: int = 0

@@ -30,7 +30,7 @@ from dtucker.solvers.scan import Level, Units, levels, scan
 from dtucker.solvers.search import Folds, Found, fibre_means, search
 from dtucker.solvers.solution import Geometry, Solution
 from dtucker.solvers.stage import Setting, Stage
-from dtucker.solvers.texture import SMOOTH, bridge, is_correlated, neighbour_likeness
+from dtucker.solvers.texture import FAINTLY_SMOOTH, SMOOTH, bridge, is_correlated, neighbour_likeness
 
 # The most entries of a core whose rank was not given.
 LARGEST_CORE = 2**19
@@ -93,10 +93,9 @@ def solve(
     exact = stage.error <= floor
 
     likeness = neighbour_likeness(stage.model, census.counts)
-    smooth = options.smooth_modes(len(limit), geometry.dims)
-    smooth = (
-        tuple(mode for mode, value in enumerate(likeness) if value > SMOOTH) if smooth is None else smooth
-    )
+    given = options.smooth_modes(len(limit), geometry.dims)
+    orders = [given] if given is not None else [_above(likeness, least) for least in (SMOOTH, FAINTLY_SMOOTH)]
+    smooth = orders[0]
     model = hosvd(bridge(stage.model, census.counts, smooth, geometry.positions))[0]
     rich = start.correlated or not start.found.plain
     if exact or monitor.halted or not (rich or options.local):
@@ -106,7 +105,7 @@ def solve(
         local = (whole or start.correlated) if options.local is None else options.local
         tiling = plan_tiles(tensor.shape, likeness)
         monitor.enter(Phase.DETAIL)
-        detail = monitor.recall("detail", lambda: _detail(fit, start, model, tiling, smooth, local))
+        detail = monitor.recall("detail", lambda: _detail(fit, start, model, tiling, orders, local))
 
     shrinkage = options.shrinkage or stage.shrinkage_share(census.observed)
     return Solution(
@@ -124,6 +123,10 @@ def solve(
         ),
         trivial_rmse=detail.trivial,
     )
+
+
+def _above(values: list[float], least: float) -> tuple[int, ...]:
+    return tuple(mode for mode, value in enumerate(values) if value > least)
 
 
 def _search(fit: _Fit, grids: Grids, usual: Level) -> _Start:
@@ -183,7 +186,7 @@ def _plain_detail(start: _Start, units: Units) -> Detail:
 
 
 def _detail(
-    fit: _Fit, start: _Start, model: Tucker, tiling: Tiling, smooth: tuple[int, ...], local: bool
+    fit: _Fit, start: _Start, model: Tucker, tiling: Tiling, orders: list[tuple[int, ...]], local: bool
 ) -> Detail:
     monitor, positions, sample = fit.setting.monitor, fit.geometry.positions, start.folds.sample
     stages, along = start.found.fits.stages, start.found.mean_along
@@ -192,7 +195,7 @@ def _detail(
     tiles = draw_tiles(tiling, monitor.rng("tiles"))
     if sample.values.shape == fit.tensor.shape:
         tiles = [tiles[k] for k in well_observed([sample.values[tile.box] for tile in tiles])]
-        models = (bridge(stage.model, fit.census.counts, smooth, positions) for stage in stages)
+        models = (bridge(stage.model, fit.census.counts, orders[0], positions) for stage in stages)
         surfaces = map(Surface.of, models, means)
         folds = [
             [probe_within(split, t, s, positions) for t in tiles]
@@ -211,13 +214,13 @@ def _detail(
         site = Site([probes], [], seen=True)
     else:
         # The sample's neighbours are not the data's.
-        site, smooth = (
+        site, orders = (
             Site([[probe_of(splits[0], None, Surface.of(stages[0].model, means[0]), positions)]], [], False),
-            (),
+            [()],
         )
     signed, each = fit.census.lowest < 0, fit.hold.each
     return learn_detail(
-        site, tiling if local else None, surface, smooth, positions, fit.units, signed, monitor, each
+        site, tiling if local else None, surface, orders, positions, fit.units, signed, monitor, each
     )
 
 

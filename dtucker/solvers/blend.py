@@ -11,27 +11,20 @@ from dtucker.algebra.products import Array
 from dtucker.kernels.local import Field, View, Window
 from dtucker.kernels.seam import Each
 from dtucker.kernels.tiling import Tiling
-from dtucker.solvers.field import learn_field
+from dtucker.solvers.field import Kind, learn_field
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.path import outlier_knee
 from dtucker.solvers.probes import Held, Probe
 
 # A field is learned on about this many cells, in rounds of about this many cell-steps.
 LEARNED_CELLS, ROUND_WORK = 600_000, 1_200_000
-import os
-
-ROUNDS, MINS = int(os.environ.get("R", 6)), int(os.environ.get("S", 3))
+ROUNDS = 6
+# The fields that are kept go on learning on all the entries, with CARE times the steps. That would overfit
+# bases with more entries than the share FEW of the cells, so those are learned afresh, as was validated.
+CARE, FEW = 3, 0.002
 FEWEST_STEPS, MOST_STEPS = 2, 64
 # A field, or a doubling of the steps, must lower the error by this share. Large data asks more for its time.
 WORTH, WORTH_WHEN_LARGE, LARGE_CELLS = 0.004, 0.05, 2**26
-
-
-@dataclass(frozen=True)
-class Kind:
-    """A field to try: what it describes, and which modes have bases of their own in place of waves."""
-
-    view: View
-    learned: tuple[bool, ...]
 
 
 @dataclass(frozen=True)
@@ -44,30 +37,30 @@ class Blend:
     correction: Array
 
 
-def kinds(tiling: Tiling, smooth: Sequence[int], floor: float | None, residual_only: bool) -> list[Kind]:
-    """A mode can have its own basis only if every tile has all of its rows."""
-    whole = tuple(axis.size == axis.length for axis in tiling.axes)
-    rough = tuple(own and mode not in smooth for mode, own in enumerate(whole))
-    on_residual = Kind(View(True, floor), rough)
-    if residual_only:
-        return [on_residual]
-    return list(
-        dict.fromkeys([Kind(View(False, floor), rough), Kind(View(False, floor), whole), on_residual])
-    )
+def kinds(
+    tiling: Tiling, orders: Sequence[Sequence[int]], floor: float | None, residual_only: bool
+) -> list[Kind]:
+    """`orders` are sets of modes that may have waves, the likeliest first.
+
+    A mode can have a basis of its own only if every tile has all of its rows.
+    """
+    whole = [axis.size == axis.length for axis in tiling.axes]
+    learned = [tuple(own and mode not in modes for mode, own in enumerate(whole)) for modes in (*orders, ())]
+    on_signal = [] if residual_only else [Kind(View(False, floor), bases) for bases in dict.fromkeys(learned)]
+    return [*on_signal, Kind(View(True, floor), learned[0])]
 
 
 def learn(name: str, windows: Sequence[Window], start: Kind | Field, monitor: Monitor, each: Each) -> Field:
     size = windows[0].values.size
     windows = windows[: max(LEARNED_CELLS // size, 1 + (size < 2 * LEARNED_CELLS))]
-    steps = int(np.clip(ROUND_WORK / (size * len(windows)), MINS, 20))
+    if isinstance(start, Field):
+        learned = tuple(basis is not None for basis in start.bases)
+        if sum(basis.size for basis in start.bases if basis is not None) > FEW * size * len(windows):
+            start = Kind(start.view, learned)
+    care = CARE if isinstance(start, Field) else 1
+    steps = int(np.clip(care * ROUND_WORK / (size * len(windows)), 3 * care, 20 + 4 * care))
     monitor.read(0)
-    rng = monitor.rng(name)
-    if isinstance(start, Kind):
-        return monitor.recall(
-            name, lambda: learn_field(windows, start.view, start.learned, ROUNDS, steps, rng, each)
-        )
-    learned = [basis is not None for basis in start.bases]
-    return monitor.recall(name, lambda: learn_field(windows, start.view, learned, ROUNDS, steps, rng, each))
+    return monitor.recall(name, lambda: learn_field(windows, start, ROUNDS, steps, monitor.rng(name), each))
 
 
 def choose_blend(

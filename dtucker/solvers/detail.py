@@ -48,7 +48,7 @@ def learn_detail(
     site: Site,
     tiling: Tiling | None,
     surface: Surface,
-    smooth: Sequence[int],
+    orders: Sequence[Sequence[int]],
     positions: tuple[Array, ...],
     units: Units,
     signed: bool,
@@ -65,7 +65,7 @@ def learn_detail(
         floor = origin
     filled, local = held.predicted, None
     if tiling is not None:
-        tried = kinds(tiling, smooth, floor, site.seen)
+        tried = kinds(tiling, orders, floor, site.seen)
         if blend := choose_blend(site.folds, tried, prod(surface.tucker.shape), monitor, each):
             fields = blend.fields
             if not site.seen:
@@ -74,7 +74,7 @@ def learn_detail(
             local = Local(tiling, positions, fields, blend.weights, blend.steps, units.centre, units.scale)
             filled = filled + blend.correction
     misses = (filled if signed else np.maximum(filled, origin)) - held.values
-    spread = calibrate(probes, misses, smooth, None if signed else origin)
+    spread = calibrate(probes, misses, orders[0], None if signed else origin)
     spread = replace(
         spread,
         usual=spread.usual * units.scale,

@@ -35,38 +35,46 @@ class _Tile:
     miss: Array
 
 
+@dataclass(frozen=True)
+class Kind:
+    """A field to learn: what it describes, and which modes have bases of their own in place of waves."""
+
+    view: View
+    learned: tuple[bool, ...]
+
+
 def learn_field(
     windows: Sequence[Window],
-    view: View,
-    learned: Sequence[bool],
+    start: Kind | Field,
     rounds: int,
     steps: int,
     rng: np.random.Generator,
     each: Each,
 ) -> Field:
-    """The modes that are not `learned` keep their waves. The start is the data with the prediction's fill."""
+    """The field of the `windows`, going on from an earlier one or from the data with the prediction's fill."""
     shape, tiles = windows[0].values.shape, []
     for window in windows:
-        (values, guess, _), gaps = view.forward(window), np.isnan(window.values)
+        (values, guess, _), gaps = start.view.forward(window), np.isnan(window.values)
         signs = rng.integers(2, size=shape, dtype=np.int8).astype(np.float32) * 2 - 1
         # Signs in the waves' basis have the same power in every band, which leaves the ratio less to chance.
         noise = prior_on([None] * len(shape), window.positions, signs).synthesise(signs)
         tiles.append(_Tile(values + guess * gaps, gaps, window.positions, noise, np.zeros_like(values)))
-    bases = tuple(
-        np.eye(n, dtype=np.float32) if free else None for n, free in zip(shape, learned, strict=True)
-    )
-    power = sum(float(np.mean(tile.filled**2)) for tile in tiles) / len(tiles) + SMALLEST_VARIANCE
-    field = Field(view, bases, np.full(shape, power, np.float32), 0.0)
-    for _ in range(1 + any(learned)):
-        field = _refit(field, tiles, [tile.filled for tile in tiles], sweeps=4)
+    if isinstance(start, Field):
+        # The first round only brings the fills up to the field.
+        field, first = start, -1
+    else:
+        field, first = _first_field(start, tiles), 0
+    has_bases = any(basis is not None for basis in field.bases)
 
-    for turn in range(rounds):
+    for turn in range(first, rounds):
         solved = list(
             each(partial(_solve, field, steps), [(tile, draw) for tile in tiles for draw in (False, True)])
         )
         data, draws = solved[::2], solved[1::2]
         tiles = [replace(t, filled=a.filled, miss=b.miss) for t, a, b in zip(tiles, data, draws, strict=True)]
-        if any(learned) and turn % 2 and turn < rounds - 1:
+        if turn < 0:
+            continue
+        if has_bases and turn % 2 and turn < rounds - 1:
             field = _refit(field, tiles, [tile.filled + tile.miss for tile in tiles], sweeps=2)
         else:
             found, expected = (_power(field, tiles, [t.filled for t in group]) for group in (data, draws))
@@ -74,6 +82,18 @@ def learn_field(
     doubts = np.concatenate([tile.miss[tile.gaps] ** 2 for tile in tiles])
     # Land would swamp a mean.
     return replace(field, doubt=2 * float(np.median(doubts)) if len(doubts) else 0.0)
+
+
+def _first_field(kind: Kind, tiles: Sequence[_Tile]) -> Field:
+    shape = tiles[0].filled.shape
+    bases = tuple(
+        np.eye(n, dtype=np.float32) if own else None for n, own in zip(shape, kind.learned, strict=True)
+    )
+    power = sum(float(np.mean(tile.filled**2)) for tile in tiles) / len(tiles) + SMALLEST_VARIANCE
+    field = Field(kind.view, bases, np.full(shape, power, np.float32), 0.0)
+    for _ in range(1 + any(kind.learned)):
+        field = _refit(field, tiles, [tile.filled for tile in tiles], sweeps=4)
+    return field
 
 
 def _prior(field: Field, tile: _Tile) -> Prior:

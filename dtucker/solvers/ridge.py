@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dtucker.solvers.path import OVERLAP, Scored, begin
+from dtucker.solvers.path import Scored, begin
 from dtucker.solvers.rank import grow, missing_directions
 from dtucker.solvers.sample import Split
 from dtucker.solvers.stage import Setting, Stage, penalty_for, run_stage
 
-START, CUT, GROWTH_MARGIN, PATIENCE = 0.25, 0.45, 1.3, 2
+START, CUT, GROWTH_MARGIN, PATIENCE = 0.25, 0.45, 1.15, 2
+# What an early stage leaves unsettled in wide gaps, the lighter penalties after it no longer move.
+OVERLAP, GAIN = 0.1, 0.003
 # By then the penalty is lost in float32's rounding.
 MOST_STAGES = 24
 
@@ -70,7 +72,7 @@ def _advance(
     wanted = penalty_for(shrinkage, first.model, observed) if shrinkage else 0.0
     penalty = max(first.penalty, wanted)
     stages = [
-        run_stage(fold.training.problem, replace(start, penalty=penalty), setting, OVERLAP)
+        run_stage(fold.training.problem, replace(start, penalty=penalty), setting, OVERLAP, GAIN)
         for start, fold in zip(state.upcoming, folds, strict=True)
     ]
     fits = Fits.of(stages, folds)

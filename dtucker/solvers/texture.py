@@ -10,7 +10,7 @@ from dtucker.algebra.tucker import Tucker, hosvd
 from dtucker.kernels.packing import zero_gaps
 
 # A mode is smooth if neighbouring slices share this much of what sets slices apart.
-SMOOTH, SHORTEST_SMOOTH = 0.5, 4
+SMOOTH, FAINTLY_SMOOTH, SHORTEST_SMOOTH = 0.5, 0.25, 4
 # Neighbouring residuals count as correlated above this, and above four standard errors.
 CORRELATED = 0.05
 # Gaussian noise has 3.
