@@ -8,26 +8,54 @@ from dask.utils import format_bytes
 
 from dtucker.errors import InputError
 from dtucker.execution.cache import WORKER_SHARE, WORKING_COPIES
-from dtucker.execution.runners import Resources
-from dtucker.execution.tree import block_shape
+from dtucker.execution.needs import method_needs
+from dtucker.execution.runners import THREADS_SHARE, Resources, machine_memory
+from dtucker.execution.tree import Region, block_shape
 from dtucker.io.inputs import Input
+from dtucker.io.raw import Access
 from dtucker.options import Options
+from dtucker.solvers.grids import ARM_CELLS, ARM_NARROWEST, ARM_WIDEST, sides
+from dtucker.solvers.scan import LARGEST_CELLS, USUAL_CELLS
 
-# A process with NumPy, Numba, Dask and Zarr loaded, and no data.
-BASE_BYTES = 200 * 10**6
+# A process with Numba, Dask and Zarr loaded: before any work, and with its kernels and their buffers.
+BARE_BYTES, BASE_BYTES = 200 * 10**6, 350 * 10**6
+# The copies that the search holds of its central sample (one for each fold, standardised, predicted), and
+# that the driver or a worker holds of all the samples while they are joined and sent.
+SEARCH_COPIES, JOIN_COPIES = 8, 3
+ENTRY_BYTES = 60
+# The rank for which the cost of a pass is given, when none is.
+NOMINAL_RANK = 16
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Sizes are in bytes."""
+    """Sizes are in bytes. `problems` is empty if the job fits.
+
+    Each of `workers` has `threads` and may use `worker_limit`. It cannot do with less than `worker_least`,
+    and peaks at up to `worker_bytes`, which includes its cache of the data as if every cell were observed.
+    The driver peaks at up to `driver_bytes`, or `driver_most` if the data calls for the largest sample.
+    Where workers are threads of the driver, its figures include theirs.
+
+    A pass reads at most `pass_bytes`, in `blocks` blocks, and takes `pass_flops` at the rank `pass_rank`.
+    """
 
     shape: tuple[int, ...]
+    dtype: str
     data_bytes: int
+    block: tuple[int, ...]
+    blocks: int
     workers: int
     threads: int
     worker_limit: int
     worker_least: int
     worker_bytes: int
+    driver_bytes: int
+    driver_most: int
+    scratch_bytes: int
+    checkpoint_bytes: int
+    pass_bytes: int
+    pass_flops: int
+    pass_rank: int
     problems: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
@@ -39,11 +67,92 @@ class Plan:
 
 
 def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources: Resources) -> Plan:
-    size, (workers, threads, memory, _) = source.decoder.dtype.itemsize, vars(resources).values()
-    block = prod(block_shape(source.shape, source.chunks, size)) * size
-    least = BASE_BYTES + WORKING_COPIES * threads * block
-    peak = max(least, int(WORKER_SHARE * memory))
-    problems = [f"A worker needs {format_bytes(least)}. Give it more memory."] if least > memory else []
-    return Plan(
-        source.shape, prod(source.shape) * size, workers, threads, memory, least, peak, tuple(problems)
+    shape, dtype, access = source.shape, source.decoder.dtype, source.raw.access
+    cells, size, chunked = prod(shape), dtype.itemsize, access is not Access.MEMORY
+    needs = method_needs(options, shape, dtype, chunked, limit, source.raw.dims)
+    block = block_shape(shape, source.chunks, size)
+    # An output has the input's shards, and a task writes a whole one.
+    unit = max(prod(block), prod(map(min, source.raw.encoding.get("shards") or block, shape))) * size
+    usual, most = (
+        _Samples.of(shape, wanted * (options.method == "auto"), size)
+        for wanted in (USUAL_CELLS, LARGEST_CELLS)
     )
+
+    least = BARE_BYTES + resources.threads * (WORKING_COPIES - 1) * unit
+    working = resources.threads * max(WORKING_COPIES * unit, needs.thread_bytes) + JOIN_COPIES * usual.total
+    if resources.processes:
+        room = max(WORKER_SHARE * resources.memory - BARE_BYTES, 0)
+    else:
+        room = THREADS_SHARE * resources.memory
+    cached = min(cells * size / resources.workers, room) if options.method == "auto" else 0
+    worker, held = int(BASE_BYTES + working + cached), 0
+    if access in (Access.MEMORY, Access.LISTED):
+        held = 3 * cells * size if access is Access.MEMORY else ENTRY_BYTES * len(source.raw.array.values)
+        least, worker, cached, cells = 0, 0, cells * size, cells if not chunked else held // ENTRY_BYTES
+    driver = (
+        BASE_BYTES + needs.driver_bytes + held + (0 if resources.processes else max(worker - BASE_BYTES, 0))
+    )
+
+    problems = []
+    if least > resources.memory:
+        threads = f" for each of {resources.threads} threads" if resources.threads > 1 else ""
+        problems.append(
+            f"A worker needs at least {format_bytes(least)}, for blocks of {format_bytes(unit)}{threads}, "
+            f"but may use {format_bytes(resources.memory)}. Give it more memory (--memory-limit), use fewer "
+            "workers or threads (--workers), or store the data in smaller chunks."
+        )
+    if (needed := BARE_BYTES + held // 2 + JOIN_COPIES * usual.total) > machine_memory():
+        problems.append(
+            f"The driver needs {format_bytes(needed)} or more, but may use {format_bytes(machine_memory())}. "
+            + (
+                "Store the data as Zarr, or give the job more memory."
+                if held
+                else "Give the job more memory."
+            )
+        )
+    rank = min(limit) if limit != shape else min(NOMINAL_RANK, *shape)
+    return Plan(
+        shape=shape,
+        dtype=dtype.name,
+        data_bytes=prod(shape) * size,
+        block=block,
+        blocks=prod(Region.whole(shape, block).blocks),
+        workers=resources.workers,
+        threads=resources.threads,
+        worker_limit=resources.memory,
+        worker_least=least,
+        worker_bytes=min(worker, max(resources.memory, least)),
+        driver_bytes=driver + usual.searched,
+        driver_most=driver + most.searched + (usual.total if most != usual else 0),
+        scratch_bytes=needs.scratch_bytes,
+        checkpoint_bytes=needs.checkpoint_bytes + usual.total + (most.total if most != usual else 0),
+        pass_bytes=needs.pass_bytes or (cells * size if access in (Access.STORE, Access.GRAPH) else 0),
+        pass_flops=6 * rank * cells,
+        pass_rank=rank,
+        problems=tuple(problems),
+    )
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """The bytes of the central sub-grid of a level of the search, and of that with its arms."""
+
+    centre: int
+    total: int
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], wanted: int, itemsize: int) -> "_Samples":
+        cells = prod(shape)
+        if cells <= 1.5 * wanted or not wanted:
+            return cls(*[cells * itemsize * bool(wanted)] * 2)
+        centre = sides(shape, wanted)
+        widths = (
+            min(max(ARM_CELLS // n, ARM_NARROWEST), ARM_WIDEST, prod(centre) // side)
+            for n, side in zip(shape, centre, strict=True)
+        )
+        arms = sum(n * width for n, side, width in zip(shape, centre, widths, strict=True) if side < n)
+        return cls(prod(centre) * itemsize, (prod(centre) + arms) * itemsize)
+
+    @property
+    def searched(self) -> int:
+        return SEARCH_COPIES * self.centre + JOIN_COPIES * self.total

@@ -8,6 +8,8 @@ from hypothesis import settings
 from dtucker.execution.local import Cluster, connect
 from tests.dense import problem
 
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
@@ -22,10 +24,9 @@ def processes():
 @pytest.fixture(scope="session")
 def threads():
     """A client of three workers in this process."""
-    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(
-            n_workers=3, threads_per_worker=1, processes=False, memory_limit=0, **loopback
+            n_workers=3, threads_per_worker=1, processes=False, memory_limit=0, **LOOPBACK
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

@@ -101,21 +101,23 @@ class OnThreads:
             self._cache = open_cache(token, ceiling, thread_count())
 
     def cache_bytes(self) -> float:
-        # Dask's figure knows of cgroups and ulimits, which is how batch systems limit a job.
-        from distributed.system import MEMORY_LIMIT
-
-        return THREADS_SHARE * min(MEMORY_LIMIT, int(psutil.virtual_memory().available))
+        return THREADS_SHARE * min(machine_memory(), int(psutil.virtual_memory().available))
 
     def resources(self) -> Resources:
-        from distributed.system import MEMORY_LIMIT
-
-        return Resources(1, thread_count(), MEMORY_LIMIT, processes=False)
+        return Resources(1, thread_count(), machine_memory(), processes=False)
 
     def release(self) -> None:
         self._cache = None
 
     def block_bytes(self) -> float:
         return halo_room(self.cache_bytes(), thread_count())
+
+
+def machine_memory() -> int:
+    """Dask's figure knows of cgroups and ulimits, which is how batch systems limit a job."""
+    from distributed.system import MEMORY_LIMIT
+
+    return int(MEMORY_LIMIT)
 
 
 def halo_room(cache_bytes: float, threads: int) -> float:
