@@ -68,6 +68,7 @@ def _equations(surface: Surface, tensor: Tensor, weighted: Any, mode: int) -> Eq
                 entries.holding(entries.values - predict_at(surface, entries.indices))
             )
         else:
-            equations = (weighted or tensor).reduce(Less(normal, surface))
+            kernel: Any = Less(normal, surface)
+            equations = (weighted or tensor).reduce(kernel)
     mean = equations.weight / max(equations.counts.sum(), 1) or 1.0
     return replace(equations, grams=equations.grams / mean, pulls=equations.pulls / mean)

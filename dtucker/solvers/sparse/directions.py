@@ -82,7 +82,7 @@ def missing_part(
     pairs: Sequence[Pairs],
     rng: np.random.Generator,
 ) -> Tucker:
-    """The part of `residual` that lies in the `known` factors widened by `extra` columns, but not within them.
+    """The part of `residual` in the `known` factors widened by `extra` columns, but not within the known.
 
     Its factors are orthonormal and begin with a basis of the known ones; its scale is arbitrary.
     """

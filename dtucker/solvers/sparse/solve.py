@@ -33,7 +33,7 @@ REWEIGHINGS = 3
 
 @dataclass(frozen=True)
 class Choice:
-    """The best trial, whether it goes on top of row effects, and the RMS held-out errors of it and the mean."""
+    """The best trial, whether it goes on top of row effects, and its held-out RMSE and that of the mean."""
 
     trial: Trial
     effects: bool
@@ -91,7 +91,7 @@ def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor) -> Solution:
         held,
         census=census,
         spread=None if held is None else Spread(held),
-        choices=stage and Choices("random", stage.shrinkage_share(census.observed), None, (), False),
+        choices=Choices("random", stage.shrinkage_share(census.observed), None, (), False) if stage else None,
         trivial_rmse=trivial,
     )
 
@@ -146,7 +146,7 @@ def _choose(listing: Listing, setting: Setting, robust: bool) -> Choice:
             best, effects, free_offset = other, found, True
     if not len(split.positions):
         return Choice(best, False, free_offset, None)
-    misses = _less(split.held, effects).residual(best.stage and best.stage.model, np.float64)
+    misses = _less(split.held, effects).residual(best.stage.model if best.stage else None, np.float64)
     error, trivial = (sqrt(np.mean(np.square(e, dtype=float))) for e in (misses, split.held.entries.values))
     return Choice(best, effects is not None, free_offset, (error, trivial))
 

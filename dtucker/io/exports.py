@@ -1,0 +1,205 @@
+"""Writing results as NumPy, HDF5 or MATLAB files, or as long tables."""
+
+import gzip
+import json
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, product
+from math import prod
+from pathlib import Path
+from typing import IO, Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dtucker.errors import InputError
+from dtucker.execution.memory import slab_shape
+from dtucker.io.decoding import decode_dataset
+from dtucker.io.extras import require
+from dtucker.io.limits import MOST_ROWS, check_dense
+from dtucker.io.provenance import plain
+from dtucker.io.spelling import escape
+from dtucker.io.suffixes import TABLES, Format, format_of
+
+# MATLAB's version 5 counts the bytes of a variable in 31 bits.
+MATLAB_BYTES = 2**31 - 2**10
+ROWS_AT_ONCE = 2**18
+
+
+def check_export(path: Any, shapes: Sequence[tuple[int, ...]], itemsize: int) -> None:
+    """Refuse, before any work is done, results of these `shapes` that the format of `path` cannot hold."""
+    kind = format_of(path)
+    if len(shapes) > 1 and kind in (Format.NPY, Format.TNS):
+        raise InputError(
+            f"{path} can hold one array, but there are {len(shapes)}. End it in .nc, .zarr or .npz."
+        )
+    if kind in TABLES and len(set(shapes)) > 1:
+        raise InputError(f"{path} is a table, but the variables differ in shape. End it in .nc or .zarr.")
+    if kind in TABLES and shapes:
+        check_dense(shapes[0], MOST_ROWS, "A table")
+    if kind is Format.MATLAB and max(map(prod, shapes)) * itemsize > MATLAB_BYTES:
+        raise InputError(
+            f"{path} can hold arrays of up to 2 GiB. End it in .nc or .h5, which MATLAB reads too."
+        )
+    if kind in (Format.HDF5, Format.PARQUET):
+        require("h5py" if kind is Format.HDF5 else "pyarrow.parquet")
+
+
+def export(dataset: xr.Dataset, results: Sequence[str], path: Path) -> None:
+    """Write `dataset`, whose variables `results` are the completed ones, in the format of `path`."""
+    kind = format_of(path)
+    if kind is Format.HDF5:
+        return _write_hdf5(dataset, path)
+    # These formats have no attributes that could say how a variable is packed.
+    others = decode_dataset(dataset.drop_vars(results))
+    dataset = others.assign({name: dataset[name].variable for name in results})
+    if kind is Format.NPY:
+        _write_npy(dataset[results[0]].data, path)
+    elif kind is Format.NPZ:
+        _write_npz(dataset, path)
+    elif kind is Format.MATLAB:
+        _write_matlab(dataset, path)
+    else:
+        write_table(_rows(dataset, results, kind is Format.TNS), path)
+
+
+def _storable(variable: xr.Variable, times_as_text: bool = True) -> Any:
+    """Numbers as they are, lazily; anything else as text."""
+    numeric = variable.dtype.kind in ("biufc" if times_as_text else "biufcMm")
+    return variable.data if numeric else variable.to_numpy().astype(str)
+
+
+def _write_npy(array: Any, path: Path) -> None:
+    if isinstance(array, np.ndarray) or not array.size:
+        with path.open("wb") as file:
+            return np.save(file, np.asarray(array))
+    # Room is claimed first, since a full disk under a memory map kills the process.
+    np.lib.format.open_memmap(path, "w+", array.dtype, array.shape)
+    with path.open("r+b") as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+    target = np.lib.format.open_memmap(path, "r+")
+    da.store(array, target, lock=False, scheduler="threads")
+    target.flush()
+
+
+def _write_npz(dataset: xr.Dataset, path: Path) -> None:
+    member = path.with_suffix(".member")
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, variable in dataset.variables.items():
+            _write_npy(_storable(variable, times_as_text=False), member)
+            archive.write(member, f"{name}.npy")
+            member.unlink()
+
+
+def _write_hdf5(dataset: xr.Dataset, path: Path) -> None:
+    h5py = require("h5py")
+
+    def describe(node: Any, attrs: Any) -> None:
+        for key, value in attrs.items():
+            typed = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+            node.attrs[key] = value if typed else _attribute(plain(value))
+
+    with h5py.File(path, "w") as file:
+        describe(file, dataset.attrs)
+        for name, variable in dataset.variables.items():
+            array = _storable(variable)
+            if isinstance(array, da.Array):
+                node = file.create_dataset(str(name), array.shape, array.dtype)
+                da.store(array, node, scheduler="threads")
+            else:
+                text = array.dtype.kind == "U"
+                node = file.create_dataset(
+                    str(name), data=array.astype(h5py.string_dtype()) if text else array
+                )
+            describe(node, variable.attrs)
+            for axis, dim in zip(node.dims, variable.dims, strict=True):
+                axis.label = str(dim)
+
+
+def _attribute(value: Any) -> Any:
+    """A list of numbers stays one. What HDF5 has no type for is kept as JSON."""
+    numbers = isinstance(value, list) and all(isinstance(item, int | float) for item in value)
+    return value if numbers or isinstance(value, str | int | float) else json.dumps(value)
+
+
+def _write_matlab(dataset: xr.Dataset, path: Path) -> None:
+    from scipy.io import savemat
+
+    variables: dict[str, Any] = {}
+    for name, variable in dataset.variables.items():
+        # `name/field` is a field of a structure.
+        *parents, last = (
+            re.sub(r"^(?![A-Za-z])|(?a:\W)", lambda m: "_" if m[0] else "x", part)
+            for part in str(name).split("/")
+        )
+        level = variables
+        for parent in parents:
+            level = level.setdefault(parent, {})
+        level[last] = np.asarray(_storable(variable))
+    with path.open("wb") as file:
+        savemat(file, variables, long_field_names=True)
+
+
+def _rows(dataset: xr.Dataset, results: Sequence[str], numbered: bool) -> Iterator[pd.DataFrame]:
+    """A row for each cell. If `numbered`, its indices from 1 and its value, and no row for a gap."""
+    first = dataset[results[0]]
+    beside = [name for name, v in dataset.data_vars.items() if v.dims and set(v.dims) <= set(first.dims)]
+    table = dataset[list(dict.fromkeys([*results, *([] if numbered else beside)]))].compute()
+    if numbered:
+        table = table.reset_coords(drop=True).assign_coords(
+            {d: np.arange(1, n + 1) for d, n in first.sizes.items()}
+        )
+    table = table.assign_coords({d: np.arange(n) for d, n in first.sizes.items() if d not in table.coords})
+    slab = slab_shape(first.shape, 1, ROWS_AT_ONCE)
+    sides = (
+        [slice(k, k + side) for k in range(0, n, side)] for n, side in zip(first.shape, slab, strict=True)
+    )
+    for region in product(*sides):
+        rows = table.isel(dict(zip(first.dims, region, strict=True))).to_dataframe(first.dims).reset_index()
+        yield rows.dropna() if numbered else rows
+
+
+def write_table(parts: Iterable[pd.DataFrame], path: Path) -> None:
+    kind, parts = format_of(path), iter(parts)
+    first = next(parts)
+    if kind is Format.PARQUET:
+        parquet = require("pyarrow.parquet")
+        from pyarrow import Table
+
+        schema = Table.from_pandas(first := _plain_columns(first), preserve_index=False).schema
+        with parquet.ParquetWriter(path, schema) as writer:
+            for part in chain([first], parts):
+                writer.write_table(Table.from_pandas(_plain_columns(part), schema, preserve_index=False))
+        return
+    file: IO[str]
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(
+        path, "wt", encoding="utf-8", newline=""
+    ) as file:
+        for part in chain([first], parts):
+            if kind is Format.TNS:
+                part.to_csv(file, sep=" ", header=False, index=False, lineterminator="\n")
+            else:
+                separator = "\t" if ".tsv" in path.name.lower()[-7:] else ","
+                _as_text(part).to_csv(
+                    file, sep=separator, header=part is first, index=False, lineterminator="\r\n"
+                )
+
+
+def _plain_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Objects, such as the dates of other calendars, as text."""
+    columns = {str(name): c.astype(str) if c.dtype == object else c for name, c in table.items()}
+    return pd.DataFrame(columns)
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """No cell that a spreadsheet would take for a formula."""
+    columns = {}
+    for name, column in _plain_columns(table).items():
+        text = column.dtype.kind not in "biufMm"
+        columns[escape(name)] = column.astype("category").map(escape, na_action="ignore") if text else column
+    return pd.DataFrame(columns)
