@@ -19,6 +19,8 @@ SHORTEST_HALVED, ROUGHEST_HALVED = 20, 0.3
 QUORUM = 0.4
 # A step that gains less than this for each gap ends the descent; one draw from the field would cost 1.
 SETTLED = 1e-6
+# Waves count as long below this share of the mean precision.
+LONG_WAVES = 0.02
 
 
 @dataclass(frozen=True)
@@ -88,19 +90,18 @@ def krige(values: Array, guess: Array, gaps: Array, prior: Prior, steps: int) ->
             correction = mode_product(correction, up, mode)
         guess = guess + correction
     start: Array = values * observed + guess * weights
-    return (
-        _descend(start, weights, prior, _preconditioner(gaps, prior.precisions), steps)
-        if gaps.any()
-        else start
-    )
+    return _descend(start, weights, prior, _preconditioner(gaps, prior), steps) if gaps.any() else start
 
 
-def _preconditioner(gaps: Array, precisions: Array) -> Array:
+def _preconditioner(gaps: Array, prior: Prior) -> Array:
     """About the inverse diagonal, in the prior's basis, of Q restricted to the gaps.
 
-    A mask that changes often along a mode mixes the directions of that mode with each other.
+    A mask that changes often along a mode mixes the directions of that mode with each other. The
+    longest waves are left to the coarser grid, since chasing them here would starve the short ones.
     """
-    total = np.count_nonzero(gaps)
+    total, precisions = np.count_nonzero(gaps), prior.precisions
+    if prior.coarser:
+        precisions = precisions + LONG_WAVES * precisions.mean(axis=tuple(prior.coarser[1]), keepdims=True)
     for mode in range(gaps.ndim):
         along = np.moveaxis(gaps, mode, 0)
         starts = np.count_nonzero(along[1:] > along[:-1])
