@@ -19,7 +19,7 @@ def ours(method="auto", rank=None, **options):
 
 
 def block_cg(rank):
-    return ours("block-cg", rank, max_passes=BLOCK_CG_PASSES, tol=1e-8)
+    return ours("block-cg", rank, max_passes=BLOCK_CG_PASSES, tol=1e-7)
 
 
 def soft_threshold(tensor, mode, level):
@@ -39,13 +39,17 @@ def mean_filled(gappy):
 
 
 def silrtc(gappy, level, iterations=5000, tol=1e-5):
-    """Liu's block coordinate descent: the gaps take the mean of the thresholded unfoldings."""
+    """Liu's block coordinate descent: the gaps take the mean of the thresholded unfoldings.
+
+    The problem is convex, so coming down to `level` in stages changes only the time.
+    """
     gaps, filled = np.isnan(gappy), mean_filled(gappy)
-    for _ in range(iterations):
-        mean = sum(gram_threshold(filled, mode, level) for mode in range(gappy.ndim)) / gappy.ndim
-        last, filled = filled, np.where(gaps, mean, gappy)
-        if np.linalg.norm(filled - last) <= tol * np.linalg.norm(filled):
-            break
+    for stage in level * 4.0 ** np.arange(3, -1, -1):
+        for _ in range(iterations):
+            mean = sum(gram_threshold(filled, mode, stage) for mode in range(gappy.ndim)) / gappy.ndim
+            last, filled = filled, np.where(gaps, mean, gappy)
+            if np.linalg.norm(filled - last) <= tol * stage / level * np.linalg.norm(filled):
+                break
     return filled
 
 
