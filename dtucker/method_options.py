@@ -82,6 +82,9 @@ def check_options(method: str, options: MethodOptions) -> None:
                 f"{option.name} is {value!r}, but method {method!r} does not take it. "
                 f"Leave it out, or choose a method that does: {takers}."
             )
+    for name in ("mean_along", "local") if options.nonnegative else ():
+        if (value := getattr(options, name, None)) is not None and value is not False:
+            raise InputError(f"{name} is {value!r}, but a non-negative model has no such part. Leave it out.")
     if method == "matrix" and options.mode is None:
         raise InputError("Method 'matrix' needs a mode. Give the name or number of the low-rank dimension.")
 

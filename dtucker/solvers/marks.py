@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dtucker.report import Progress
+from dtucker.report import Progress, StopReason
 from dtucker.solvers.monitor import Monitor
 
 
@@ -14,9 +14,15 @@ class Mark:
 
     def restore(self, monitor: Monitor) -> Any:
         """The state. The passes made since are forgotten, as they will be made again."""
-        monitor.history[:] = self.history
-        monitor.latest = self.history[-1] if self.history else monitor.latest
+        rewind(monitor, self.history)
         return self.state
+
+
+def rewind(monitor: Monitor, history: tuple[Progress, ...]) -> None:
+    monitor.history[:] = history
+    monitor.latest = history[-1] if history else Progress(monitor.latest.phase)
+    if monitor.halted is StopReason.MAX_PASSES:
+        monitor.halted = None
 
 
 def mark(monitor: Monitor, name: str, state: Any) -> None:

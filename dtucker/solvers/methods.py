@@ -1,5 +1,7 @@
 """Choosing the solver that the options name."""
 
+from dataclasses import replace
+
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.workspace import OpenWorkspace
 from dtucker.method_options import mode_weights
@@ -38,6 +40,8 @@ def solve(
         return unconstrained()
     from dtucker.solvers import nonnegative
 
+    if options.method == "auto":
+        monitor.options = replace(options, mean_along=False, local=False)
     if (free := marked(monitor, "unconstrained")) is None:
         mark(monitor, "unconstrained", free := nonnegative.without_offset(unconstrained()))
     return nonnegative.solve(tensor, free, tuple(map(min, free.rank, limit)), monitor, along)

@@ -44,14 +44,13 @@ class _Halt(Exception):
 def without_offset(free: Solution) -> Tucker:
     """An unconstrained fit as an HOSVD with no offset, whose rank is the one to look for."""
     model = free.model
-    if not model.offset and free.means is None:
+    if not model.offset:
         return model
     # The offset needs a direction in each mode, unless it is lost in the noise or in rounding.
-    offset = np.asarray(model.offset + (0.0 if free.means is None else free.means))
     margin = 1e4 if free.stop_reason is StopReason.EXACT else 10
     rounding = 1e-8 * float(np.linalg.norm(model.core)) / sqrt(free.observed)
     noise = margin * max(free.training_rmse, rounding) ** 2 * prod(model.shape) / free.observed
-    return prune(absorb(replace(model, offset=0.0), offset), noise)
+    return prune(absorb(replace(model, offset=0.0), np.array(model.offset)), noise)
 
 
 def solve(

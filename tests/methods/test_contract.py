@@ -170,6 +170,7 @@ def test_the_command_takes_a_method_and_its_flags(store, tmp_path, scratch):
         ({"method": "constraint", "mode_weights": (0, 0, 0)}, "not all of them 0"),
         ({"method": "constraint", "mode_weights": (1, 1)}, "Give 3 numbers"),
         ({"method": "constraint", "mode_weights": {"time": 1}}, "names 'time'"),
+        ({"nonnegative": True, "mean_along": 0}, "no such part"),
         ({"penalty": 1.0}, "constraint, mixture, matrix"),
     ],
 )

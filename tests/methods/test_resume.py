@@ -9,6 +9,7 @@ import fsspec
 import numpy as np
 import pytest
 
+import dtucker
 from dtucker.errors import Stopped
 from dtucker.execution.memory import ArrayTensor
 from dtucker.execution.runners import runner_for
@@ -168,3 +169,20 @@ def test_a_nonnegative_fit_goes_on_from_its_best_model():
     resumed = run(gappy, journal, nonnegative=True, **options)
     assert len(resumed[1]) - resumed[2] == free + 4
     assert gap_error(resumed[0], whole[0], gappy) < 0.05 * 0.05
+
+
+@pytest.mark.parametrize("options", [{"method": "block-cg", "rank": 3}, {"method": "mixture"}])
+def test_a_stored_checkpoint_gives_the_same_model(options, tmp_path):
+    seen, options = [], options | {"max_passes": 12}
+
+    def stop(progress):
+        if progress.passes == 7:
+            raise Stopped
+
+    with pytest.raises(Stopped):
+        dtucker.fit(GAPPY, checkpoint=tmp_path / "checkpoint", callback=stop, **options)
+    resumed = dtucker.fit(GAPPY, checkpoint=tmp_path / "checkpoint", callback=seen.append, **options)
+    unbroken = dtucker.fit(GAPPY, **options)
+    assert min(progress.passes for progress in seen) == 6
+    assert resumed.report.history == unbroken.report.history
+    np.testing.assert_allclose(resumed.reconstruct(), unbroken.reconstruct(), atol=1e-12)

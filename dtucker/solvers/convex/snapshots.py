@@ -11,7 +11,7 @@ from typing import Protocol, cast
 
 from dtucker.kernels.workspace import Workspace
 from dtucker.solvers.convex.admm import State
-from dtucker.solvers.marks import Mark
+from dtucker.solvers.marks import Mark, rewind
 from dtucker.solvers.monitor import Journal, Monitor
 
 NOTE = "snapshots"
@@ -57,7 +57,7 @@ class Snapshots:
                 snapshot.mark.restore(self.monitor)
                 return state
             logger.warning("The saved state of iteration %d is damaged, and is passed over.", state.iteration)
-        self.monitor.history.clear()
+        rewind(self.monitor, ())
         return None
 
     def offer(self, state: State) -> None:
