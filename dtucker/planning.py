@@ -18,10 +18,10 @@ from dtucker.solvers.grids import ARM_CELLS, ARM_NARROWEST, ARM_WIDEST, sides
 from dtucker.solvers.scan import LARGEST_CELLS, USUAL_CELLS
 
 # A process with Numba, Dask and Zarr loaded: before any work, and with its kernels and their buffers.
-BARE_BYTES, BASE_BYTES = 200 * 10**6, 350 * 10**6
+BARE_BYTES, BASE_BYTES = 200 * 10**6, 300 * 10**6
 # The copies that the search holds of its central sample (one for each fold, standardised, predicted), and
-# that the driver or a worker holds of all the samples while they are joined and sent.
-SEARCH_COPIES, JOIN_COPIES = 8, 3
+# that it holds of all the samples while they arrive and are joined.
+SEARCH_COPIES, JOIN_COPIES = 16, 3
 ENTRY_BYTES = 60
 # The rank for which the cost of a pass is given, when none is.
 NOMINAL_RANK = 16
@@ -79,7 +79,9 @@ def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources
     )
 
     least = BARE_BYTES + resources.threads * (WORKING_COPIES - 1) * unit
-    working = resources.threads * max(WORKING_COPIES * unit, needs.thread_bytes) + JOIN_COPIES * usual.total
+    working = (
+        resources.threads * max(WORKING_COPIES * unit, needs.thread_bytes) + usual.total // resources.workers
+    )
     if resources.processes:
         room = max(WORKER_SHARE * resources.memory - BARE_BYTES, 0)
     else:

@@ -77,19 +77,22 @@ class OnCluster:
             future: Future[T] = self.client.submit(job.join, first, second, mode, key=key, priority=1)
             return future
 
-        total, done = job.region.fold(leaf, join, most), 0
+        total = None if job.gathers else job.region.fold(leaf, join, most)
+        for part in job.region.parts(most) if job.gathers else ():
+            leaf(part)
+        results, done = {}, 0
         try:
             for future in as_completed(list(parts), loop=self.client.loop):
-                if future.status != "finished":
-                    future.result()
+                if job.gathers or future.status != "finished":
+                    results[parts[future]] = future.result()
                 job.finished(part := parts.pop(future))
                 done += part.cells
                 job.progress(done / job.region.cells)
-            result: T = total.result()
+            result: T = job.region.fold(results.pop, job.join, most) if total is None else total.result()
         except BaseException:
             # The traceback would keep them, and so their tasks, alive.
-            for future in (total, *parts, *shared):
-                future.release()
+            for future in filter(None, (total, *parts, *shared)):
+                future.release()  # type: ignore[no-untyped-call]
             raise
         return result
 

@@ -39,6 +39,7 @@ class Job(Generic[T]):
     """`task` makes the work for a part of `region`, which can be sent to a worker; so can `join`.
 
     The work is called with the values `shared`, which are sent only once. `finished` hears of each part.
+    A job that `gathers` has results that grow when joined, so they are joined here and not on a worker.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Job(Generic[T]):
     progress: Callable[[float], None]
     shared: tuple[Any, ...] = ()
     finished: Callable[[Region], None] = lambda part: None
+    gathers: bool = False
 
     def blocks_per_task(self, threads: int) -> int:
         tasks = min(max(self.region.cells // TASK_CELLS, FEWEST_TASKS * threads), MOST_TASKS * threads)

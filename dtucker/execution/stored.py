@@ -18,6 +18,7 @@ from dtucker.execution.runners import Job, Runner
 from dtucker.execution.tree import Region, block_shape, map_shape
 from dtucker.kernels.held import Held, apply, dense, nothing
 from dtucker.kernels.seam import BlockMap, Kernel, Result
+from dtucker.kernels.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class StoredTensor:
             return partial(_reduce, reader, part, kernel.crop(part.box))
 
         name = type(kernel).__name__.lower()
-        job: Job[tuple[Result, int]] = Job(name, region, task, partial(_join, kernel.merge), self.progress)
+        join, gathers = partial(_join, kernel.merge), isinstance(kernel, Survey) and bool(kernel.grids)
+        job: Job[tuple[Result, int]] = Job(name, region, task, join, self.progress, gathers=gathers)
         result, cells = self.runner.run(job)
         self.reads += cells / region.cells
         return result
