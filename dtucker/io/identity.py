@@ -13,9 +13,9 @@ from dtucker.algebra.tucker import Box, whole_box
 from dtucker.execution.data import Data
 from dtucker.io.inputs import Input
 from dtucker.io.publishing import is_metadata
-from dtucker.io.raw import Access
+from dtucker.io.raw import Access, Raw
 from dtucker.io.values import encode
-from dtucker.locations import Location, filesystem
+from dtucker.locations import filesystem
 
 # Data up to this size is compared whole; of the rest, so many chunks are.
 WHOLE_BYTES = 2**25
@@ -26,21 +26,24 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 def describe_data(source: Input, tensor: Data) -> dict[str, str]:
     """Neither paths nor times of change count, so a copy of the data is the same data."""
-    values, name = 0, source.name
-    if source.raw.access is Access.LISTED:
-        values = int(digest(source.entries()), 16)
-    else:
-        for box in _probes(source):
-            values = _checksum(tensor.peek(box), values)
+    raws = [raw for raw in (source.raw, source.raw_mask, source.raw_weights) if raw]
     return {
         "the data's shape": str(source.shape),
         "the data's type": source.decoder.dtype.name,
-        "the variable": repr(name),
-        "the checksum of the data's values": f"{values:08x}",
-        "the checksum of the sizes of the data's files": digest(
-            [_sizes(path, name) for path in source.paths]
-        ),
+        "the variable": repr(source.name),
+        "missing_value": str(source.missing_value and float(source.missing_value)),
+        "the checksum of the data's values, mask and weights": digest(list(_values(source, tensor, raws))),
+        "the checksum of the sizes of the data's files": digest([_sizes(raw) for raw in raws]),
     }
+
+
+def _values(source: Input, tensor: Data, raws: list[Raw]) -> Iterator[Any]:
+    if source.raw.access is Access.LISTED:
+        yield source.entries()
+        return
+    for box in _probes(source):
+        yield _checksum(tensor.peek(box)), source.weights and _checksum(source.weights.numbers(box))
+    yield [np.asarray(raw.array) for raw in raws[1:] if raw.access is Access.MEMORY]
 
 
 def digest(value: Any) -> str:
@@ -49,8 +52,8 @@ def digest(value: Any) -> str:
     return f"{crc32(json.dumps(tree).encode()):08x}"
 
 
-def _checksum(array: Array, start: int = 0) -> int:
-    return crc32(np.ascontiguousarray(array).data, start)
+def _checksum(array: Array) -> int:
+    return crc32(np.ascontiguousarray(array).data)
 
 
 def _probes(source: Input) -> Iterator[Box]:
@@ -64,11 +67,12 @@ def _probes(source: Input) -> Iterator[Box]:
         yield tuple(slice(a, min(a + side, n)) for a, side, n in zip(starts, chunks, shape, strict=True))
 
 
-def _sizes(path: Location, name: Any) -> list[tuple[str, int]]:
+def _sizes(raw: Raw) -> list[tuple[str, int]]:
     """A change to a compressed chunk nearly always changes its size."""
-    inner = path / str(name)
-    files, key = filesystem(inner if name is not None and path.is_dir() and inner.is_dir() else path)
-    found = files.find(key, detail=True)
-    return sorted(
-        (file.removeprefix(key), info["size"]) for file, info in found.items() if not is_metadata(file)
-    )
+    name, sizes = raw.labels.name if raw.labels else raw.name, []
+    for path in filter(None, (raw.path, *raw.more_paths)):
+        inner = path / str(name)
+        files, key = filesystem(inner if name is not None and path.is_dir() and inner.is_dir() else path)
+        found = sorted(files.find(key, detail=True).items())
+        sizes += [(file.removeprefix(key), info["size"]) for file, info in found if not is_metadata(file)]
+    return sizes

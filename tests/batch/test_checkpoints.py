@@ -112,6 +112,7 @@ def test_other_data_or_options_are_refused_with_the_reason(begun, noisy):
     for data, options, reason in [
         (changed, {}, "values"),
         (noisy[1:], {}, r"shape was \(20, 20, 20\), and is now \(19, 20, 20\)"),
+        (noisy, {"mask": noisy > 0}, "mask"),
         (noisy, {"rank": 3}, "rank"),
         (noisy, {"random_state": 1}, "random_state was 0, and is now 1"),
         (noisy, {"domain": np.ones((20, 1, 1), bool)}, "domain"),
