@@ -20,6 +20,8 @@ from dtucker.solvers.scan import Units
 
 # Data that is never negative and at least this skewed is taken to be like counts.
 SKEWED = 1.0
+# One patch of outliers can multiply the error of a fold.
+WORST_FOLD = 1.5
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ def learn_detail(
 
 
 def _typical(folds: Sequence[Sequence[Probe]], misses: Array) -> float:
-    """The median over the folds of the RMS of `misses`, which one fold's outliers do not sway."""
+    """The RMS of `misses`, in which no fold counts for much more than the usual one."""
     helds = [Held.of(fold) for fold in folds]
     parts = np.split(misses, np.cumsum([len(held.values) for held in helds])[:-1])
-    return float(np.median([held.rms(part) for held, part in zip(helds, parts, strict=True) if len(part)]))
+    errors = [held.rms(part) for held, part in zip(helds, parts, strict=True) if len(part)]
+    return float(np.sqrt(np.mean(np.minimum(errors, WORST_FOLD * np.median(errors)) ** 2)))

@@ -1,0 +1,88 @@
+"""Complete a 4 GiB sea surface with land and clouds with no options, beside a Dask copy and interpolation."""
+
+import argparse
+import json
+import shutil
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import zarr
+from scipy.interpolate import griddata
+from scipy.ndimage import binary_dilation
+
+from benchmarks.measure import DTUCKER, header, rms, row, run
+from benchmarks.ocean import ocean
+from benchmarks.peers import interpolate
+
+SCORED_STEPS, SCORED_ROWS = 8, slice(None, None, 16)
+
+
+def write_ocean(path, steps, side):
+    """Return the truth of a few steps, half of them at multiples of 32, where a seam would show."""
+    layout = {"chunks": (1, side, side), "fill_value": np.nan, "dimension_names": ("time", "lat", "lon")}
+    array = zarr.create_array(path, shape=(steps, side, side), dtype="f4", **layout)
+    middles = np.linspace(0, steps, SCORED_STEPS + 2)[1:-1].astype(int)
+    scored, truths = {*(middles[::2] // 32 * 32), *(middles[1::2] // 32 * 32 + 16)}, {}
+    for step, (truth, observed) in enumerate(ocean(steps, side)):
+        array[step] = observed
+        if step in scored:
+            truths[step] = truth
+    return truths
+
+
+def in_space(image):
+    """Linear interpolation from the pixels that border the gaps, and the nearest of them outside their hull."""
+    gaps = np.isnan(image)
+    border = binary_dilation(gaps) & ~gaps
+    points, wanted = np.argwhere(border), tuple(axis[SCORED_ROWS] for axis in np.indices(image.shape))
+    linear, nearest = (griddata(points, image[border], wanted, how) for how in ("linear", "nearest"))
+    return np.where(np.isnan(linear), nearest, linear)
+
+
+def score(data, out, truths):
+    data, out, errors = zarr.open_array(data, mode="r"), zarr.open_array(out, mode="r"), []
+    for step, truth in truths.items():
+        image, filled = data[step], out[step]
+        assert np.array_equal(np.isnan(filled), np.isnan(truth)), "Land, and only land, must stay missing."
+        first = max(step - 64, 0)
+        in_time = interpolate(data[first : step + 64, SCORED_ROWS], 0)[step - first]
+        gaps = (np.isnan(image) & ~np.isnan(truth))[SCORED_ROWS]
+        fills = filled[SCORED_ROWS], in_time, in_space(image)
+        errors.append([rms((fill - truth[SCORED_ROWS])[gaps]) for fill in fills])
+    at_edges = np.array([step % 32 == 0 for step in truths])
+    ours = np.array(errors)[:, 0]
+    return (*(rms(column) for column in np.transpose(errors)), rms(ours[at_edges]) / rms(ours[~at_edges]))
+
+
+def roughest_line(data, out, truths):
+    """The largest jump of the fill between neighbouring rows or columns, over the usual one nearby."""
+    data, out, ratios = zarr.open_array(data, mode="r"), zarr.open_array(out, mode="r"), []
+    fills = np.stack([np.where(np.isnan(data[step]), out[step], np.nan) for step in truths])
+    for lines in (fills, fills.transpose(0, 2, 1)):
+        jumps = np.nanmedian(np.abs(np.diff(lines, axis=1)), axis=(0, 2))
+        ratios.append(np.nanmax(2 * jumps[2:-2] / (jumps[:-4] + jumps[4:])))
+    return float(max(ratios))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=1024)
+    parser.add_argument("--side", type=int, default=1024)
+    flags = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        data, out = Path(folder, "data.zarr"), Path(folder, "out.zarr")
+        truths = write_ocean(data, flags.steps, flags.side)
+        copy = run([sys.executable, "-m", "benchmarks.dask_copy", data, out]).seconds
+        shutil.rmtree(out)
+        ours = run([*DTUCKER, "complete", data, out, "--workers", 2, "--memory-limit", "2GB", "--json"])
+        report = json.loads(ours.stdout)
+        print({key: report[key] for key in ("rank", "choices", "seconds", "validation_rmse")})
+        header("seconds", "copy", "ratio", "reads", "RMSE", "in time", "in space", "at edges in time", "roughest line")
+        times = ours.seconds, copy, ours.seconds / copy, report["reads"]
+        row(*times, *score(data, out, truths), roughest_line(data, out, truths))
+
+
+if __name__ == "__main__":
+    main()
