@@ -113,7 +113,8 @@ def _local_cluster(resources: Resources) -> LocalCluster:
         protocol="tcp://",
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
-        silence_logs=logging.ERROR,
+        # A task's error reaches the driver, which says it once.
+        silence_logs=logging.CRITICAL,
     )
 
 

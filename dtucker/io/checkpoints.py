@@ -47,6 +47,16 @@ class States:
 
     def write(self, state: Any) -> None:
         self.lease.check()
+        before = self._files
+        try:
+            self._write(state)
+        finally:
+            # After a failure too, or a full disk would stay full.
+            for old in set(names_in(self.folder)) - before - self._files:
+                if any(pattern.fullmatch(old) for pattern in (_STATE, _ARRAY, _TORN)):
+                    remove(self.folder / old)
+
+    def _write(self, state: Any) -> None:
         small: dict[str, Array] = {}
         large: dict[int, tuple[Array, str]] = {}
 
@@ -61,11 +71,7 @@ class States:
         number = max((number for number, _ in self._stored()), default=0) + 1
         name, tree = f"state-{number:08}.npz", head | {"state": encode(state, keep)}
         write_whole(self.folder / name, archive_bytes(tree, small))
-        before = self._files
         self._remember(name, large)
-        for old in set(names_in(self.folder)) - before - self._files:
-            if any(pattern.fullmatch(old) for pattern in (_STATE, _ARRAY, _TORN)):
-                remove(self.folder / old)
 
     def _stored(self) -> list[tuple[int, str]]:
         return sorted(

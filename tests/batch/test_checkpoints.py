@@ -1,3 +1,4 @@
+import errno
 import json
 
 import numpy as np
@@ -179,6 +180,17 @@ def test_a_large_array_is_written_once_and_other_files_are_left(tmp_path):
         "state-00000005.npz",
         "state-00000006.npz",
     ]
+
+
+def test_a_full_disk_is_named_and_keeps_the_last_state(begun, noisy, monkeypatch):
+    def full(place, data):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    latest = max(begun.glob("state-*"))
+    monkeypatch.setattr("dtucker.io.checkpoints.write_whole", full)
+    with pytest.raises(RunError, match=f"{begun} is full"):
+        dtucker.fit(noisy, checkpoint=begun)
+    assert max(begun.glob("state-*")) == latest
 
 
 def test_a_second_job_on_one_checkpoint_is_refused(tmp_path, noisy):
