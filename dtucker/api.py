@@ -9,9 +9,9 @@ from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.runners import active_client, runner_for
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.fitting import Fitting
-from dtucker.io.geometry import read_geometry
-from dtucker.io.inputs import Input, open_input
+from dtucker.fitting import Fitting, batch_for
+from dtucker.io.reading import Reading, TableKeywords
+from dtucker.io.several import gathered, readings
 from dtucker.journal import checkpointed, watched
 from dtucker.model import Model
 from dtucker.options import Keywords, Options, Rank
@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 __all__ = ["Model", "Plan", "complete", "fit", "load", "plan"]
 
 
-class FitKeywords(Keywords, BatchKeywords, total=False):
+class PlanKeywords(Keywords, TableKeywords, total=False):
+    """The options that say what a fit is."""
+
+
+class FitKeywords(PlanKeywords, BatchKeywords, total=False):
     """Every option of a fit."""
 
 
@@ -32,6 +36,7 @@ def fit(
     rank: Rank = None,
     *,
     mask: Any = None,
+    weights: Any = None,
     domain: Any = None,
     var: Hashable | None = None,
     missing_value: float | None = None,
@@ -43,13 +48,16 @@ def fit(
     Parameters
     ----------
     data
-        A NumPy, Dask or Zarr array, a DataArray or Dataset, or the path of a Zarr store or NetCDF file.
+        A NumPy, Dask, Zarr or sparse array, a DataArray or Dataset, a Series or DataFrame, or a path, URL,
+        pattern or list of files; see docs/inputs.md.
         NaN and CF fill values mark the gaps. It is never changed.
     rank
         The highest rank to allow: one number, one for each dimension, or a mapping from dimension names.
         The fit drops what the data does not support. Left out, the rank is found.
     mask
         True where the data is observed: an array, a path, or the name of a variable beside the data.
+    weights
+        How much each entry counts, such as one over the variance of its error; given as `mask` is.
     domain
         True where gaps are to be filled, given as `mask` is; or "all". By default, a location that is never
         observed in data with time and space stays missing.
@@ -57,6 +65,9 @@ def fit(
         The variable to use, where there are several.
     missing_value
         One more stored value that marks a gap.
+    dims, value, aggregate, decimal, date_format, encoding
+        For a table: the columns of its labels and of its values, how to join repeated entries, and how its
+        text is spelt where that is unclear.
     client
         The Dask client to run on. The default is the active one if there is one, and otherwise threads.
     method
@@ -84,7 +95,10 @@ def fit(
     time_limit
         Save the checkpoint and raise `Stopped` shortly before this much time is up.
     """
-    return _fit(open_input(data, var, mask, missing_value), data, rank, domain, client, options)[1]
+    reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
+    reading |= Reading.taken_from(options)
+    batch = Batch.taken_from(options)
+    return _fit(Fitting.of(data, rank, _options(options), reading), batch, client)[1]
 
 
 def complete(
@@ -92,20 +106,35 @@ def complete(
     rank: Rank = None,
     *,
     mask: Any = None,
+    weights: Any = None,
     domain: Any = None,
-    var: Hashable | None = None,
+    var: Hashable | list[Hashable] | None = None,
     missing_value: float | None = None,
     client: "Client | None" = None,
     **options: Unpack[FitKeywords],
 ) -> Any:
     """`data` with its gaps filled and its observed values as they were. The arguments are those of `fit`.
 
-    The result is the kind of array that was given, and lazy if that was chunked.
+    The result is the kind of array that was given, and lazy if that was chunked. The variables of a Dataset,
+    or those that a list `var` names, are completed one by one into one result.
     """
-    source = open_input(data, var, mask, missing_value)
-    tensor, model = _fit(source, data, rank, domain, client, options)
-    with single_threaded_blas():
-        return source.form.wrap(tensor.map(model.filling))
+    reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
+    each, several = readings(data, reading | Reading.taken_from(options))
+    batch = Batch.taken_from(options)
+    fittings, alarm = (
+        [Fitting.of(data, rank, _options(options), one) for one in each],
+        Alarm(batch.working_seconds),
+    )
+    for fitting in fittings:
+        fitting.source.form.check_size(fitting.source.shape)
+
+    def completed(number: int, fitting: Fitting) -> Any:
+        tensor, model = _fit(fitting, batch_for(batch, number, len(each)), client, alarm)
+        with single_threaded_blas():
+            return fitting.source.form.wrap(tensor.map(model.filling))
+
+    results = [completed(*pair) for pair in enumerate(fittings)]
+    return gathered(data, [fitting.source for fitting in fittings], results) if several else results[0]
 
 
 def load(path: str | PathLike[str]) -> Model:
@@ -120,12 +149,13 @@ def plan(
     rank: Rank = None,
     *,
     mask: Any = None,
+    weights: Any = None,
     var: Hashable | None = None,
     missing_value: float | None = None,
     client: "Client | None" = None,
     workers: int | None = None,
     memory_limit: int | str | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[PlanKeywords],
 ) -> Plan:
     """What `complete` would take, from metadata alone.
 
@@ -134,25 +164,30 @@ def plan(
     """
     from dtucker.execution.local import Cluster
 
-    source, checked = open_input(data, var, mask, missing_value), Options(**options)
+    reading = {"mask": mask, "weights": weights, "var": var, "missing_value": missing_value}
+    reading |= Reading.taken_from(options)
+    fitting = Fitting.of(data, rank, _options(options), reading)
     if workers is not None or memory_limit is not None:
         resources = Cluster(workers=workers, memory_limit=memory_limit).resources(0)
     elif found := runner_for(client or active_client()).resources():
         resources = found
     else:
         raise InputError("The client has no workers. Start them, or give workers and memory_limit.")
-    return make_plan(source, checked, checked.limits(rank, source.shape, source.raw.dims), resources)
+    return make_plan(fitting.source, fitting.options, fitting.limit, resources)
+
+
+def _options(keywords: Any) -> Options:
+    """From the keywords that are left once those of reading and of batch runs are taken."""
+    return Options(**keywords)
 
 
 def _fit(
-    source: Input, data: Any, rank: Rank, domain: Any, client: "Client | None", keywords: Any
+    fitting: Fitting, batch: Batch, client: "Client | None", alarm: Alarm | None = None
 ) -> tuple[Data, Model]:
-    batch, options, client = Batch.taken_from(keywords), Options(**keywords), client or active_client()
-    limit = options.limits(rank, source.shape, source.raw.dims)
-    fitting = Fitting(source, read_geometry(source, data, domain), options, limit)
+    source, options, limit, client = fitting.source, fitting.options, fitting.limit, client or active_client()
     if source.form.chunks and (resources := runner_for(client).resources()):
         make_plan(source, options, limit, resources).require()
-    monitor = watched(options, Alarm(batch.working_seconds))
+    monitor = watched(options, alarm or Alarm(batch.working_seconds))
     tensor = source.tensor(client, monitor.read)
     with checkpointed(batch, monitor, lambda: fitting.identity(tensor), source.paths) as journal:
         return tensor, fitting.run(tensor, monitor, client, journal)

@@ -2,33 +2,40 @@
 
 import json
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from math import isfinite, prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from dtucker.algebra.parts import rank_bound
+from dtucker.batch_options import Batch
+from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
 from dtucker.execution.runners import runner_for
 from dtucker.execution.state import open_workspace
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.io.inputs import Input
+from dtucker.io.geometry import read_geometry
+from dtucker.io.inputs import Input, open_input
+from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
 from dtucker.io.provenance import settings
 from dtucker.journal import MODEL, Checkpoint
 from dtucker.kernels.fill import Fill
 from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Survey
+from dtucker.kernels.workspace import OpenWorkspace
+from dtucker.locations import locate
 from dtucker.model import Model
-from dtucker.options import Options
+from dtucker.options import Options, Rank
 from dtucker.report import Report, StopReason
 from dtucker.solvers.extent import Extent
 from dtucker.solvers.methods import solve
 from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.solution import Geometry
+from dtucker.solvers.solution import Geometry, Solution
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -42,6 +49,20 @@ class Fitting:
     geometry: Geometry
     options: Options
     limit: tuple[int, ...]
+
+    @classmethod
+    def of(cls, data: Any, rank: Rank, options: Options, reading: Mapping[str, Any]) -> Self:
+        """Open `data`, and refuse what can be refused before any work is done."""
+        source = open_input(data, **reading)
+        limit = options.limits(rank, source.shape, source.raw.dims)
+        check_rank(rank, limit, source.raw.dims)
+        plain = options.method == Options.method and not options.nonnegative
+        if source.form.listed and not plain and prod(source.shape) > MOST_FILLED_CELLS:
+            raise InputError(
+                f"This method visits every cell, and the entries span {prod(source.shape):.3g}. "
+                "Leave out method and nonnegative: the cost of the default method follows the entries."
+            )
+        return cls(source, read_geometry(source, data, reading.get("domain")), options, limit)
 
     def identity(self, tensor: Data) -> dict[str, str]:
         """All that the result depends on, for a checkpoint to compare."""
@@ -70,17 +91,29 @@ class Fitting:
             filling, spread, source.form, report, source.missing_value, settings(self.options, self.limit)
         )
 
+    def _solution(
+        self, tensor: Data, monitor: Monitor, client: "Client | None", workspace: OpenWorkspace
+    ) -> Solution:
+        if self.source.form.listed and self.options.method == Options.method and not self.options.nonnegative:
+            from dtucker.solvers.sparse import solve as sparse
+
+            if sparse.is_thin(tensor):
+                return sparse.solve(tensor, self.limit, monitor)
+        if self.source.weighted(client, monitor.read) is not None:
+            raise InputError("weights are given, but this method cannot use them. Leave them out.")
+        return solve(tensor, self.limit, monitor, ArrayTensor, self.geometry, workspace)
+
     def _solve(
         self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
     ) -> tuple[Fill, Spread | None, Report]:
-        source, geometry, options, limit = self.source, self.geometry, self.options, self.limit
+        source, geometry, options = self.source, self.geometry, self.options
         form, started = source.form, time.perf_counter() - (journal.earlier_seconds if journal else 0)
         where = (tensor, form.dtype, form.chunks, runner_for(client), options.scratch)
         workspace = partial(
             open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
         )
         with single_threaded_blas():
-            solution = solve(tensor, limit, monitor, ArrayTensor, geometry, workspace)
+            solution = self._solution(tensor, monitor, client, workspace)
             census = solution.census or tensor.reduce(Survey(along=geometry.land_along))
         extent = Extent.of(solution, census, geometry, options.clip())
         low, high = (bound if isfinite(bound) else None for bound in extent.bounds)
@@ -108,3 +141,10 @@ class Fitting:
         surface = Surface.of(solution.model, solution.means, solution.parts)
         filling = Fill(surface, solution.local, extent.bounds, extent.domain)
         return filling, solution.spread, report
+
+
+def batch_for(batch: Batch, number: int, count: int) -> Batch:
+    """Each of several variables has a checkpoint of its own."""
+    if batch.checkpoint is None or count == 1:
+        return batch
+    return replace(batch, checkpoint=locate(batch.checkpoint) / f"variable-{number}")

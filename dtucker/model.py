@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -13,17 +13,27 @@ from dtucker.algebra.parts import Part, rank_bound, require_core
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, absorb, whole_box
 from dtucker.errors import InputError
+from dtucker.execution.data import Data
 from dtucker.execution.runners import active_client
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.extending import extended
 from dtucker.io.inputs import Form, Input, open_input
+from dtucker.io.matching import check_new, check_same, mode_order, window
+from dtucker.io.queries import read_queries
 from dtucker.io.raw import error_attrs
-from dtucker.io.sources import check_coordinates
+from dtucker.io.reading import Reading, ReadKeywords, TableKeywords
 from dtucker.kernels.fill import Fill
+from dtucker.kernels.normal import predict_at
+from dtucker.kernels.resizing import cropped
 from dtucker.kernels.seam import BlockMap
 from dtucker.kernels.spread import Spread, Uncertainty
 from dtucker.kernels.transposed import Transposed
+from dtucker.method_options import mode_number
 from dtucker.options import Options
 from dtucker.report import Report
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,6 +93,7 @@ class Model:
     def reconstruct(self) -> Any:
         """The model alone in every cell, as the kind of array that was fitted."""
         form = self.form
+        form.check_size(self.shape)
         predict = partial(self.filling.surface.predict, dtype=form.dtype)
         if form.chunks is None:
             return form.wrap(predict(whole_box(self.shape)))
@@ -90,26 +101,62 @@ class Model:
 
         return form.wrap(generate(predict, self.shape, form.chunks, form.dtype))
 
-    def fill(
-        self, data: Any, *, mask: Any = None, var: Hashable | None = None, missing_value: float | None = None
-    ) -> Any:
+    def predict(self, indices: Any, **table: Unpack[TableKeywords]) -> Array:
+        """The values that `reconstruct()` has at listed entries, at a cost that follows their number.
+
+        `indices` count from 0, and are an array with a row for each entry, or a tuple with an array for each
+        dimension. Or they are labels: a DataFrame, a MultiIndex, a dict of columns, or the path of a table.
+        """
+        require_core(self.parts)
+        listed = read_queries(indices, self.shape, Reading(grid=self.form.grid(self.shape), **table))[0]
+        return predict_at(self.filling.surface, listed).astype(self.form.dtype, copy=False)
+
+    def fill(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
         """`data` with its gaps filled and its observed values as they were; lazy if `data` is chunked.
 
         The arguments are those of `dtucker.fit`. `missing_value` defaults to the one that the fit was given.
+        Data with coordinates may be any run of the model's slices.
         """
-        source = self.open(data, mask, var, missing_value)
-        return source.form.wrap(_apply(self.aligned(self.filling, source), source))
+        source = self.open(data, **reading)
+        model = self.over(source)
+        return source.form.wrap(_apply(model.aligned(model.filling, source), source))
 
-    def uncertainty(
-        self, data: Any, *, mask: Any = None, var: Hashable | None = None, missing_value: float | None = None
-    ) -> Any:
+    def uncertainty(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
         """The standard error of each value of `fill(data)`: zero where observed, NaN where left missing."""
-        source = self.open(data, mask, var, missing_value)
-        errors, labels = _apply(self.aligned(self.errors(), source), source), source.form.labels
-        if labels is None:
-            return errors
-        name = None if labels.name is None else f"{labels.name}_error"
-        return replace(labels, name=name, attrs=error_attrs(labels.name, labels.attrs)).attach(errors)
+        source = self.open(data, **reading)
+        model, form = self.over(source), source.form
+        if labels := form.labels:
+            name = None if labels.name is None else f"{labels.name}_error"
+            labels = replace(labels, name=name, attrs=error_attrs(labels.name, labels.attrs))
+            form = replace(form, labels=labels, rows=form.rows and replace(form.rows, name=name))
+        return form.wrap(_apply(model.aligned(model.errors(), source), source))
+
+    def extend(
+        self, new: Any, dim: Hashable, *, weights: Any = None, **reading: Unpack[ReadKeywords]
+    ) -> "Model":
+        """A new model that also covers the slices `new`, after its own along `dim`, without a refit.
+
+        Each new slice gets the factor row that fits it best, while the rest of the model stays as it is.
+        """
+        source, client = self.open(new, dim, weights=weights, **reading), active_client()
+        return self.extended(source, source.tensor(client), dim, client)
+
+    def select(self, dim: Hashable, rows: slice) -> "Model":
+        """The model of a run of slices along `dim`, by position: `slice(-5, None)` is the last five."""
+        require_core(self.parts)
+        mode, labels = self.mode(dim), self.form.labels
+        run = range(self.shape[mode])[rows] if isinstance(rows, slice) else range(0)
+        if not run or run.step != 1:
+            raise InputError(
+                f"rows is {rows!r}. Give a slice without a step that has some of {self.shape[mode]} rows."
+            )
+        rows = slice(run.start, run.stop)
+        if labels:
+            coords = labels.coords.to_dataset().isel({labels.dims[mode]: rows}, missing_dims="ignore").coords
+            labels = replace(labels, coords=coords.copy())
+        return replace(
+            self, filling=cropped(self.filling, mode, rows), form=self.form.relabelled(labels, mode)
+        )
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model as a Zarr dataset, which `dtucker.load` and xarray read."""
@@ -119,8 +166,29 @@ class Model:
         with claimed(check_model_path(path), overwrite) as claim, claim.draft() as draft:
             write_model(Stored(**vars(self)), draft.path)
 
-    def open(self, data: Any, mask: Any, var: Hashable | None, missing_value: float | None) -> Input:
-        return open_input(data, var, mask, self.missing_value if missing_value is None else missing_value)
+    def mode(self, dim: Hashable) -> int:
+        return mode_number(dim, "dim", len(self.shape), self.dims)
+
+    def open(self, data: Any, new_along: Hashable | None = None, **reading: Any) -> Input:
+        """Data on the model's grid, or with slices of its own along the dimension `new_along`."""
+        mode = None if new_along is None else self.mode(new_along)
+        if reading.get("missing_value") is None:
+            reading["missing_value"] = self.missing_value
+        source = open_input(data, grid=self.form.grid(self.shape, mode), **reading)
+        if mode is not None:
+            check_new(self.form, self.shape, source, mode)
+        return source
+
+    def extended(self, source: Input, tensor: Data, dim: Hashable, client: "Client | None") -> "Model":
+        parts = extended(self.filling, self.form, self.report, source, tensor, self.mode(dim), client)
+        return replace(self, filling=parts[0], form=parts[1], report=parts[2])
+
+    def over(self, source: Input) -> "Model":
+        """The model of just the slices that the coordinates of `source` name."""
+        model = self
+        for mode, rows in window(self.form, self.shape, source).items():
+            model = model.select(self.dims[mode] if self.dims else mode, rows)
+        return model
 
     def errors(self) -> Uncertainty:
         if self.spread is None:
@@ -132,20 +200,9 @@ class Model:
 
     def aligned(self, function: BlockMap, source: Input) -> BlockMap:
         """One of the model's maps for `source`, whose named dimensions may be in another order."""
-        order, dims = list(range(len(self.shape))), source.raw.dims
-        if self.dims and dims and set(dims) == set(self.dims):
-            order = [self.dims.index(dim) for dim in dims]
-        elif self.dims and dims:
-            raise InputError(
-                f"The data has dimensions {dims}, but the model has {self.dims}. "
-                "Rename them so that they agree."
-            )
-        if source.shape != (shape := tuple(self.shape[mode] for mode in order)):
-            raise InputError(
-                f"The data has shape {source.shape}, but the model has {shape}. Fit a model to this data."
-            )
-        if self.form.labels and source.raw.labels:
-            check_coordinates(self.form.labels.coords, source.raw.labels.coords, "model")
+        check_same(self.form, self.shape, source)
+        source.form.check_size(source.shape)
+        order = mode_order(self.form, source)
         return function if order == sorted(order) else Transposed(function, tuple(order))
 
 

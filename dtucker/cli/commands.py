@@ -9,8 +9,9 @@ import click
 
 from dtucker.batch_options import Batch
 from dtucker.cli.batch_flags import BATCH_FLAGS, CLUSTER_FLAGS
+from dtucker.cli.input_flags import INPUT_FLAGS, SPELLING_FLAGS, WEIGHTS_FLAG
 from dtucker.cli.logs import logging_to_stderr
-from dtucker.cli.method_flags import METHOD_FLAGS
+from dtucker.cli.method_flags import METHOD_FLAGS, parse_mode
 from dtucker.cli.prior_flags import PRIOR_FLAGS
 from dtucker.cli.signals import stoppable
 from dtucker.errors import InputError, RunError
@@ -70,11 +71,7 @@ def _flags(*options: Callable[[Command], Command]) -> Callable[[Command], Comman
     return decorate
 
 
-input_flags = _flags(
-    click.option("--var", metavar="NAME", help="The variable to use, where there are several."),
-    click.option("--mask", metavar="PATH_OR_VAR", help="An array that is true where the data is observed."),
-    click.option("--missing-value", type=float, help="One more stored value that marks a gap."),
-)
+input_flags = _flags(*INPUT_FLAGS)
 fit_flags = _flags(
     click.option(
         "--rank",
@@ -88,6 +85,7 @@ fit_flags = _flags(
         "--tol", type=float, help="The relative residual or duality gap to stop at; set by --method."
     ),
     click.option("--random-state", default=Options.random_state, help="The seed of the samples."),
+    WEIGHTS_FLAG,
     *PRIOR_FLAGS,
     *METHOD_FLAGS,
 )
@@ -96,8 +94,10 @@ uncertainty_flag = click.option(
     "--uncertainty", is_flag=True, help="Also write each value's standard error, and whether it was filled."
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
-output_flags = _flags(
-    click.option("--overwrite", is_flag=True, help="Replace an existing output."), *BATCH_FLAGS, json_flag
+overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
+output_flags = _flags(overwrite_flag, *BATCH_FLAGS, json_flag)
+model_flag = click.option(
+    "--model", "saved", metavar="MODEL", required=True, help="A model that `dtucker fit` saved."
 )
 
 
@@ -107,7 +107,8 @@ output_flags = _flags(
 def main(traceback: bool) -> None:
     """Fill the gaps in N-way arrays with a low-rank Tucker model.
 
-    IN is a Zarr store or a NetCDF file. OUT is NetCDF if it ends in .nc, and otherwise Zarr.
+    IN is a Zarr store, a file (.nc .h5 .mat .npy .npz .csv .parquet .tns), or a quoted pattern of files
+    to join. OUT has the format of its suffix, and is otherwise Zarr.
     Either may be a URL, such as s3://bucket/data.zarr.
     """
 
@@ -133,11 +134,39 @@ def fit(as_json: bool, **flags: Any) -> None:
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("out", metavar="OUT")
-@click.option("--model", "saved", metavar="MODEL", required=True, help="A model that `dtucker fit` saved.")
-@_flags(input_flags, run_flags, uncertainty_flag, output_flags)
+@_flags(model_flag, input_flags, run_flags, uncertainty_flag, output_flags)
 def fill(as_json: bool, **flags: Any) -> None:
     """Write IN to OUT with its gaps filled from a saved model."""
     _run(flags, as_json, flags["out"])
+
+
+@main.command()
+@click.argument("data", metavar="NEW")
+@click.argument("out", metavar="OUT")
+@model_flag
+@click.option(
+    "--dim",
+    metavar="DIM",
+    required=True,
+    callback=lambda _, __, text: parse_mode(text),
+    help="The name or number of the dimension along which the slices are new.",
+)
+@click.option("--save", metavar="NEW_MODEL", help="Also save the model with the new slices.")
+@_flags(input_flags, WEIGHTS_FLAG, run_flags, uncertainty_flag, output_flags)
+def extend(as_json: bool, **flags: Any) -> None:
+    """Write the slices NEW to OUT with their gaps filled from a saved model, without a refit."""
+    _run(flags, as_json, flags["out"])
+
+
+@main.command()
+@click.argument("entries", metavar="ENTRIES")
+@click.argument("out", metavar="OUT")
+@_flags(model_flag, *SPELLING_FLAGS, overwrite_flag, json_flag)
+def predict(as_json: bool, **flags: Any) -> None:
+    """Write a saved model's values at the ENTRIES of a table or .tns file to the table OUT."""
+    from dtucker.cli import display, predictions
+
+    display.summarise_predictions(predictions.run(**flags), as_json, flags["out"])
 
 
 def _run(flags: dict[str, Any], as_json: bool, written: str) -> None:
@@ -145,8 +174,8 @@ def _run(flags: dict[str, Any], as_json: bool, written: str) -> None:
     with stoppable(batch) as alarm:
         from dtucker.cli import display, jobs
 
-        model = jobs.run(batch, alarm, **flags)
-    display.summarise(model, as_json, written)
+        models = jobs.run_each(batch, alarm, **flags)
+    display.summarise_each(models, as_json, written)
 
 
 @main.command()

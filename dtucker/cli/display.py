@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +81,29 @@ def _times(sides: tuple[int, ...]) -> str:
     return "x".join(map(str, sides))
 
 
+def summarise_each(models: Sequence[tuple[Hashable, Model]], as_json: bool, written: str) -> None:
+    """Several reports go under the names of their variables."""
+    if len(models) == 1:
+        summarise(models[0][1], as_json, written)
+    elif as_json:
+        click.echo(json.dumps({str(name): model.report.to_dict() for name, model in models}))
+    else:
+        for name, model in models:
+            _show({"Variable": str(name)})
+            summarise(model, False)
+            click.echo()
+        _show({"Wrote": written})
+
+
+def summarise_predictions(found: dict[str, Any], as_json: bool, written: str) -> None:
+    if as_json:
+        click.echo(json.dumps(found))
+        return
+    names = {"rmse": "RMSE", "trivial_rmse": "Mean's RMSE"}
+    errors = {name: f"{found[key]:.4g}" for key, name in names.items() if key in found}
+    _show({"Entries": str(found["entries"]), **errors, "Wrote": written})
+
+
 def summarise(
     model: Model, as_json: bool, written: str | None = None, true_rmse: float | None = None
 ) -> None:
@@ -98,7 +121,7 @@ def summarise(
         "True RMSE": true_rmse,
     }
     rows = {
-        "Data": f"{_times(model.shape)}{names}, {report.observed / report.cells:.1%} observed",
+        "Data": f"{_times(model.shape)}{names}, {100 * report.observed / report.cells:.3g}% observed",
         "Rank": _times(model.rank),
         **{name: f"{error:.4g}{units}" for name, error in errors.items() if error is not None},
         **_priors(model),
@@ -106,6 +129,10 @@ def summarise(
         "Reads": f"{report.reads:.3g}",
         **({"Wrote": written} if written else {}),
     }
+    _show(rows)
+
+
+def _show(rows: dict[str, str]) -> None:
     for name, text in rows.items():
         click.echo(f"{name:<14} {text}")
 

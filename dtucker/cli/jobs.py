@@ -1,10 +1,10 @@
 """One run of a command: check everything, start the cluster, fit, write."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields, replace
-from math import prod
+from dataclasses import replace
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,80 +13,30 @@ from distributed import Client
 from dtucker.api import load
 from dtucker.batch_options import Alarm, Batch
 from dtucker.cli.display import announce, progress_display
+from dtucker.cli.requests import Request, read_requests
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
-from dtucker.execution.local import Cluster, connect
-from dtucker.execution.runners import runner_for
+from dtucker.execution.local import connect
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.fitting import Fitting
-from dtucker.io.geometry import read_geometry
-from dtucker.io.identity import describe_data, digest
-from dtucker.io.inputs import Input, open_input
+from dtucker.fitting import batch_for
+from dtucker.io.exports import check_export
+from dtucker.io.inputs import Input
 from dtucker.io.models import Stored, check_model_path, write_model
-from dtucker.io.outputs import Variable, variables, write_output
+from dtucker.io.outputs import Completed, Variable, variables, write_output
 from dtucker.io.provenance import provenance
 from dtucker.io.staging import Draft, check_free, check_place, claimed
-from dtucker.journal import OUTPUT, checkpointed, deliver, watched
+from dtucker.journal import MODEL, OUTPUT, RUN, Checkpoint, checkpointed, deliver, watched
 from dtucker.kernels.fill import WasFilled
 from dtucker.locations import Location, locate
 from dtucker.model import Model
-from dtucker.options import Options, Rank
-from dtucker.planning import Plan, make_plan
+from dtucker.options import Options
+from dtucker.planning import Plan
 from dtucker.report import Phase
-
-
-@dataclass(frozen=True)
-class Request:
-    """A command's flags, checked, and its inputs, open. With a saved `model`, nothing is to be fitted."""
-
-    fitting: Fitting
-    model: Model | None
-    cluster: Cluster
-    inputs: Sequence[Location]
-    named: dict[str, Any]
-
-    @property
-    def size(self) -> int:
-        return prod(self.fitting.source.shape) * self.fitting.source.decoder.dtype.itemsize
-
-    def plan(self, client: Client | None = None) -> Plan | None:
-        """For a running scheduler there is none until it has a worker."""
-        resources = runner_for(client).resources() if client else self.cluster.resources(self.size)
-        fitting = self.fitting
-        return make_plan(fitting.source, fitting.options, fitting.limit, resources) if resources else None
-
-    def identity(self, tensor: Data) -> dict[str, str]:
-        if self.model is None:
-            return self.fitting.identity(tensor)
-        model = digest((self.model.tucker, self.model.report))
-        return describe_data(self.fitting.source, tensor) | {"the checksum of the saved model": model}
-
-
-def read_request(
-    data: str | Path,
-    *,
-    saved: str | None = None,
-    rank: Rank = None,
-    var: str | None = None,
-    mask: str | None = None,
-    domain: str | None = None,
-    missing_value: float | None = None,
-    **flags: Any,
-) -> Request:
-    cluster = Cluster(**{each.name: flags.pop(each.name, None) for each in fields(Cluster)})
-    options, model = Options(**flags), load(saved) if saved else None
-    source = (
-        model.open(data, mask, var, missing_value) if model else open_input(data, var, mask, missing_value)
-    )
-    limit = options.limits(rank, source.shape, source.raw.dims)
-    fitting = Fitting(source, read_geometry(source, data, domain), options, limit)
-    named = {"data": os.fspath(data), "var": var, "mask": mask, "domain": domain, "model": saved}
-    inputs = (*source.paths, *(locate(given) for given in (data, saved) if given))
-    return Request(fitting, model, cluster, inputs, named | {"missing_value": source.missing_value})
+from dtucker.solvers.monitor import Monitor
 
 
 def plan(**flags: Any) -> Plan:
-    request = read_request(**flags)
+    request = _largest(read_requests(**flags))
     with ExitStack() as stack:
         client = None if request.cluster.is_local else stack.enter_context(connect(request.cluster, 0))
         if (found := request.plan(client)) is None:
@@ -96,7 +46,12 @@ def plan(**flags: Any) -> Plan:
     return found
 
 
-def run(
+def run(batch: Batch, alarm: Alarm, **flags: Any) -> Model:
+    """`run_each` for one variable."""
+    return run_each(batch, alarm, **flags)[0][1]
+
+
+def run_each(
     batch: Batch,
     alarm: Alarm,
     *,
@@ -105,44 +60,121 @@ def run(
     uncertainty: bool = False,
     overwrite: bool = False,
     **flags: Any,
-) -> Model:
-    """Fit the data, unless a model is `saved`; then `save` the model, or write the filled data to `out`."""
-    request = read_request(**flags)
-    fitting, source, resumable = request.fitting, request.fitting.source, batch.checkpoint is not None
-    # Refuse what can be refused before a cluster is started.
-    if request.model:
-        _results(request.model, source, uncertainty)
-    elif uncertainty and fitting.options.method != Options.method:
-        raise InputError(
-            "--uncertainty needs held-out entries, which only the default method has. Leave one out."
-        )
-    path = check_model_path(save, request.inputs) if save else check_place(out, request.inputs)
-    apart = (*request.inputs, path)
+) -> list[tuple[Hashable, Model]]:
+    """Fit each variable, unless a model is `saved`; then write the filled data to `out`, or `save` the model.
+
+    A model that is extended may go to `save` as well.
+    """
+    requests, resumable = read_requests(**flags), batch.checkpoint is not None
+    path = _check(requests, out, save, uncertainty, overwrite or resumable)
+    apart = (*(place for request in requests for place in request.inputs), path)
     if resumable:
         check_place(batch.checkpoint, apart, "checkpoint")
 
+    models: list[tuple[Hashable, Model]] = []
+    parts: list[Completed] = []
+    recipe = f"fill, uncertainty {uncertainty}" if out else "model"
     with claimed(path, overwrite, resumable) as claim:
         # With a checkpoint, an output that is there may be this job's own.
         check_free(path, overwrite or resumable)
-        with _cluster(request) as client, progress_display() as show:
-            monitor = watched(replace(fitting.options, callback=show), alarm)
-            tensor = source.tensor(client, monitor.read)
-            with checkpointed(batch, monitor, lambda: request.identity(tensor), apart) as journal:
-                check_free(path, overwrite or monitor.resume(OUTPUT) is not None)
-                model = request.model or fitting.run(tensor, monitor, client, journal)
-
-                def write(draft: Draft) -> None:
-                    if save:
-                        return write_model(Stored(**vars(model)), draft.path)
-                    monitor.enter(Phase.WRITE)
-                    attrs = provenance(model.options, model.report, request.named)
-                    with single_threaded_blas():
-                        write_output(
-                            source, tensor, _results(model, source, uncertainty), draft, attrs, client
+        with _cluster(_largest(requests)) as client, progress_display() as show:
+            for number, request in enumerate(requests):
+                source, last = request.fitting.source, request is requests[-1]
+                monitor = watched(replace(request.fitting.options, callback=show), alarm)
+                tensor = source.tensor(client, monitor.read)
+                own = batch_for(batch, number, len(requests))
+                with checkpointed(own, monitor, partial(request.identity, tensor), apart) as journal:
+                    check_free(path, overwrite or monitor.resume(OUTPUT if last else MODEL) is not None)
+                    whole, model = _model(request, tensor, monitor, client, journal)
+                    models.append((source.name, whole))
+                    # Only the last variable keeps its cache, so that each has all the room for its fit.
+                    again = partial(source.tensor, client, monitor.read)
+                    opened = partial(next, repeat(tensor)) if last else again
+                    parts.append(
+                        Completed(source, opened, _results(model, source, uncertainty) if out else ())
+                    )
+                    if last:
+                        write = (
+                            partial(_write, requests, models, parts, monitor, client)
+                            if out
+                            else partial(_save, whole)
                         )
+                        deliver(claim, journal, recipe, write)
+                    recipe += f", after {monitor.resume(RUN)}"
+                models[-1] = source.name, replace(whole, report=replace(whole.report, reads=tensor.reads))
+    if out and save:
+        whole.save(save, overwrite=overwrite or (resumable and _is_same(save, whole)))
+    return models
 
-                deliver(claim, journal, "model" if save else f"fill, uncertainty {uncertainty}", write)
-    return replace(model, report=replace(model.report, reads=tensor.reads))
+
+def _check(
+    requests: Sequence[Request], out: Any, save: str | None, uncertainty: bool, replacing: bool
+) -> Location:
+    """Refuse what can be refused before a cluster is started, and return the place of the output."""
+    first, inputs = requests[0], [place for request in requests for place in request.inputs]
+    if len(requests) > 1 and (save or first.model):
+        raise InputError("A model is of one variable. Give one --var, or use `dtucker complete`.")
+    if first.model and first.dim is None:
+        _results(first.model, first.fitting.source, uncertainty)
+    elif uncertainty and first.fitting.options.method != Options.method:
+        raise InputError(
+            "--uncertainty needs held-out entries, which only the default method has. Leave one out."
+        )
+    if out is None:
+        return check_model_path(save, inputs)
+    sources = [request.fitting.source for request in requests]
+    for source in sources:
+        source.form.check_size(source.shape)
+    shapes = [source.shape for source in sources for _ in range(3 if uncertainty else 1)]
+    check_export(out, shapes, max(source.decoder.dtype.itemsize for source in sources))
+    path = check_place(out, inputs)
+    if save:
+        check_free(check_model_path(save, (*inputs, path)), replacing)
+    return path
+
+
+def _largest(requests: Sequence[Request]) -> Request:
+    return max(requests, key=lambda request: request.size)
+
+
+def _model(
+    request: Request, tensor: Data, monitor: Monitor, client: Client, journal: Checkpoint | None
+) -> tuple[Model, Model]:
+    """The job's model, and the part of it that covers the data."""
+    if request.model is None or request.dim is None:
+        model = request.model or request.fitting.run(tensor, monitor, client, journal)
+        return model, model
+    whole = request.model.extended(request.fitting.source, tensor, request.dim, client)
+    return whole, whole.select(request.dim, slice(request.model.shape[whole.mode(request.dim)], None))
+
+
+def _is_same(path: str, model: Model) -> bool:
+    """Whether an earlier run of this job saved the model at `path`."""
+    return locate(path).exists() and load(path).report == model.report
+
+
+def _save(model: Model, draft: Draft) -> None:
+    write_model(Stored(**vars(model)), draft.path)
+
+
+def _write(
+    requests: Sequence[Request],
+    models: Sequence[tuple[Hashable, Model]],
+    parts: Sequence[Completed],
+    monitor: Monitor,
+    client: Client,
+    draft: Draft,
+) -> None:
+    """The output has the provenance of its first variable, and each of several variables its own."""
+    monitor.enter(Phase.WRITE)
+    records = [
+        provenance(model.options, model.report, request.named)
+        for request, (_, model) in zip(requests, models, strict=True)
+    ]
+    if len(parts) > 1:
+        parts = [part.described(record) for part, record in zip(parts, records, strict=True)]
+    with single_threaded_blas():
+        write_output(parts, draft, records[0], client)
 
 
 @contextmanager

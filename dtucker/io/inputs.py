@@ -59,6 +59,14 @@ class Form:
             array = da.from_array(array, self.chunks, name=False)
         return self.labels.attach(array) if self.labels else array
 
+    def relabelled(self, labels: Labels | None, mode: int) -> "Form":
+        """With `labels`, which differ along `mode`."""
+        if not (self.rows and labels):
+            return replace(self, labels=labels)
+        levels = list(self.rows.levels)
+        levels[mode] = labels.coords[labels.dims[mode]].to_index()
+        return replace(self, labels=labels, rows=replace(self.rows, levels=tuple(levels)))
+
     def grid(self, shape: tuple[int, ...], free: int | None = None) -> Grid:
         """The rows of all modes but `free`, for a table that goes with such data."""
         dims, indexes = (self.labels.dims, self.labels.coords.indexes) if self.labels else (None, {})

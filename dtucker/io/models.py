@@ -64,6 +64,7 @@ def write_model(model: Stored, draft: Location) -> None:
             "dims": dims,
             "dtype": model.form.dtype.name,
             "chunks": model.form.chunks,
+            "listed": model.form.listed,
             "variable": labels and {"name": labels.name, "attrs": dict(labels.attrs)},
             "missing_value": None if model.missing_value is None else str(float(model.missing_value)),
             "parts": [part.mode for part in surface.parts],
@@ -119,7 +120,7 @@ def _parse(dataset: xr.Dataset, path: Path) -> Stored:
     return Stored(
         read_corrections(surface, path),
         Spread(**spread) if spread else None,
-        Form(np.dtype(attrs["dtype"]), chunks and tuple(chunks), labels),
+        Form(np.dtype(attrs["dtype"]), chunks and tuple(chunks), labels, attrs["listed"]),
         Report.from_dict(attrs["report"]),
         missing_value and float(missing_value),
         attrs["options"],

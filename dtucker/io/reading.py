@@ -1,7 +1,7 @@
 """The options that say how to read the data. Python and the command line share them."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, TypedDict
 
@@ -19,6 +19,14 @@ class TableKeywords(TypedDict, total=False):
     decimal: str | None
     date_format: str | None
     encoding: str | None
+
+
+class ReadKeywords(TableKeywords, total=False):
+    """The options that say which values are the data."""
+
+    var: Hashable | None
+    mask: Any
+    missing_value: float | None
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,11 @@ class Reading:
             raise InputError(
                 f"var is {self.name!r}, but a model is of one variable. Give one, or use `complete`."
             )
+
+    @staticmethod
+    def taken_from(keywords: Any) -> dict[str, Any]:
+        """The options that `keywords` has for this class, which are removed from it."""
+        return {each.name: keywords.pop(each.name) for each in fields(Reading) if each.name in keywords}
 
     @property
     def name(self) -> Hashable | None:

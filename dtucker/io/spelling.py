@@ -85,8 +85,7 @@ def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format:
         )
     if (dates := _dates(text, date_format)) is not None:
         return dates
-    # Codes with leading zeros, and those too long for a float, would not come back as they were.
-    if not text.str.match(r"0[0-9]|[0-9]{16}").any() and not text.str.lower().isin([*GAPS, *WORDS]).any():
+    if not has_codes(text) and not text.str.lower().isin([*GAPS, *WORDS]).any():
         try:
             values = numbers(text, decimal, usual)
         except NotNumbers:
@@ -102,6 +101,11 @@ def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format:
             "Spell them alike; if they are meant to differ, give the table as Parquet or a DataFrame."
         )
     return pd.Index(text.to_numpy(object), dtype=object)
+
+
+def has_codes(text: pd.Series) -> bool:
+    """Digits with leading zeros, or too many for a float, would not come back as they were."""
+    return bool(text.str.match(r"0[0-9]|[0-9]{16}").any())
 
 
 def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:

@@ -31,13 +31,9 @@ LEDGER_SECONDS = 2.0
 FULL_BYTES = 2**16
 
 
-def is_netcdf(path: Location) -> bool:
-    return format_of(path) is Format.NETCDF
-
-
 def is_single_file(path: Location) -> bool:
     """Any other output is a Zarr store."""
-    return is_netcdf(path)
+    return format_of(path) not in (None, Format.ZARR)
 
 
 def check_place(given: Any, inputs: Sequence[Location] = (), name: str = "output") -> Location:

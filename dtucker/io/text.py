@@ -4,6 +4,7 @@ import csv
 import gzip
 import warnings
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -96,12 +97,14 @@ def _typed(table: pd.DataFrame, reading: Reading, usual: str | None) -> pd.DataF
             firsts = pd.Series(distinct, text.index[np.unique(codes, return_index=True)[1]], name=name)
             columns[name] = spelling.labels(firsts, reading.decimal, usual, reading.date_format)[codes]
             continue
-        try:
+        if alone or fold(name) in needed:
             columns[name] = spelling.numbers(text, reading.decimal, usual)
-        except InputError:
-            if alone or fold(name) in needed:
-                raise
-            columns[name] = text.map(spelling.unescape)
+            continue
+        # A column that is only carried along stays text, unless it is plainly numbers.
+        columns[name] = text.map(spelling.unescape)
+        with suppress(InputError):
+            if not spelling.has_codes(text):
+                columns[name] = spelling.numbers(text, reading.decimal, usual)
     return pd.DataFrame(columns, table.index)
 
 

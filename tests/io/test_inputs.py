@@ -97,7 +97,7 @@ def test_several_netcdf_files(tmp_path, truth, gappy, labelled, client):
     labelled[:8].to_netcdf(tmp_path / "a.nc")
     labelled[8:].to_netcdf(tmp_path / "b.nc")
     with xr.open_mfdataset([tmp_path / "a.nc", tmp_path / "b.nc"], data_vars="all") as dataset:
-        assert_completes(dtucker.complete(dataset, client=client), truth, gappy)
+        assert_completes(dtucker.complete(dataset, client=client)["heat"], truth, gappy)
 
 
 def test_a_plain_group(tmp_path, truth, gappy):

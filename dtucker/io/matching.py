@@ -1,4 +1,4 @@
-"""Matching new slices to a model, and joining their labels to its own."""
+"""Matching data to a model: the order of its modes, a run of its slices, or slices that are new."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -22,6 +22,18 @@ def mode_order(form: Form, source: Input) -> list[int]:
     return [ours.index(dim) for dim in theirs] if ours and theirs else list(range(len(source.shape)))
 
 
+def check_same(form: Form, shape: tuple[int, ...], source: Input) -> None:
+    order = mode_order(form, source)
+    wanted = tuple(shape[mode] for mode in order) if len(order) == len(shape) else shape
+    if source.shape != wanted:
+        raise InputError(
+            f"The data has shape {source.shape}, but the model has {wanted}. "
+            "Fit a model to this data, or use `extend` for new slices."
+        )
+    if form.labels and source.raw.labels:
+        check_coordinates(form.labels.coords, source.raw.labels.coords, "model")
+
+
 def check_new(form: Form, shape: tuple[int, ...], source: Input, mode: int) -> None:
     """New slices along `mode` must agree with the model in every other mode."""
     order = mode_order(form, source)
@@ -33,6 +45,8 @@ def check_new(form: Form, shape: tuple[int, ...], source: Input, mode: int) -> N
             f"The new data has shape {source.shape}, but the model needs ({wanted}). "
             "Give slices on the model's grid, and keep the dimension even for a single slice."
         )
+    if form.labels:
+        joined_labels(form.labels, source.raw.labels, form.labels.dims[mode])
     if form.labels and source.raw.labels:
         others = source.raw.labels.coords.to_dataset().drop_dims([form.labels.dims[mode]], errors="ignore")
         check_coordinates(form.labels.coords, others.coords, "model")
@@ -65,7 +79,8 @@ def _check_following(old: Any, new: Any, dim: Hashable) -> None:
     ]
     if kinds[0] != kinds[1]:
         raise InputError(
-            f"The new labels along {dim!r} are like {new[0]}, but the model's are like {old[0]}. Make them alike."
+            f"The new labels along {dim!r} are like {new[0]}, but the model's are like {old[0]}. "
+            "Make them alike."
         )
     if (again := new.isin(old)).any():
         raise InputError(

@@ -1,0 +1,60 @@
+"""`dtucker predict`: a model's values at listed entries."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dtucker.algebra.products import Array
+from dtucker.api import load
+from dtucker.errors import InputError
+from dtucker.io.exports import check_export, write_table
+from dtucker.io.queries import read_queries
+from dtucker.io.reading import Reading
+from dtucker.io.staging import check_place, claimed
+from dtucker.io.suffixes import TABLES, Format, format_of
+from dtucker.io.tables import fold
+from dtucker.locations import locate
+from dtucker.model import Model
+
+COLUMN = "predicted"
+
+
+def run(entries: str, out: str, saved: str, overwrite: bool, **spelling: Any) -> dict[str, Any]:
+    """Write the predictions, and return their number and their errors on the values that came with them."""
+    if format_of(out) not in TABLES:
+        raise InputError(f"The output {out} is not a table. End it in .csv, .tsv, .parquet or .tns.")
+    check_export(out, [], 0)
+    path, model = check_place(out, (locate(entries), locate(saved))), load(saved)
+    name = str(model.form.labels.name) if model.form.labels else "values"
+    indices, given = read_queries(
+        entries, model.shape, Reading(name, grid=model.form.grid(model.shape), **spelling)
+    )
+    predicted = model.predict(indices.T)
+    if format_of(out) is Format.TNS:
+        table = pd.DataFrame(indices.T + 1)
+    else:
+        table = given if isinstance(given, pd.DataFrame) else _labelled(model, indices)
+    column = COLUMN
+    while column in table:
+        column += "_new"
+    with claimed(path, overwrite) as claim, claim.draft() as draft:
+        write_table([table.assign(**{column: predicted})], Path(draft.path))
+
+    if isinstance(given, pd.DataFrame):
+        found = [c for label, c in given.items() if fold(label) == fold(name) and c.dtype.kind in "iuf"]
+        given = found[0].to_numpy(float) if found else np.full(len(given), np.nan)
+    if not (seen := np.isfinite(given) & (given != model.missing_value)).any():
+        return {"entries": len(predicted)}
+    rmse = float(np.sqrt(np.mean((given[seen] - predicted[seen]) ** 2)))
+    return {"entries": len(predicted), "rmse": rmse, "trivial_rmse": float(given[seen].std())}
+
+
+def _labelled(model: Model, indices: Array) -> pd.DataFrame:
+    grid = model.form.grid(model.shape)
+    dims = grid.dims or [f"dim_{mode}" for mode in range(len(indices))]
+    columns = (
+        rows if isinstance(grid.rows[m], int) else grid.rows[m][rows] for m, rows in enumerate(indices)
+    )
+    return pd.DataFrame(dict(zip(dims, columns, strict=True)))

@@ -1,0 +1,82 @@
+"""What a command is asked to do: its flags, checked, and its input, open."""
+
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, fields
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from dtucker.api import load
+from dtucker.execution.data import Data
+from dtucker.execution.local import Cluster
+from dtucker.execution.runners import runner_for
+from dtucker.fitting import Fitting
+from dtucker.io.identity import describe_data, digest
+from dtucker.io.reading import Reading
+from dtucker.io.several import readings
+from dtucker.locations import Location, locate
+from dtucker.model import Model
+from dtucker.options import Options, Rank
+from dtucker.planning import Plan, make_plan
+from dtucker.solvers.solution import Geometry
+
+
+@dataclass(frozen=True)
+class Request:
+    """A command's flags, checked, and one variable of its input, open.
+
+    With a saved `model`, nothing is to be fitted; the data is then new along `dim`, if that is given.
+    """
+
+    fitting: Fitting
+    model: Model | None
+    dim: Hashable | None
+    cluster: Cluster
+    inputs: Sequence[Location]
+    named: dict[str, Any]
+
+    @property
+    def size(self) -> int:
+        """The bytes that workers are to read."""
+        source = self.fitting.source
+        return 0 if source.form.listed else prod(source.shape) * source.decoder.dtype.itemsize
+
+    def plan(self, client: Client | None = None) -> Plan | None:
+        """For a running scheduler there is none until it has a worker."""
+        resources = runner_for(client).resources() if client else self.cluster.resources(self.size)
+        fitting = self.fitting
+        return make_plan(fitting.source, fitting.options, fitting.limit, resources) if resources else None
+
+    def identity(self, tensor: Data) -> dict[str, str]:
+        if self.model is None:
+            return self.fitting.identity(tensor)
+        model = digest((self.model.tucker, self.model.report))
+        return describe_data(self.fitting.source, tensor) | {"the checksum of the saved model": model}
+
+
+def read_requests(
+    data: str | Path,
+    *,
+    saved: str | None = None,
+    rank: Rank = None,
+    dim: Hashable | None = None,
+    **flags: Any,
+) -> list[Request]:
+    """One for each variable that is named."""
+    cluster = Cluster(**{each.name: flags.pop(each.name, None) for each in fields(Cluster)})
+    given = Reading.taken_from(flags)
+    options, model, requests = Options(**flags), load(saved) if saved else None, []
+    for reading in readings(data, given | {"var": given.get("var") or None})[0]:
+        if model:
+            source = model.open(data, dim, **reading)
+            fitting = Fitting(source, Geometry.plain(source.shape), options, source.shape)
+        else:
+            source = (fitting := Fitting.of(data, rank, options, reading)).source
+        named = {"data": os.fspath(data), **reading, "model": saved, "missing_value": source.missing_value}
+        inputs = (*source.paths, *(locate(path) for path in (data, saved) if path))
+        covering = model.over(source) if model and dim is None else model
+        requests.append(Request(fitting, covering, dim, cluster, inputs, named))
+    return requests
