@@ -79,7 +79,17 @@ def main():
         ours = run([*DTUCKER, "complete", data, out, "--workers", 2, "--memory-limit", "2GB", "--json"])
         report = json.loads(ours.stdout)
         print({key: report[key] for key in ("rank", "choices", "seconds", "validation_rmse")})
-        header("seconds", "copy", "ratio", "reads", "RMSE", "in time", "in space", "at edges in time", "roughest line")
+        header(
+            "seconds",
+            "copy",
+            "ratio",
+            "reads",
+            "RMSE",
+            "in time",
+            "in space",
+            "at edges in time",
+            "roughest line",
+        )
         times = ours.seconds, copy, ours.seconds / copy, report["reads"]
         row(*times, *score(data, out, truths), roughest_line(data, out, truths))
 

@@ -75,7 +75,7 @@ def test_fill_matches_dimensions_by_name_and_refuses_other_data(truth, gappy, la
     model = dtucker.fit(labelled)
     assert_completes(model.fill(labelled.T), truth.T, gappy.T)
     for other, message in [
-        (labelled[:5], "shape"),
+        (labelled[::2], "shape"),
         (labelled.rename(day="night"), "dimensions"),
         (labelled[::-1], "coordinates"),
     ]:

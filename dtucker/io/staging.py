@@ -136,6 +136,9 @@ class Claim:
                     if draft.stamp:
                         with suppress(OSError, RunError):
                             draft.save()
+                    elif self.lease.held:
+                        # It will not be resumed, and may be what has filled the disk.
+                        self.clear()
                     raise
                 self._publish(draft)
 
