@@ -33,7 +33,7 @@ def write_ocean(path, steps, side):
 
 
 def in_space(image):
-    """Linear interpolation from the pixels that border the gaps, and the nearest of them outside their hull."""
+    """Linearly from the pixels that border the gaps, and from the nearest of them outside their hull."""
     gaps = np.isnan(image)
     border = binary_dilation(gaps) & ~gaps
     points, wanted = np.argwhere(border), tuple(axis[SCORED_ROWS] for axis in np.indices(image.shape))

@@ -42,6 +42,12 @@ class Options(MethodOptions, PriorOptions):
         check_options(self.method, self)
         self.check_priors(self.method)
         self.clip()
+        if self.nonnegative and (
+            self.robust or self.local or not (self.mean_along is None or self.mean_along is False)
+        ):
+            raise InputError(
+                "nonnegative cannot be combined with robust, local or mean_along. Leave one out."
+            )
         if not _is_whole(self.max_passes, 1):
             raise InputError(f"max_passes is {self.max_passes!r}. Give a whole number of 1 or more.")
         if not (isinstance(self.tolerance, Real) and 0 <= self.tolerance < 1):

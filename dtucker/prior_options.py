@@ -20,6 +20,7 @@ class PriorKeywords(TypedDict, total=False):
     mean_along: Hashable | None
     smooth: Sequence[Hashable] | Hashable | None
     local: bool | None
+    robust: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,7 @@ class PriorOptions:
     mean_along: Hashable | None = None
     smooth: Sequence[Hashable] | Hashable | None = None
     local: bool | None = None
+    robust: bool = False
 
     def check_priors(self, method: str) -> None:
         if not (isinstance(self.validation, str) and self.validation in VALIDATIONS):
@@ -39,6 +41,8 @@ class PriorOptions:
             raise InputError(f"shrinkage is {self.shrinkage!r}. Give a number above 0, such as 0.01.")
         if not (self.local is None or isinstance(self.local, bool)):
             raise InputError(f"local is {self.local!r}. Give True or False, or leave it out.")
+        if not isinstance(self.robust, bool):
+            raise InputError(f"robust is {self.robust!r}. Give True or False.")
         for option in fields(PriorOptions) if method != "auto" else ():
             value = getattr(self, option.name)
             if value is not None if option.default is None else value != option.default:

@@ -62,7 +62,7 @@ class Report:
     `training_rmse` is that of the low-rank model; `validation_rmse` is that of `fill`, and `trivial_rmse`
     that of the mean on the same entries. `fill` leaves `outside_cells` cells alone, and clips to `bounds`.
     Of the `empty_slices` in the domain, `bridged_slices` are filled from their neighbours; the others count
-    as outside.
+    as outside. A robust fit has left out `outliers` of the observed entries.
     """
 
     converged: bool
@@ -84,6 +84,7 @@ class Report:
     outside_cells: int = 0
     empty_slices: int = 0
     bridged_slices: int = 0
+    outliers: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain values that `json` can write."""

@@ -40,6 +40,7 @@ PRIOR_FLAGS = (
         default=PriorOptions.validation,
         help="Hold out entries shaped like the gaps, or at random.",
     ),
+    click.option("--robust", is_flag=True, help="Keep entries that lie far from the model out of the fit."),
     click.option("--shrinkage", type=float, help="The penalty, as in a report. Left out, it is chosen."),
     click.option(
         "--mean-along",

@@ -30,7 +30,7 @@ def write_corrections(fill: Fill, path: Path) -> None:
             arrays[f"field_{k}_variances"] = field.variances
             fields.append({**vars(field.view), "weight": weight, "doubt": field.doubt, "bases": list(bases)})
         strides = [axis.stride for axis in local.tiling.axes]
-        units = {"centre": local.centre, "scale": local.scale}
+        units = {"centre": local.centre, "scale": local.scale, "farthest": local.farthest}
         attrs["local"] = {"strides": strides, "steps": local.steps, "fields": fields, **units}
     group = zarr.create_group(path / GROUP, attributes=plain(attrs))
     for name, values in arrays.items():
@@ -60,6 +60,12 @@ def read_corrections(surface: Surface, path: Path) -> Fill:
         tiling = Tiling(tuple(map(Axis, surface.tucker.shape, stored["strides"])))
         positions = tuple(read(f"positions_{mode}") for mode in modes)
         weights = tuple(field["weight"] for field in stored["fields"])
-        local = Local(tiling, positions, fields, weights, stored["steps"], stored["centre"], stored["scale"])
+        local = Local(
+            tiling,
+            positions,
+            fields,
+            weights,
+            *(stored[key] for key in ("steps", "centre", "scale", "farthest")),
+        )
     low, high = map(float, attrs["bounds"])
     return Fill(surface, local, (low, high), tuple(read(f"domain_{k}") > 0 for k in range(attrs["domains"])))

@@ -11,6 +11,7 @@ from dtucker.kernels.packing import zero_gaps
 from dtucker.kernels.seam import Each
 from dtucker.kernels.surface import Surface, crop_broadcast
 from dtucker.kernels.tiling import Tile, Tiling
+from dtucker.kernels.trimming import trim
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class Field:
 class Local:
     """Each field has the share `weights[k]` in a filled value, and the prediction has the rest.
 
-    The fields describe `(data − centre) / scale`.
+    The fields describe `(data − centre) / scale`. Values more than `farthest` from the prediction are
+    outliers, and are not used.
     """
 
     tiling: Tiling
@@ -78,6 +80,7 @@ class Local:
     steps: int
     centre: float
     scale: float
+    farthest: float | None = None
 
     def correction(self, window: Window) -> Array:
         total = np.zeros_like(window.predicted)
@@ -98,7 +101,9 @@ class Local:
             seen = values[relative(tile.box, reach)]
             if not (np.isnan(seen[in_tile]) & crop_broadcast(inside, in_box)).any():
                 return in_box, 0.0
-            arrays = seen, surface.predict(tile.box, values.dtype), crop_broadcast(surface.offset, tile.box)
+            predicted = surface.predict(tile.box, values.dtype)
+            seen = seen if self.farthest is None else trim(seen, predicted, self.farthest)
+            arrays = seen, predicted, crop_broadcast(surface.offset, tile.box)
             window = window_at(tile.box, arrays, self.positions, self.centre, self.scale)
             weights = outer([weight[side] for weight, side in zip(tile.weights, in_tile, strict=True)])
             return in_box, self.correction(window)[in_tile] * weights * result.dtype.type(self.scale)

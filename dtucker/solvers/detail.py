@@ -8,15 +8,14 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.kernels.local import Local
-from dtucker.kernels.seam import Each
 from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
-from dtucker.kernels.tiling import Tile, Tiling
+from dtucker.kernels.tiling import Tiling
+from dtucker.solvers import sites
 from dtucker.solvers.blend import choose_blend, kinds, learn
 from dtucker.solvers.calibration import calibrate
-from dtucker.solvers.monitor import Monitor
+from dtucker.solvers.low_rank import LowRank, Task
 from dtucker.solvers.probes import Held, Probe, window_of
-from dtucker.solvers.scan import Units
 
 # Data that is never negative and at least this skewed is taken to be like counts.
 SKEWED = 1.0
@@ -34,30 +33,28 @@ class Detail:
     trivial: float | None
 
 
-@dataclass(frozen=True)
-class Site:
-    """Where the detail is learned: the probes of each fold, and the same tiles' values with none held out.
-
-    `seen` says whether the model that predicts the probes was fitted to their held-out entries too.
-    """
-
-    folds: list[list[Probe]]
-    tiles: list[tuple[Tile, Array]]
-    seen: bool
+def plain_detail(fit: LowRank) -> Detail:
+    """For a model that leaves white noise or nothing: one error for every gap."""
+    if len(fit.found.fits.misses) == 0:
+        return Detail(None, None, None, None)
+    error, (split,) = fit.found.fits.scored.error * fit.units.scale, fit.folds.first(1)
+    trivial = float(np.sqrt(np.mean((split.values * split.emphasis) ** 2))) * fit.units.scale
+    return Detail(None, Spread(error), error, trivial)
 
 
 def learn_detail(
-    site: Site,
-    tiling: Tiling | None,
-    surface: Surface,
-    orders: Sequence[Sequence[int]],
-    positions: tuple[Array, ...],
-    units: Units,
-    signed: bool,
-    monitor: Monitor,
-    each: Each,
+    task: Task, fit: LowRank, surface: Surface, tiling: Tiling, orders: Sequence[Sequence[int]]
 ) -> Detail:
-    """`surface` is the final model, standardised. Without a `tiling`, only the uncertainty is learned."""
+    """`surface` is the final model, standardised. `orders` are sets of smooth modes, the likeliest first."""
+    monitor, positions, each, units = task.monitor, task.geometry.positions, task.hold.each, fit.units
+    signed, wanted = fit.census.lowest < 0, monitor.options.local
+    wanted = (fit.whole or fit.correlated) if wanted is None else wanted
+    if fit.whole:
+        site = sites.in_memory(task, fit, tiling, orders[0])
+    elif wanted:
+        site = sites.from_data(task, fit, tiling, surface)
+    else:
+        site, orders = sites.on_sample(task, fit), [()]
     probes = [probe for fold in site.folds for probe in fold]
     held = Held.of(probes)
     if len(held.values) == 0:
@@ -66,14 +63,17 @@ def learn_detail(
     if not signed and np.mean((held.values - held.values.mean()) ** 3) > SKEWED * held.values.std() ** 3:
         floor = origin
     filled, local = held.predicted, None
-    if tiling is not None:
+    if wanted:
         tried = kinds(tiling, orders, floor, site.seen)
         if blend := choose_blend(site.folds, tried, prod(surface.tucker.shape), monitor, each):
             fields = blend.fields
             if not site.seen:
                 windows = [window_of(values, tile.box, surface, positions) for tile, values in site.tiles]
                 fields = tuple(learn(f"field {k}", windows, f, monitor, each) for k, f in enumerate(fields))
-            local = Local(tiling, positions, fields, blend.weights, blend.steps, units.centre, units.scale)
+            farthest = task.data.farthest if np.isfinite(task.data.farthest) else None
+            local = Local(
+                tiling, positions, fields, blend.weights, blend.steps, units.centre, units.scale, farthest
+            )
             filled = filled + blend.correction
     misses = (filled if signed else np.maximum(filled, origin)) - held.values
     spread = calibrate(probes, misses, orders[0], None if signed else origin)

@@ -17,8 +17,8 @@ from dtucker.algebra.products import Array
 CHANCE = 1e-4
 # Gaps are all scattered if having two observed neighbours lowers the odds of one by less than this.
 INDEPENDENT = 0.95
-# A patch is this many runs long, so that most runs stay whole; and a draw has at least this many patches.
-PATCH_RUNS, FEWEST_PATCHES = 4, 8
+# A patch is this many runs long, so that most runs stay whole.
+PATCH_RUNS = 4
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Gaps:
         fixed = np.count_nonzero(solid.all(shift_mode)) * gaps.shape[shift_mode]
         return cls(solid, float(np.count_nonzero(solid) - fixed) / max(int(total - fixed), 1), shift_mode)
 
-    def patches(self, observed: Array, wanted: int, rng: np.random.Generator) -> Array:
-        """The flat positions of about `wanted` entries of `observed` under whole patches of moved gaps."""
+    def patches(self, observed: Array, wanted: int, fewest: float, rng: np.random.Generator) -> Array:
+        """The flat positions of about `wanted` entries of `observed` under `fewest` or more moved patches."""
         if self.solid is None or wanted == 0:
             return np.zeros(0, np.intp)
         shape, length = observed.shape, observed.shape[self.shift_mode]
@@ -62,7 +62,7 @@ class Gaps:
         positions = np.flatnonzero(moved & observed)
         if len(positions) == 0:
             return positions
-        sides = _patch_sides(moved, observed.size * wanted / len(positions) / FEWEST_PATCHES)
+        sides = _patch_sides(moved, observed.size * wanted / len(positions) / fewest)
         lots = rng.random([-(-n // side) for n, side in zip(shape, sides, strict=True)])
         drawn = lots[
             tuple(i // side for i, side in zip(np.unravel_index(positions, shape), sides, strict=True))

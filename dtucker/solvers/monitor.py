@@ -28,7 +28,10 @@ class Journal(Protocol):
 
 @dataclass
 class Monitor:
-    """The running record of one fit. Solvers give it errors in standardised units, and obey `halted`."""
+    """The running record of one fit. Solvers give it errors in standardised units, and obey `halted`.
+
+    Steps that are run more than once keep their journal entries apart by a `scope`.
+    """
 
     options: Options
     scale: float = 1.0
@@ -36,17 +39,18 @@ class Monitor:
     history: list[Progress] = field(default_factory=list)
     halted: StopReason | None = None
     journal: Journal | None = None
+    scope: str = ""
 
     def rng(self, name: str) -> np.random.Generator:
         """A generator for one step, so that a resumed fit draws what an unbroken one would."""
         return np.random.default_rng([self.options.random_state, crc32(name.encode())])
 
     def resume(self, name: str) -> Any:
-        return self.journal.get(name) if self.journal else None
+        return self.journal.get(self.scope + name) if self.journal else None
 
     def note(self, name: str, value: Any) -> None:
         if self.journal:
-            self.journal.put(name, value)
+            self.journal.put(self.scope + name, value)
 
     def recall(self, name: str, compute: Callable[[], T]) -> T:
         """The result of a step, which is computed unless an earlier run finished it."""

@@ -20,7 +20,7 @@ class Problem:
 
     @property
     def observed(self) -> int:
-        return int(self.counts[0].sum())
+        return round(float(self.counts[0].sum()))
 
     @property
     def share(self) -> float:

@@ -7,7 +7,6 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, balance
-from dtucker.kernels.packing import zero_gaps
 from dtucker.solvers.objective import Problem
 from dtucker.solvers.rank import (
     GROWTH_BAND,
@@ -90,8 +89,11 @@ class PathState:
 def begin(
     sample: Sample, setting: Setting, rng: np.random.Generator, shrinkage: float = START_PENALTY
 ) -> Stage:
+    if setting.start is not None and setting.free_offset:
+        return setting.start
     offset = 0.0 if setting.free_offset else setting.origin
-    problem, filled = sample.problem, zero_gaps(sample.coarse - np.float32(offset))
+    problem = sample.problem
+    filled = sample.residual(np.full(sample.values.shape, offset, np.float32))
     rank = feasible([min(limit, START_RANK) for limit in setting.limit])
     model = balance(prune(spectral_start(filled, problem.share, rank, rng), 0))
     if not model.core.any():

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dtucker.algebra.products import Array
 from dtucker.solvers.path import Scored, begin
 from dtucker.solvers.rank import grow, missing_directions
 from dtucker.solvers.sample import Split
@@ -19,14 +20,20 @@ START, CUT, GROWTH_MARGIN, PATIENCE = 0.25, 0.45, 1.15, 2
 OVERLAP, GAIN = 0.1, 0.003
 # By then the penalty is lost in float32's rounding.
 MOST_STAGES = 24
+# A stage is modest if its held-out error is at most this many times its residual.
+MODEST = 1.25
 
 
 @dataclass(frozen=True)
 class Fits:
-    """One stage for each fold, and the misses of all folds together."""
+    """One stage for each fold, and the misses of all folds together.
+
+    `modest` is the last stage of the first fold whose residual still says how far off it is in the gaps.
+    """
 
     stages: tuple[Stage, ...]
-    misses: np.ndarray
+    misses: Array
+    modest: Stage | None = None
 
     @property
     def scored(self) -> Scored:
@@ -78,7 +85,9 @@ def _advance(
     fits = Fits.of(stages, folds)
     if len(fits.misses):
         setting.monitor.validated(fits.scored.error)
+    modest = state.best is None or fits.scored.error < MODEST * stages[0].error
     best = state.best or fits
+    fits = replace(fits, modest=stages[0] if modest else best.modest)
     gained = state.best is None or shrinkage is not None or fits.scored.beats(best.scored)
     state = RidgeState(
         (),
@@ -96,7 +105,7 @@ def _grown(stage: Stage, fold: Split, setting: Setting, rng: np.random.Generator
     model, share, penalty = stage.model.astype(np.float32), fold.training.problem.share, CUT * stage.penalty
     if max(model.rank) == 1:
         # The penalty may have killed every direction, and then none can grow.
-        return replace(begin(fold.training, setting, rng), penalty=penalty)
+        return replace(begin(fold.training, replace(setting, start=None), rng), penalty=penalty)
     residual = fold.training.residual(model.dense())
     found = missing_directions(model, residual, share, setting.room(model.rank), rng)
     return Stage(grow(model, found, residual, share, GROWTH_MARGIN * penalty), penalty, stage.error)

@@ -10,9 +10,11 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.gradient import Gradient, Slope
+from dtucker.kernels.means import CentredGradient
 from dtucker.kernels.packing import zero_gaps
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.survey import count
+from dtucker.kernels.weighted import WeightedGradient, slice_sums
 from dtucker.solvers.gaps import Gaps
 from dtucker.solvers.objective import Problem
 
@@ -21,6 +23,8 @@ HELD_SHARE = 0.04
 HELD_WANTED = 500
 # No slice gives up more than this share of its entries.
 MOST_HELD = 0.75
+# A draw has at least this many patches.
+PATCHES = 8
 
 
 class Hold(Protocol):
@@ -33,10 +37,11 @@ class Hold(Protocol):
 
 @dataclass(frozen=True)
 class Sample:
-    """Standardised `values` with NaN gaps."""
+    """Standardised `values` with NaN gaps, and perhaps `weights` of mean one."""
 
     values: Array
     hold: Hold
+    weights: Array | None = None
 
     @cached_property
     def coarse(self) -> Array:
@@ -44,6 +49,14 @@ class Sample:
 
     @cached_property
     def problem(self) -> Problem:
+        if self.weights is not None:
+            weights, none = np.where(np.isnan(self.values), 0, self.weights), np.zeros(())
+            return Problem(
+                slice_sums(weights),
+                lambda model: WeightedGradient(CentredGradient(Gradient(model), none), 1.0)(
+                    self.values, weights
+                ),
+            )
         coarse, fine = self.hold(self.coarse), self.hold(self.values)
 
         def slope(model: Tucker) -> Slope:
@@ -53,7 +66,8 @@ class Sample:
 
     def residual(self, predicted: Array) -> Array:
         """What the data asks of `predicted`, with zeros in the gaps. It takes the place of `predicted`."""
-        return zero_gaps(np.subtract(self.values, predicted, out=predicted, casting="same_kind"))
+        residual = zero_gaps(np.subtract(self.values, predicted, out=predicted, casting="same_kind"))
+        return residual if self.weights is None else np.multiply(residual, self.weights, out=residual)
 
     def less(self, means: Array) -> "Sample":
         return replace(self, values=self.values - means.astype(self.values.dtype))
@@ -78,7 +92,8 @@ class Split:
 
     @cached_property
     def emphasis(self) -> Array:
-        return np.sqrt(kind_weights(self.solid, self.solid_share))
+        weights = 1 if self.training.weights is None else self.training.weights.flat[self.positions]
+        return np.sqrt(kind_weights(self.solid, self.solid_share) * weights)
 
     def misses(self, predicted: Array) -> Array:
         """The errors on the held-out entries, scaled so that their RMS is the one to expect in the gaps."""
@@ -98,18 +113,21 @@ def kind_weights(solid: Array, solid_share: float) -> Array:
     return np.where(solid, solid_share / found, (1 - solid_share) / (1 - found))
 
 
-def hold_out(sample: Sample, gaps: Gaps, rng: np.random.Generator) -> Split:
-    """Hide a few of the observed entries as `gaps` hides others, but none whose slice could be emptied."""
+def hold_out(sample: Sample, gaps: Gaps, rng: np.random.Generator, parts: int = 1) -> Split:
+    """Hide a few of the observed entries as `gaps` hides others, but none whose slice could be emptied.
+
+    A sample that is one of several small `parts` of the data gives up more, in fewer and so wider patches.
+    """
     seen = ~np.isnan(sample.values)
     observed = np.flatnonzero(seen)
     wanted = max(HELD_SHARE * len(observed), min(HELD_WANTED, len(observed) / 10))
     # A patch's entries err together, so it takes more of them to say as much. Even a rare kind of gap gets
     # enough entries to be heard.
-    solid = gaps.patches(seen, int(2 * wanted * gaps.solid_share**0.5), rng)
+    solid = gaps.patches(seen, int(2 * wanted * (parts * gaps.solid_share) ** 0.5), PATCHES / parts, rng)
     scattered = int(wanted * (1 - gaps.solid_share * (len(solid) > 0)) ** 0.5)
     positions = np.union1d(solid, rng.choice(observed, scattered, replace=False, shuffle=False))
     safe = np.ones(len(positions), bool)
-    for rows, counts in zip(np.unravel_index(positions, seen.shape), sample.problem.counts, strict=True):
+    for rows, counts in zip(np.unravel_index(positions, seen.shape), count(sample.values), strict=True):
         safe &= (np.bincount(rows, minlength=len(counts)) <= MOST_HELD * counts)[rows]
     positions = positions[safe]
     training = sample.values.copy()

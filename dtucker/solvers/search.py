@@ -52,6 +52,7 @@ class Folds:
     name: str
     sample: Sample
     monitor: Monitor
+    parts: int = 1
 
     def __post_init__(self) -> None:
         shaped = self.monitor.options.validation == "gaps"
@@ -60,7 +61,9 @@ class Folds:
 
     def first(self, count: int) -> list[Split]:
         for k in range(len(self._splits), count):
-            self._splits.append(hold_out(self.sample, self.gaps, self.monitor.rng(f"{self.name} fold {k}")))
+            self._splits.append(
+                hold_out(self.sample, self.gaps, self.monitor.rng(f"{self.name} fold {k}"), self.parts)
+            )
         return self._splits[:count]
 
 
@@ -68,11 +71,13 @@ def fibre_means(sample: Sample, mode: int) -> Array:
     return shrunk_means(FibreSums(mode)(sample.values))
 
 
-def search(folds: Folds, kind: str, setting: Setting, geometry: Geometry) -> Found:
+def search(
+    folds: Folds, kind: str, setting: Setting, geometry: Geometry, mean_modes: tuple[int, ...] | None
+) -> Found:
+    """`mean_modes` is the one mode to take means along, or none; None leaves that to be found."""
     sample, options = folds.sample, setting.monitor.options
     shape, given = sample.values.shape, setting.limit
     setting = replace(setting, limit=tuple(map(min, given, shape)))
-    mean_modes = options.mean_modes(len(shape), geometry.dims)
     sharp = None
     if options.shrinkage is None and not mean_modes:
         sharp = _sharp(folds, 0, kind, setting, given)
@@ -90,7 +95,7 @@ def search(folds: Folds, kind: str, setting: Setting, geometry: Geometry) -> Fou
     if sharp and sharp.beats(on_first_fold):
         stages = [sharp.stage, *(_sharp(folds, k, kind, setting, given).stage for k in range(1, len(splits)))]
         if (other := Fits.of(stages, splits)).scored.beats(best.scored):
-            best, along, replay = other, None, False
+            best, along, replay = replace(other, modest=best.modest if along is None else None), None, False
     return Found(best, False, _is_enough(best, sample, kind), along, replay)
 
 
@@ -132,6 +137,8 @@ def _is_enough(fits: Fits, sample: Sample, kind: str) -> bool:
 
 def _is_plain(stage: path.Stage, split: Split, lengths: Sequence[int]) -> bool:
     residual = split.training.coarse - stage.model.astype(np.float32).dense()
+    if split.training.weights is not None:
+        residual *= np.sqrt(split.training.weights)
     unthinned = [mode for mode, length in enumerate(lengths) if residual.shape[mode] == length]
     return is_plain(stage.model, residual) and not any(is_correlated(residual, mode) for mode in unthinned)
 

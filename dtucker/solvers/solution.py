@@ -11,6 +11,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.local import Local
 from dtucker.kernels.spread import Spread
+from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Census
 from dtucker.report import Choices, StopReason
 
@@ -35,6 +36,14 @@ class Geometry:
 
 
 @dataclass(frozen=True)
+class Guess:
+    """An earlier model to start from, in the data's units, and what was chosen for it."""
+
+    surface: Surface
+    choices: Choices | None
+
+
+@dataclass(frozen=True)
 class Solution:
     """A model in HOSVD form with its errors, all in the data's units. `means` adds to the model's offset."""
 
@@ -52,3 +61,4 @@ class Solution:
     spread: Spread | None = None
     choices: Choices | None = None
     trivial_rmse: float | None = None
+    outliers: int = 0

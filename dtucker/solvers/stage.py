@@ -30,7 +30,7 @@ class Setting:
     """What holds for a whole fit, in standardised units.
 
     `limit` bounds the rank, `origin` is the data's zero, and an RMS residual of `floor` counts as exact.
-    Without `free_offset`, the offset stays where it starts.
+    Without `free_offset`, the offset stays where it starts. A path begins at `start`, if there is one.
     """
 
     limit: tuple[int, ...]
@@ -39,6 +39,7 @@ class Setting:
     monitor: Monitor
     free_offset: bool = True
     largest_core: float = inf
+    start: "Stage | None" = None
 
     def room(self, rank: tuple[int, ...]) -> tuple[int, ...]:
         """The limit for the next growth from `rank`, which may double it but must keep the core in bounds."""

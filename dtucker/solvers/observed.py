@@ -1,0 +1,72 @@
+"""The data as the default method sees it: perhaps with weights, and perhaps without its outliers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Tucker
+from dtucker.kernels.gradient import Gradient, Slope
+from dtucker.kernels.means import CentredGradient
+from dtucker.kernels.seam import Kernel, Result, Tensor
+from dtucker.kernels.surface import Surface
+from dtucker.kernels.survey import Grid, Survey
+from dtucker.kernels.trimming import Trimming
+from dtucker.kernels.weighted import Counted, Pairs, WeightedGradient, WeightSurvey
+from dtucker.solvers.objective import Problem
+from dtucker.solvers.scan import Units
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The weights over their `usual` one: their sums in each slice, and those on a sub-grid."""
+
+    sums: tuple[Array, ...]
+    sample: Array
+    usual: float
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A tensor of the entries that steer the fit: those of some weight, within `farthest` of `reference`."""
+
+    plain: Tensor
+    weighted: Pairs | None = None
+    reference: Surface | None = None
+    farthest: float = np.inf
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.plain.shape
+
+    def reduce(self, kernel: Kernel[Result]) -> Result:
+        result: Result = self._reduce(Counted(kernel) if self.weighted else kernel)
+        return result
+
+    def weights(self, grid: Grid, observed: int) -> Weights | None:
+        if self.weighted is None:
+            return None
+        sums, sample = self._reduce(WeightSurvey(Survey((grid,))))
+        usual = float(sums[0].sum()) / observed
+        return Weights(tuple(total / usual for total in sums), sample / usual, usual)
+
+    def problem(
+        self, counts: tuple[Array, ...], weights: Weights | None, units: Units, means: Array | None
+    ) -> Problem:
+        """The standardised data less the standardised `means`."""
+        shift = np.zeros((1,) * len(counts)) if means is None else means * units.scale
+
+        def slope(model: Tucker) -> Slope:
+            kernel: Any = Gradient(model, units.centre, units.scale)
+            if weights or means is not None:
+                kernel = CentredGradient(kernel, shift)
+            result: Slope = self._reduce(WeightedGradient(kernel, weights.usual) if weights else kernel)
+            return result
+
+        return Problem(weights.sums if weights else counts, slope)
+
+    def _reduce(self, kernel: Any) -> Any:
+        if self.reference is not None:
+            kernel = Trimming(kernel, self.reference, self.farthest)
+        return (self.weighted or self.plain).reduce(kernel)
