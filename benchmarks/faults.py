@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import numpy as np
 import psutil
@@ -39,8 +39,10 @@ class Run:
     """A command, and the phase that its log has come to."""
 
     def __init__(self, command):
+        # A long report would fill a pipe.
+        self.out = TemporaryFile("w+")  # noqa: SIM115
         self.process = psutil.Popen(
-            list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+            list(map(str, command)), stdout=self.out, stderr=subprocess.PIPE, text=True
         )
         self.entered, self.log = {"start": time.monotonic()}, []
         self.reader = threading.Thread(target=self._read)
@@ -68,8 +70,7 @@ class Run:
                 return phase
             self.process.kill()
             if self.process.wait() < 0:
-                left = psutil.wait_procs(family, timeout=0)[1]
-                deadline = time.monotonic() + 30
+                left, deadline = family, time.monotonic() + 30
                 while left := [each for each in left if is_running(each)]:
                     assert time.monotonic() < deadline, f"{left} outlived the driver"
                     time.sleep(0.05)
@@ -78,11 +79,11 @@ class Run:
 
     def finish(self):
         """The report, and the seconds that each phase took."""
-        out = self.process.stdout.read()
         self.reader.join()
         assert self.process.wait() == 0, "".join(self.log)
         times = [*self.entered.values(), time.monotonic()]
-        return json.loads(out), dict(zip(self.entered, np.diff(times), strict=True))
+        self.out.seek(0)
+        return json.load(self.out), dict(zip(self.entered, np.diff(times), strict=True))
 
 
 def is_running(process):

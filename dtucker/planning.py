@@ -22,7 +22,8 @@ BARE_BYTES, BASE_BYTES = 200 * 10**6, 300 * 10**6
 # The copies that the search holds of its central sample (one for each fold, standardised, predicted), and
 # that it holds of all the samples while they arrive and are joined.
 SEARCH_COPIES, JOIN_COPIES = 16, 3
-ENTRY_BYTES = 60
+# Data that the driver holds: as it was given, decoded and filled; or as a list of entries.
+MEMORY_COPIES, ENTRY_BYTES = 3, 60
 # The rank for which the cost of a pass is given, when none is.
 NOMINAL_RANK = 16
 
@@ -68,50 +69,27 @@ class Plan:
 
 def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources: Resources) -> Plan:
     shape, dtype, access = source.shape, source.decoder.dtype, source.raw.access
-    cells, size, chunked = prod(shape), dtype.itemsize, access is not Access.MEMORY
-    needs = method_needs(options, shape, dtype, chunked, limit, source.raw.dims)
+    size, stored = dtype.itemsize, access in (Access.STORE, Access.GRAPH)
+    cells = len(source.raw.array.values) if access is Access.LISTED else prod(shape)
+    needs = method_needs(options, shape, dtype, access is not Access.MEMORY, limit, source.raw.dims)
+    sampled = options.method == "auto" and not (access is Access.LISTED and _is_thin(cells, shape))
+    usual, most = (_Samples.of(shape, wanted * sampled, size) for wanted in (USUAL_CELLS, LARGEST_CELLS))
     block = block_shape(shape, source.chunks, size)
     # An output has the input's shards, and a task writes a whole one.
     unit = max(prod(block), prod(map(min, source.raw.encoding.get("shards") or block, shape))) * size
-    usual, most = (
-        _Samples.of(shape, wanted * (options.method == "auto"), size)
-        for wanted in (USUAL_CELLS, LARGEST_CELLS)
-    )
 
-    least = BARE_BYTES + resources.threads * (WORKING_COPIES - 1) * unit
-    working = (
-        resources.threads * max(WORKING_COPIES * unit, needs.thread_bytes) + usual.total // resources.workers
-    )
-    if resources.processes:
-        room = max(WORKER_SHARE * resources.memory - BARE_BYTES, 0)
+    least = worker = held = 0
+    if stored:
+        least = BARE_BYTES + resources.threads * (WORKING_COPIES - 1) * unit
+        working = resources.threads * max(WORKING_COPIES * unit, needs.thread_bytes)
+        share = (usual.total + cells * size * sampled) // resources.workers
+        worker = BASE_BYTES + working + min(share, _cache_room(resources))
     else:
-        room = THREADS_SHARE * resources.memory
-    cached = min(cells * size / resources.workers, room) if options.method == "auto" else 0
-    worker, held = int(BASE_BYTES + working + cached), 0
-    if access in (Access.MEMORY, Access.LISTED):
-        held = 3 * cells * size if access is Access.MEMORY else ENTRY_BYTES * len(source.raw.array.values)
-        least, worker, cached, cells = 0, 0, cells * size, cells if not chunked else held // ENTRY_BYTES
-    driver = (
-        BASE_BYTES + needs.driver_bytes + held + (0 if resources.processes else max(worker - BASE_BYTES, 0))
-    )
+        held = cells * (ENTRY_BYTES if access is Access.LISTED else MEMORY_COPIES * size)
+    inside = worker - BASE_BYTES if stored and not resources.processes else 0
+    driver = BASE_BYTES + needs.driver_bytes + held + inside
 
-    problems = []
-    if least > resources.memory:
-        threads = f" for each of {resources.threads} threads" if resources.threads > 1 else ""
-        problems.append(
-            f"A worker needs at least {format_bytes(least)}, for blocks of {format_bytes(unit)}{threads}, "
-            f"but may use {format_bytes(resources.memory)}. Give it more memory (--memory-limit), use fewer "
-            "workers or threads (--workers), or store the data in smaller chunks."
-        )
-    if (needed := BARE_BYTES + held // 2 + JOIN_COPIES * usual.total) > machine_memory():
-        problems.append(
-            f"The driver needs {format_bytes(needed)} or more, but may use {format_bytes(machine_memory())}. "
-            + (
-                "Store the data as Zarr, or give the job more memory."
-                if held
-                else "Give the job more memory."
-            )
-        )
+    problems = _problems(resources, unit, least, BARE_BYTES + held // 2 + JOIN_COPIES * usual.total, stored)
     rank = min(limit) if limit != shape else min(NOMINAL_RANK, *shape)
     return Plan(
         shape=shape,
@@ -128,11 +106,41 @@ def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources
         driver_most=driver + most.searched + (usual.total if most != usual else 0),
         scratch_bytes=needs.scratch_bytes,
         checkpoint_bytes=needs.checkpoint_bytes + usual.total + (most.total if most != usual else 0),
-        pass_bytes=needs.pass_bytes or (cells * size if access in (Access.STORE, Access.GRAPH) else 0),
+        pass_bytes=needs.pass_bytes or (cells * size * stored),
         pass_flops=6 * rank * cells,
         pass_rank=rank,
-        problems=tuple(problems),
+        problems=problems,
     )
+
+
+def _is_thin(entries: int, shape: tuple[int, ...]) -> bool:
+    from dtucker.solvers.sparse.solve import THIN
+
+    return entries < THIN * prod(shape)
+
+
+def _cache_room(resources: Resources) -> int:
+    if resources.processes:
+        return max(int(WORKER_SHARE * resources.memory) - BARE_BYTES, 0)
+    return int(THREADS_SHARE * resources.memory)
+
+
+def _problems(resources: Resources, unit: int, worker: int, driver: int, stored: bool) -> tuple[str, ...]:
+    """`worker` and `driver` are the least that each needs, so that no job is refused that could run."""
+    problems = []
+    if worker > resources.memory:
+        threads = f" on {resources.threads} threads" if resources.threads > 1 else ""
+        problems.append(
+            f"A worker needs at least {format_bytes(worker)}, for blocks of {format_bytes(unit)}{threads}, "
+            f"but may use {format_bytes(resources.memory)}. Give it more memory (--memory-limit), use fewer "
+            "workers or threads (--workers), or store the data in smaller chunks."
+        )
+    if driver > machine_memory():
+        problems.append(
+            f"The driver needs {format_bytes(driver)} or more, but may use {format_bytes(machine_memory())}. "
+            f"Give the job more memory{'' if stored else ', or store the data as Zarr'}."
+        )
+    return tuple(problems)
 
 
 @dataclass(frozen=True)

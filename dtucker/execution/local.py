@@ -29,6 +29,8 @@ SETTINGS = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     # A death counts against every task that was queued on the worker.
     "distributed.scheduler.allowed-failures": 10,
+    # The cluster would give up for good on a worker that takes over 15 s to restart.
+    "distributed.deploy.lost-worker-timeout": "1h",
 }
 
 
