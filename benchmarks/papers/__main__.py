@@ -7,6 +7,7 @@ from benchmarks.papers import costs, curves, default, measured, tables
 
 SYNTHETIC = {
     "table1": tables.table1,
+    "admm": tables.admm,
     "table2": tables.table2,
     "photograph": tables.photograph,
     "shares": curves.shares,

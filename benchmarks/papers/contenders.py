@@ -9,17 +9,15 @@ from tensorly.decomposition import parafac, tucker
 import dtucker
 from dtucker.algebra.products import mode_inner, mode_product
 
-# The paper allows up to 100 steps in each of four blocks, in each of 100 to 400 cycles.
-BLOCK_CG_PASSES = 10_000
-
 
 def ours(method="auto", rank=None, **options):
     """The papers do not clip their fills."""
     return partial(dtucker.complete, rank=rank, method=method, bounds=(None, None), **options)
 
 
-def block_cg(rank):
-    return ours("block-cg", rank, max_passes=BLOCK_CG_PASSES, tol=1e-7)
+def block_cg(rank, passes=10_000, tol=1e-7):
+    """The paper allows up to 100 steps in each block, in each of 100 to 400 cycles."""
+    return ours("block-cg", rank, max_passes=passes, tol=tol)
 
 
 def soft_threshold(tensor, mode, level):

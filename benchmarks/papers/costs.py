@@ -2,6 +2,7 @@
 
 import json
 import time
+import timeit
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -23,9 +24,7 @@ MOST_ITERATIONS = 1000
 
 
 def processor_seconds(function):
-    started = time.process_time()
-    function()
-    return time.process_time() - started
+    return min(timeit.repeat(function, timer=time.process_time, repeat=3, number=1))
 
 
 def iterations_to(goal, level, truth, gappy, most):

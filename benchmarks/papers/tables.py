@@ -50,28 +50,40 @@ def beside(contenders, published, problem, seeds):
 
 
 def table1(flags):
-    header("observed", "rank", "block-cg", "paper", "SiLRTC", "paper", "constraint", "paper's ADMM")
+    header("observed", "rank", "block-cg", "paper", "SiLRTC", "paper")
     for (share, rank), published in TABLE_1.items():
-        contenders = block_cg(rank + 10), partial(silrtc, level=SILRTC_LEVEL), ours("constraint")
-        row(f"{share:.0%}", rank, *beside(contenders, published, partial(liu, rank, share), flags.seeds or 3))
+        contenders = block_cg(rank + 10), partial(silrtc, level=SILRTC_LEVEL)
+        row(
+            f"{share:.0%}",
+            rank,
+            *beside(contenders, published[:2], partial(liu, rank, share), flags.seeds or 3),
+        )
+
+
+def admm(flags):
+    """The last rows of Table 1, which are cheap enough for more repeats."""
+    header("observed", "rank", "constraint", "paper's ADMM")
+    for (share, rank), published in TABLE_1.items():
+        problem = partial(liu, rank, share)
+        row(f"{share:.0%}", rank, *beside([ours("constraint")], published[2:], problem, flags.seeds or 10))
 
 
 def table2(flags):
     names = "block-cg", "paper", "constraint", "paper's ADM-TR", "EM Tucker", "paper's N-way"
     header("shape", "observed", "rank", "rank given", *names)
     for (shape, share, rank, given), published in TABLE_2.items():
-        contenders = block_cg(given), ours("constraint"), em_tucker(rank + 1, 100)
+        contenders = block_cg(given, tol=1e-6), ours("constraint"), em_tucker(rank + 1, 30)
         errors = beside(contenders, published, partial(gandy, shape, rank, share), flags.seeds or 1)
         row("×".join(map(str, shape)), f"{share:.0%}", rank, given, *errors)
 
 
 def photograph(flags):
     truth, gappy = low_rank_photograph(0)
-    images = {"constraint": ours("constraint")(gappy)}
+    images = {"constraint": ours("constraint", tol=1e-3)(gappy)}
     header("method", "PSNR, dB", "paper")
     row("constraint", psnr(images["constraint"], truth), ADMM_PSNR)
     for rank, published in TABLE_3.items():
-        images[name := f"block-cg, rank {rank}"] = block_cg((rank, rank, 3))(gappy)
+        images[name := f"block-cg, rank {rank}"] = block_cg((rank, rank, 3), 4000)(gappy)
         row(name, psnr(images[name], truth), published)
     shown = {"rank 40": truth, "80% removed": np.nan_to_num(gappy)}
     shown |= {

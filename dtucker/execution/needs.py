@@ -12,7 +12,7 @@ from dtucker.method_options import mode_weights
 from dtucker.options import Options
 from dtucker.solvers import block_cg
 from dtucker.solvers.convex import solve as convex
-from dtucker.solvers.spectrum import SHORT, SPARE
+from dtucker.solvers.spectrum import ALWAYS_HELD, SPARE
 
 # The float64 arrays of a basis's size that are alive at once, in a task's partial sums or in a power step.
 TASK_BASES, DRIVER_BASES = 5, 8
@@ -45,11 +45,11 @@ def method_needs(
     room = DRIVER_CELLS if chunked else cells
     if options.method == "block-cg":
         count, copies, core = 0, block_cg.COPIES, prod(limit)
-        widths = [min(n, max(SHORT, 2 * (r + SPARE))) for n, r in zip(shape, limit, strict=True)]
+        widths = [min(n, max(ALWAYS_HELD, 2 * (r + SPARE))) for n, r in zip(shape, limit, strict=True)]
     else:
         count = int(np.count_nonzero(mode_weights(options, len(shape), dims)))
         copies, core = convex.COPIES * count, min(prod(limit), room)
-        widths = [min(n, max(SHORT, min(cells // n + SPARE, room // n))) for n in shape]
+        widths = [min(n, max(ALWAYS_HELD, min(cells // n + SPARE, room // n))) for n in shape]
     bases = [8 * n * width for n, width in zip(shape, widths, strict=True)]
     # A projection holds a line of tiles and its coefficients; an update, four tiles for each mode.
     line = max(tile_bytes // side * n for side, n in zip(tile, shape, strict=True))

@@ -20,6 +20,8 @@ from dtucker.kernels.workspace import Writer
 
 # Sums may be reordered, but NaN must keep its meaning.
 _FAST = {"reassoc", "contract"}
+# A step works on runs of this many cells, whose sums then stay in the cache.
+RUN = 2**15
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Update:
     """One step. It reads the data, every V and every C, and writes every new V.
 
     `tied` chooses Constraint over Mixture, and `slack` is λ over the threshold. The multipliers are
-    multiplied by `rescale`, as the threshold will be. Memory is about four blocks a mode.
+    multiplied by `rescale`, as the threshold will be. Memory is three blocks a mode.
     """
 
     shrinkers: tuple[Shrinker, ...]
@@ -73,14 +75,20 @@ class Update:
         count, data = len(self.shrinkers), blocks[0]
         states = [frozen(state).reshape(-1) for state in blocks[1 : 1 + count]]
         lows = [z(c).reshape(-1) for z, c in zip(self.shrinkers, blocks[1 + count :], strict=True)]
-        primal, dual = _total(lows), _total(states)
         copies, number = count if self.tied else 1, data.dtype.type
         give = 1 / (1 + self.slack * copies**2 / count)
         terms = (self.tied, 1 / copies, copies / count, 1 / count, 1 / self.scale, self.slack, give)
-        observed = _agree(frozen(data).reshape(-1), primal, dual, np.array(terms, number))
-        steps = np.array([self.tied, self.relaxation, self.rescale], number)
-        squares = np.array([_step(z, v, primal, dual, steps) for z, v in zip(lows, states, strict=True)])
-        sums = Sums(squares[:, 0], squares[:, 1], np.array(observed))
+        constants, steps = (
+            np.array(terms, number),
+            np.array([self.tied, self.relaxation, self.rescale], number),
+        )
+        values, observed, squares = frozen(data).reshape(-1), np.zeros(4), np.zeros((count, 2))
+        for start in range(0, len(values), RUN):
+            zs, vs = ([array[start : start + RUN] for array in arrays] for arrays in (lows, states))
+            primal, dual = _total(zs), _total(vs)
+            observed += _agree(values[start : start + RUN], primal, dual, constants)
+            squares += [_step(z, v, primal, dual, steps) for z, v in zip(zs, vs, strict=True)]
+        sums = Sums(squares[:, 0], squares[:, 1], observed)
         return sums, [low.reshape(data.shape) for low in lows]
 
     @staticmethod

@@ -22,25 +22,28 @@ from dtucker.solvers.spectrum import leading, project
 # The filled tensor, of which the first HOSVD is taken.
 COPIES = 1
 # A block is left when its gradient has fallen to this share, or after this many steps. Much closer solves
-# cost more passes, and much looser ones let a spare direction settle on a single slice.
-BLOCK_GRADIENT = 0.25
+# cost more passes, and looser ones let a spare direction settle on a single slice.
+BLOCK_GRADIENT = 0.15
 BLOCK_STEPS = 100
+# A factor that the data determines well is safe to solve more closely: to this many times its unknowns for
+# each observed entry. That drains the spare directions several times sooner.
+FACTOR_GRADIENT = 3.0
 # The fit is stationary when a cycle over the blocks gains less than this share of the squared residual.
 LEAST_GAIN = 1e-5
 
 
 @dataclass(frozen=True)
 class Search:
-    """Conjugate gradients within one block. `first` is the squared gradient that they began with."""
+    """Conjugate gradients within one block. They end when the squared gradient has fallen to `goal`."""
 
     gradient: Array
     direction: Array
-    first: float
+    goal: float
     steps: int = 0
 
     @property
     def finished(self) -> bool:
-        small = float(self.gradient @ self.gradient) <= BLOCK_GRADIENT**2 * self.first
+        small = float(self.gradient @ self.gradient) <= self.goal
         return small or self.steps >= BLOCK_STEPS or float(self.gradient @ self.direction) >= 0
 
 
@@ -79,7 +82,7 @@ def solve(
     monitor.enter(Phase.POLISH)
     while True:
         mark(monitor, "block-cg", (summary, state))
-        state = step(state, tensor, summary.scale)
+        state = step(state, tensor, summary)
         monitor.passed(state.model.rank, error := sqrt(state.squares / observed))
         # Within a block the residual is only inferred, so an exact fit is judged where it is measured.
         exact = error <= floor and not (state.search and state.search.steps)
@@ -101,20 +104,20 @@ def begin(
     return project(space, filled, [leading(space, filled, mode, r, 0.0, rng) for mode, r in enumerate(limit)])
 
 
-def step(state: State, tensor: Tensor, scale: float) -> State:
+def step(state: State, tensor: Tensor, summary: Summary) -> State:
     """One pass: the gradient of a new block, or a Polak–Ribière step within the present one.
 
     The loss is quadratic in a block, so the gradient at one trial point gives the exact line search, and the
     loss and gradient at its end.
     """
     if state.search is None or state.search.finished:
-        return _next_block(state, tensor, scale)
+        return _next_block(state, tensor, summary)
     search, block, position = state.search, _span(state), state.model.flatten()
     gradient, direction = search.gradient, search.direction
     # A trial of the block's own length keeps the difference of gradients well above rounding.
     reach, trial = float(np.linalg.norm(position[block]) / np.linalg.norm(direction)) or 1.0, position.copy()
     trial[block] += reach * direction
-    slope = tensor.reduce(Gradient(state.model.unflatten(trial), 0.0, scale))
+    slope = tensor.reduce(Gradient(state.model.unflatten(trial), 0.0, summary.scale))
     bend = (slope.gradient.flatten()[block] - gradient) / reach
     rate, curvature = float(gradient @ direction), float(direction @ bend)
     if curvature <= 0:
@@ -123,20 +126,22 @@ def step(state: State, tensor: Tensor, scale: float) -> State:
     position[block] += length * direction
     following = gradient + length * bend
     turn = max(length * float(following @ bend) / float(gradient @ gradient), 0)
-    search = Search(following, turn * direction - following, search.first, search.steps + 1)
+    search = Search(following, turn * direction - following, search.goal, search.steps + 1)
     squares = max(state.squares + length * rate, 0)
     return replace(state, model=state.model.unflatten(position), squares=squares, search=search)
 
 
-def _next_block(state: State, tensor: Tensor, scale: float) -> State:
+def _next_block(state: State, tensor: Tensor, summary: Summary) -> State:
     block = 0 if state.search is None else (state.block + 1) % (len(state.model.factors) + 1)
     # Orthonormal factors give the same tensor, and the core's block its best conditioning.
     state = replace(state, block=block, model=state.model if block else hosvd(state.model)[0])
-    slope = tensor.reduce(Gradient(state.model, 0.0, scale))
+    slope = tensor.reduce(Gradient(state.model, 0.0, summary.scale))
     gradient = slope.gradient.flatten()[_span(state)]
-    state = replace(
-        state, squares=slope.squares, search=Search(gradient, -gradient, float(gradient @ gradient))
-    )
+    share = BLOCK_GRADIENT
+    if block < len(state.model.factors):
+        share = min(share, FACTOR_GRADIENT * len(gradient) / summary.census.observed)
+    search = Search(gradient, -gradient, share**2 * float(gradient @ gradient))
+    state = replace(state, squares=slope.squares, search=search)
     if block:
         return state
     return replace(state, before=slope.squares, stationary=slope.squares >= (1 - LEAST_GAIN) * state.before)

@@ -12,7 +12,9 @@ from dtucker.kernels.projection import Core, Project
 from dtucker.kernels.workspace import Slot, Workspace
 
 # Up to this length a whole basis, which is exact, costs about as much as a subspace.
-SHORT = 64
+SHORT = 32
+# A basis may be this wide however long its mode is.
+ALWAYS_HELD = 64
 SPARE = 8
 POWER_STEPS = 4
 
@@ -33,7 +35,7 @@ class Spectrum:
 def widest(space: Workspace, mode: int) -> int:
     """The most columns that a basis for `mode` may have."""
     length = space.shape[mode]
-    return min(length, max(SHORT, min(prod(space.shape) // length + SPARE, space.room // length)))
+    return min(length, max(ALWAYS_HELD, min(prod(space.shape) // length + SPARE, space.room // length)))
 
 
 def basis_for(wanted: int, known: Array, most: int, rng: np.random.Generator) -> Array:
