@@ -18,7 +18,7 @@ KINDS = ("random", "block")
 
 
 def stored_cases(folder, seed):
-    """Another seed draws a new random half, and moves the blocks; the other tools' errors stay as they are."""
+    """Another seed draws a new random half, and moves the blocks. The other tools' errors stay."""
     rng = np.random.default_rng(seed)
     for name, errors in json.loads((folder / "peers.json").read_text()).items():
         stored = np.load(folder / f"{name}.npz")

@@ -51,7 +51,7 @@ def learn_field(
     rng: np.random.Generator,
     each: Each,
 ) -> Field:
-    """The field of the `windows`, going on from an earlier one or from the data with the prediction's fill."""
+    """The field of the `windows`, from an earlier one or from the data with the prediction's fill."""
     shape, tiles = windows[0].values.shape, []
     for window in windows:
         (values, guess, _), gaps = start.view.forward(window), np.isnan(window.values)

@@ -72,7 +72,7 @@ def window_of(values: Array, box: Box, surface: Surface, positions: tuple[Array,
 
 
 def probe_within(split: Split, tile: Tile, surface: Surface, positions: tuple[Array, ...]) -> Probe:
-    """The probe on one tile of a split of all the data, with the held-out entries that the tile answers for."""
+    """The probe on one tile of a split of all the data, with the held-out entries that it answers for."""
     rows = np.unravel_index(split.positions, split.training.values.shape)
     inside = np.logical_and.reduce(
         [(r >= s.start) & (r < s.stop) for r, s in zip(rows, tile.box, strict=True)]

@@ -15,7 +15,7 @@ from dtucker.solvers.rank import recentre
 from dtucker.solvers.ridge import Fits, follow_ridge
 from dtucker.solvers.sample import Sample, Split, hold_out
 from dtucker.solvers.solution import Geometry
-from dtucker.solvers.stage import Setting
+from dtucker.solvers.stage import Setting, Stage
 from dtucker.solvers.texture import is_correlated, is_plain
 
 # A sample with this many entries for each unknown has seen all that more data would show.
@@ -135,7 +135,7 @@ def _is_enough(fits: Fits, sample: Sample, kind: str) -> bool:
     return _is_ample(fits.scored, sample, kind) and fits.scored.error < UNEXPLAINED * np.nanstd(sample.coarse)
 
 
-def _is_plain(stage: path.Stage, split: Split, lengths: Sequence[int]) -> bool:
+def _is_plain(stage: Stage, split: Split, lengths: Sequence[int]) -> bool:
     residual = split.training.coarse - stage.model.astype(np.float32).dense()
     if split.training.weights is not None:
         residual *= np.sqrt(split.training.weights)

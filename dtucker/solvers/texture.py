@@ -38,7 +38,7 @@ def is_correlated(residual: Array, mode: int) -> bool:
     products = along[1:] * along[:-1]
     pairs = np.count_nonzero(products == products)
     power = float(np.square(zero_gaps(residual.copy())).sum()) / max(
-        np.count_nonzero(residual == residual), 1
+        int(np.count_nonzero(residual == residual)), 1
     )
     return bool(zero_gaps(products).sum() > power * max(CORRELATED * pairs, 4 * pairs**0.5))
 

@@ -18,7 +18,7 @@ from dtucker.solvers.texture import is_correlated
 def widen(
     stage: Stage, level: Level, shape: tuple[int, ...], units: Units, means: Array | None, untested: bool
 ) -> tuple[Stage, bool]:
-    """The stage with the rows that the arms give; and, unless `untested`, whether their residual is correlated."""
+    """The stage with rows from the arms; and, unless `untested`, whether their residual is correlated."""
     factors, correlated = [], False
     for mode, length in enumerate(shape):
         grid, values = level.arms.get(mode, (level.grid, level.values))
