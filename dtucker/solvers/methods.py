@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 from dtucker.kernels.seam import Tensor
-from dtucker.kernels.weighted import Pairs
 from dtucker.kernels.workspace import OpenWorkspace
 from dtucker.method_options import mode_weights
 from dtucker.solvers import auto
 from dtucker.solvers.marks import mark, marked
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.sample import Hold
-from dtucker.solvers.solution import Geometry, Guess, Solution
+from dtucker.solvers.solution import Geometry, Solution
 
 
 def solve(
@@ -20,19 +19,13 @@ def solve(
     hold: Hold,
     geometry: Geometry,
     workspace: OpenWorkspace,
-    *,
-    weighted: Pairs | None = None,
-    guess: Guess | None = None,
 ) -> Solution:
-    """Each solver is imported when it is chosen, so that the default one does not wait for the others.
-
-    Only the default method takes `weighted` and `guess`.
-    """
+    """Each solver is imported when it is chosen, so that the default one does not wait for the others."""
     options, along = monitor.options, geometry.land_along
 
     def unconstrained() -> Solution:
         if options.method == "auto":
-            return auto.solve(tensor, limit, monitor, hold, geometry, weighted, guess)
+            return auto.solve(tensor, limit, monitor, hold, geometry)
         if options.method == "block-cg":
             from dtucker.solvers import block_cg
 
