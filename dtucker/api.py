@@ -38,6 +38,7 @@ def fit(
     mask: Any = None,
     weights: Any = None,
     domain: Any = None,
+    init: "Model | str | PathLike[str] | None" = None,
     var: Hashable | None = None,
     missing_value: float | None = None,
     client: "Client | None" = None,
@@ -61,6 +62,8 @@ def fit(
     domain
         True where gaps are to be filled, given as `mask` is; or "all". By default, a location that is never
         observed in data with time and space stays missing.
+    init
+        A model of such data, or its path, to start from.
     var
         The variable to use, where there are several.
     missing_value
@@ -76,6 +79,8 @@ def fit(
         The options of particular methods; see docs/methods.md.
     validation, shrinkage, mean_along, smooth, local
         What the default method otherwise chooses on held-out entries; see docs/real-data.md.
+    robust
+        Keep entries that lie far from the model out of the fit. They still come back as they were.
     bounds
         The lowest and highest value to fill with, None being open. By default, data that is never negative
         is not filled with negative values. The data's CF valid range always holds.
@@ -98,7 +103,7 @@ def fit(
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
     reading |= Reading.taken_from(options)
     batch = Batch.taken_from(options)
-    return _fit(Fitting.of(data, rank, _options(options), reading), batch, client)[1]
+    return _fit(Fitting.of(data, rank, _options(options), reading, init), batch, client)[1]
 
 
 def complete(
@@ -108,6 +113,7 @@ def complete(
     mask: Any = None,
     weights: Any = None,
     domain: Any = None,
+    init: "Model | str | PathLike[str] | None" = None,
     var: Hashable | list[Hashable] | None = None,
     missing_value: float | None = None,
     client: "Client | None" = None,
@@ -122,7 +128,7 @@ def complete(
     each, several = readings(data, reading | Reading.taken_from(options))
     batch = Batch.taken_from(options)
     fittings, alarm = (
-        [Fitting.of(data, rank, _options(options), one) for one in each],
+        [Fitting.of(data, rank, _options(options), one, init) for one in each],
         Alarm(batch.working_seconds),
     )
     for fitting in fittings:

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from math import isfinite, prod
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from dtucker.algebra.parts import rank_bound
+from dtucker.algebra.tucker import Tucker
 from dtucker.batch_options import Batch
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
@@ -21,6 +23,7 @@ from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.geometry import read_geometry
 from dtucker.io.inputs import Input, open_input
 from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
+from dtucker.io.matching import check_same, mode_order
 from dtucker.io.provenance import settings
 from dtucker.journal import MODEL, Checkpoint
 from dtucker.kernels.fill import Fill
@@ -35,7 +38,7 @@ from dtucker.report import Report, StopReason
 from dtucker.solvers.extent import Extent
 from dtucker.solvers.methods import solve
 from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.solution import Geometry, Solution
+from dtucker.solvers.solution import Geometry, Guess, Solution
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,9 +52,12 @@ class Fitting:
     geometry: Geometry
     options: Options
     limit: tuple[int, ...]
+    guess: Guess | None = None
 
     @classmethod
-    def of(cls, data: Any, rank: Rank, options: Options, reading: Mapping[str, Any]) -> Self:
+    def of(
+        cls, data: Any, rank: Rank, options: Options, reading: Mapping[str, Any], init: Any = None
+    ) -> Self:
         """Open `data`, and refuse what can be refused before any work is done."""
         source = open_input(data, **reading)
         limit = options.limits(rank, source.shape, source.raw.dims)
@@ -62,7 +68,13 @@ class Fitting:
                 f"This method visits every cell, and the entries span {prod(source.shape):.3g}. "
                 "Leave out method and nonnegative: the cost of the default method follows the entries."
             )
-        return cls(source, read_geometry(source, data, reading.get("domain")), options, limit)
+        for name, given in {"weights": reading.get("weights"), "init": init}.items():
+            if given is not None and not plain:
+                raise InputError(f"{name} suits only the default method, without nonnegative. Leave one out.")
+        if options.local and reading.get("weights") is not None:
+            raise InputError("local cannot be combined with weights, which it would ignore. Leave one out.")
+        geometry = read_geometry(source, data, reading.get("domain"))
+        return cls(source, geometry, options, limit, None if init is None else _guess(init, source))
 
     def identity(self, tensor: Data) -> dict[str, str]:
         """All that the result depends on, for a checkpoint to compare."""
@@ -74,6 +86,7 @@ class Fitting:
         return (
             describe_data(self.source, tensor)
             | {"the checksum of the coordinates and domain": layout}
+            | {"the checksum of init": digest(self.guess)}
             | options
         )
 
@@ -91,17 +104,14 @@ class Fitting:
             filling, spread, source.form, report, source.missing_value, settings(self.options, self.limit)
         )
 
-    def _solution(
-        self, tensor: Data, monitor: Monitor, client: "Client | None", workspace: OpenWorkspace
-    ) -> Solution:
+    def _solution(self, tensor: Data, weighted: Any, monitor: Monitor, workspace: OpenWorkspace) -> Solution:
         if self.source.form.listed and self.options.method == Options.method and not self.options.nonnegative:
             from dtucker.solvers.sparse import solve as sparse
 
             if sparse.is_thin(tensor):
                 return sparse.solve(tensor, self.limit, monitor)
-        if self.source.weighted(client, monitor.read) is not None:
-            raise InputError("weights are given, but this method cannot use them. Leave them out.")
-        return solve(tensor, self.limit, monitor, ArrayTensor, self.geometry, workspace)
+        given: dict[str, Any] = {"weighted": weighted, "guess": self.guess}
+        return solve(tensor, self.limit, monitor, ArrayTensor, self.geometry, workspace, **given)
 
     def _solve(
         self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
@@ -112,8 +122,9 @@ class Fitting:
         workspace = partial(
             open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
         )
+        weighted = source.weighted(client, monitor.read)
         with single_threaded_blas():
-            solution = self._solution(tensor, monitor, client, workspace)
+            solution = self._solution(tensor, weighted, monitor, workspace)
             census = solution.census or tensor.reduce(Survey(along=geometry.land_along))
         extent = Extent.of(solution, census, geometry, options.clip())
         low, high = (bound if isfinite(bound) else None for bound in extent.bounds)
@@ -122,7 +133,7 @@ class Fitting:
             stop_reason=solution.stop_reason,
             rank=rank_bound(solution.model, solution.parts),
             passes=len(monitor.history),
-            reads=tensor.reads,
+            reads=tensor.reads + (weighted.reads if weighted else 0),
             cells=prod(source.shape),
             observed=solution.observed,
             training_rmse=solution.training_rmse,
@@ -137,10 +148,30 @@ class Fitting:
             outside_cells=extent.outside_cells,
             empty_slices=extent.empty_slices,
             bridged_slices=extent.bridged_slices,
+            outliers=solution.outliers,
         )
         surface = Surface.of(solution.model, solution.means, solution.parts)
         filling = Fill(surface, solution.local, extent.bounds, extent.domain)
         return filling, solution.spread, report
+
+
+def _guess(init: Any, source: Input) -> Guess:
+    if isinstance(init, str | PathLike):
+        from dtucker.io.models import read_model
+
+        init = Model(**vars(read_model(init)))
+    if not isinstance(init, Model) or init.parts:
+        raise InputError(f"init is {init!r}. Give a model with a core, or the path of one.")
+    model = init.over(source)
+    try:
+        check_same(model.form, model.shape, source)
+    except InputError as error:
+        raise InputError(f"init does not suit the data. {error} For new slices, extend it first.") from error
+    order, tucker, choices = mode_order(model.form, source), model.tucker, model.report.choices
+    tucker = Tucker(tucker.core.transpose(order), tuple(tucker.factors[mode] for mode in order))
+    if choices and choices.mean_along is not None:
+        choices = replace(choices, mean_along=order.index(choices.mean_along))
+    return Guess(Surface(tucker, model.offset.transpose(order)), choices)
 
 
 def batch_for(batch: Batch, number: int, count: int) -> Batch:

@@ -86,6 +86,7 @@ fit_flags = _flags(
     ),
     click.option("--random-state", default=Options.random_state, help="The seed of the samples."),
     WEIGHTS_FLAG,
+    click.option("--init", metavar="MODEL", help="A saved model of such data, to start from."),
     *PRIOR_FLAGS,
     *METHOD_FLAGS,
 )

@@ -147,6 +147,8 @@ def _priors(model: Model) -> dict[str, str]:
         rows["Chosen"] = "; ".join(words + ["local correction"] * chosen.local)
     if report.bounds != (None, None):
         rows["Bounds"] = " to ".join("open" if end is None else f"{end:g}" for end in report.bounds)
+    if report.outliers:
+        rows["Outliers"] = f"{report.outliers} entries kept out of the fit"
     if report.outside_cells:
         rows["Not filled"] = f"{report.outside_cells} cells outside the domain"
     if report.empty_slices:

@@ -62,6 +62,7 @@ def read_requests(
     *,
     saved: str | None = None,
     rank: Rank = None,
+    init: str | None = None,
     dim: Hashable | None = None,
     **flags: Any,
 ) -> list[Request]:
@@ -74,9 +75,9 @@ def read_requests(
             source = model.open(data, dim, **reading)
             fitting = Fitting(source, Geometry.plain(source.shape), options, source.shape)
         else:
-            source = (fitting := Fitting.of(data, rank, options, reading)).source
+            source = (fitting := Fitting.of(data, rank, options, reading, init)).source
         named = {"data": os.fspath(data), **reading, "model": saved, "missing_value": source.missing_value}
-        inputs = (*source.paths, *(locate(path) for path in (data, saved) if path))
+        inputs = (*source.paths, *(locate(path) for path in (data, saved, init) if path))
         covering = model.over(source) if model and dim is None else model
         requests.append(Request(fitting, covering, dim, cluster, inputs, named))
     return requests

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from dtucker.algebra.tucker import Tucker, hosvd
-from dtucker.errors import InputError
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
@@ -33,8 +32,6 @@ def solve(
     guess: Guess | None = None,
 ) -> Solution:
     """Fit a Tucker model of rank at most `limit`."""
-    if weighted is not None and monitor.options.local:
-        raise InputError("local cannot be combined with weights, which it would ignore. Leave one out.")
     task = Task(Observed(tensor, weighted), limit, geometry, guess, monitor, hold)
     grids, census, usual = first_read(task)
     given = census

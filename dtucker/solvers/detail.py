@@ -66,8 +66,10 @@ def learn_detail(
     if wanted:
         tried = kinds(tiling, orders, floor, site.seen)
         if blend := choose_blend(site.folds, tried, prod(surface.tucker.shape), monitor, each):
-            windows = [window_of(values, tile.box, surface, positions) for tile, values in site.tiles]
-            fields = tuple(learn(f"field {k}", windows, f, monitor, each) for k, f in enumerate(blend.fields))
+            fields = blend.fields
+            if not site.seen:
+                windows = [window_of(values, tile.box, surface, positions) for tile, values in site.tiles]
+                fields = tuple(learn(f"field {k}", windows, f, monitor, each) for k, f in enumerate(fields))
             farthest = task.data.farthest if np.isfinite(task.data.farthest) else None
             local = Local(
                 tiling, positions, fields, blend.weights, blend.steps, units.centre, units.scale, farthest

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from dtucker.kernels.seam import Tensor
+from dtucker.kernels.weighted import Pairs
 from dtucker.kernels.workspace import OpenWorkspace
 from dtucker.method_options import mode_weights
 from dtucker.solvers import auto
 from dtucker.solvers.marks import mark, marked
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.sample import Hold
-from dtucker.solvers.solution import Geometry, Solution
+from dtucker.solvers.solution import Geometry, Guess, Solution
 
 
 def solve(
@@ -19,13 +20,19 @@ def solve(
     hold: Hold,
     geometry: Geometry,
     workspace: OpenWorkspace,
+    *,
+    weighted: Pairs | None = None,
+    guess: Guess | None = None,
 ) -> Solution:
-    """Each solver is imported when it is chosen, so that the default one does not wait for the others."""
+    """Each solver is imported when it is chosen, so that the default one does not wait for the others.
+
+    Only the default method takes `weighted` and `guess`.
+    """
     options, along = monitor.options, geometry.land_along
 
     def unconstrained() -> Solution:
         if options.method == "auto":
-            return auto.solve(tensor, limit, monitor, hold, geometry)
+            return auto.solve(tensor, limit, monitor, hold, geometry, weighted, guess)
         if options.method == "block-cg":
             from dtucker.solvers import block_cg
 

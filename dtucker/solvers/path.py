@@ -159,7 +159,9 @@ def _steer(
     model = stage.model.astype(residual.dtype)
     found = missing_directions(model, residual, problem.share, setting.room(model.rank), rng)
     strongest = max(float(new.strengths.max(initial=0)) for new in found)
-    contrast = max(float(new.strengths.max(initial=0)) / (new.chance * stage.error) for new in found)
+    contrast = max(
+        float(new.strengths.max(initial=0)) / (new.chance * stage.error or np.inf) for new in found
+    )
     white = contrast < WHITE
     level = steady and response < 1 - PROPORTIONAL
     # A faint pull on single modes may be only the echo, through the gaps, of a component that is missing.

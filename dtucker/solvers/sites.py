@@ -46,12 +46,11 @@ def from_data(task: Task, fit: LowRank, tiling: Tiling, surface: Surface) -> Sit
     monitor, tiles = task.monitor, draw_tiles(tiling, task.monitor.rng("tiles"))
     grids = tuple(tuple(np.arange(side.start, side.stop) for side in tile.box) for tile in tiles)
     values = monitor.recall("tiles", lambda: task.data.reduce(Survey(grids)).samples)
-    chosen = [(tiles[k], fit.units.standardise(values[k])) for k in well_observed(values)]
-    probes = []
-    for k, (tile, seen) in enumerate(chosen):
-        (split,) = Folds(f"tile {k}", Sample(seen, task.hold), monitor, len(chosen)).first(1)
-        probes.append(probe_of(split, tile.box, surface, task.geometry.positions))
-    return Site([probes], chosen, seen=True)
+    chosen, probes = well_observed(values), []
+    for k in chosen:
+        folds = Folds(f"tile {k}", Sample(fit.units.standardise(values[k]), task.hold), monitor, len(chosen))
+        probes.append(probe_of(folds.first(1)[0], tiles[k].box, surface, task.geometry.positions))
+    return Site([probes], [], seen=True)
 
 
 def on_sample(task: Task, fit: LowRank) -> Site:
