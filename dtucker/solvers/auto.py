@@ -82,6 +82,7 @@ def _finish(task: Task, fit: LowRank) -> Solution:
             options.validation, shrinkage, fit.found.mean_along, orders[0], detail.local is not None
         ),
         trivial_rmse=detail.trivial,
+        held_out=detail.held_out,
     )
 
 

@@ -16,21 +16,27 @@ from dtucker.solvers.blend import choose_blend, kinds, learn
 from dtucker.solvers.calibration import calibrate
 from dtucker.solvers.low_rank import LowRank, Task
 from dtucker.solvers.probes import Held, Probe, window_of
+from dtucker.solvers.scan import Units
 
 # Data that is never negative and at least this skewed is taken to be like counts.
 SKEWED = 1.0
 # One patch of outliers can multiply the error of a fold.
 WORST_FOLD = 1.5
+MOST_PAIRS = 2000
 
 
 @dataclass(frozen=True)
 class Detail:
-    """In the data's units. `error` is the held-out error of the fill, and `trivial` that of the mean."""
+    """In the data's units. `error` is the held-out error of the fill, and `trivial` that of the mean.
+
+    `held_out` has a row of some held-out values, and a row of what they were filled with.
+    """
 
     local: Local | None
     spread: Spread | None
     error: float | None
     trivial: float | None
+    held_out: Array | None = None
 
 
 def plain_detail(fit: LowRank) -> Detail:
@@ -39,7 +45,8 @@ def plain_detail(fit: LowRank) -> Detail:
         return Detail(None, None, None, None)
     error, (split,) = fit.found.fits.scored.error * fit.units.scale, fit.folds.first(1)
     trivial = float(np.sqrt(np.mean((split.values * split.emphasis) ** 2))) * fit.units.scale
-    return Detail(None, Spread(error), error, trivial)
+    filled = split.values + fit.found.fits.misses[: len(split.values)] / np.maximum(split.emphasis, 1e-30)
+    return Detail(None, Spread(error), error, trivial, _pairs(split.values, filled, fit.units))
 
 
 def learn_detail(
@@ -84,7 +91,12 @@ def learn_detail(
         floor=None if signed else 0.0,
     )
     error, trivial = (_typical(site.folds, array) * units.scale for array in (misses, held.values))
-    return Detail(local, spread, error, trivial)
+    return Detail(local, spread, error, trivial, _pairs(held.values, held.values + misses, units))
+
+
+def _pairs(values: Array, filled: Array, units: Units) -> Array:
+    some = slice(None, None, -(-len(values) // MOST_PAIRS))
+    return np.stack([values[some], filled[some]], dtype=np.float64) * units.scale + units.centre
 
 
 def _typical(folds: Sequence[Sequence[Probe]], misses: Array) -> float:

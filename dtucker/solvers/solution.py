@@ -62,3 +62,4 @@ class Solution:
     choices: Choices | None = None
     trivial_rmse: float | None = None
     outliers: int = 0
+    held_out: Array | None = None
