@@ -33,6 +33,8 @@ def calibrate(probes: Sequence[Probe], misses: Array, modes: Sequence[int], floo
             for probe in probes
         ]
     )
+    # Wide boxes also hold other patches, which say little of this one and will be gone from the real data.
+    features[:, 1 : len(RADII)] -= len(misses) / sum(probe.window.values.size for probe in probes)
     some = slice(None, None, 1 + len(misses) // MOST_ENTRIES)
     coefficients = _laplace_fit(features[some], np.abs(misses[some]), held.weights[some])
     ratios = np.abs(misses) / np.exp(features @ coefficients)

@@ -5,13 +5,14 @@ ones are imitated by random entries, and solid ones by patches of themselves, mo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, log, prod
 from typing import Self
 
 import numpy as np
 
 from dtucker.algebra.products import Array
+from dtucker.kernels.survey import take
 
 # A run of gaps is solid if scattered gaps would make it at most this often.
 CHANCE = 1e-4
@@ -32,9 +33,16 @@ class Gaps:
     @classmethod
     def of(cls, values: Array, counts: Sequence[Array]) -> Self:
         """`counts` are the observed entries of each slice. An empty slice is no gap that a model can fill."""
-        gaps = np.isnan(values)
-        for mode, count in enumerate(counts):
-            np.moveaxis(gaps, mode, 0)[count == 0] = False
+        gaps, rows = np.isnan(values), [np.flatnonzero(count) for count in counts]
+        found = cls._of(take(gaps, tuple(rows)))
+        if found.solid is None or found.solid.shape == gaps.shape:
+            return found
+        solid = np.zeros(gaps.shape, bool)
+        solid[np.ix_(*rows)] = found.solid
+        return replace(found, solid=solid)
+
+    @classmethod
+    def _of(cls, gaps: Array) -> Self:
         total, modes = np.count_nonzero(gaps), [mode for mode, length in enumerate(gaps.shape) if length > 2]
         scatter = min((_lone_rate(gaps, mode) for mode in modes), default=1.0)
         if scatter >= INDEPENDENT * total / gaps.size:
