@@ -14,7 +14,7 @@ shift 3
 
 # Whoever reaches a scheduler can run code, so every connection needs this job's key, which only you can read.
 private=$(mktemp -d "$PWD/.dtucker-$SLURM_JOB_ID-XXXXXX") || exit 1
-trap 'kill -KILL $(jobs -p) 2>/dev/null; rm -rf "$private"' EXIT
+trap 'exec 2>/dev/null; kill -KILL $(jobs -p); rm -rf "$private"' EXIT
 openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=dtucker \
     -keyout "$private/key.pem" -out "$private/cert.pem" 2>/dev/null || { echo "openssl made no key" >&2; exit 1; }
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True DASK_DISTRIBUTED__COMM__TLS__CA_FILE=$private/cert.pem
@@ -29,7 +29,8 @@ export MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432
 # The status pages take no key, so they stay on loopback.
 common=(--scheduler-file "$private/scheduler.json" --protocol tls --dashboard-address 127.0.0.1:0)
 common+=(${INTERFACE:+--interface "$INTERFACE"})
-dask scheduler "${common[@]}" --port 0 &
+log=dask-$SLURM_JOB_ID.log
+dask scheduler "${common[@]}" --port 0 &>>"$log" &
 
 # One step a node, started again if it is lost. The driver and the scheduler take one share of the memory.
 for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
@@ -38,7 +39,7 @@ for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
             dask worker "${common[@]}" --nworkers "$SLURM_CPUS_PER_TASK" --nthreads 1 --no-dashboard \
             --memory-limit "$((SLURM_MEM_PER_NODE / (SLURM_CPUS_PER_TASK + 1)))MiB"
         sleep 5
-    done &
+    done &>>"$log" &
 done
 
 dtucker complete "$data" "$out" --checkpoint "$checkpoint" --scheduler-file "$private/scheduler.json" "$@" &

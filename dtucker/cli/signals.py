@@ -32,17 +32,18 @@ def stoppable(batch: Batch) -> Iterator[Alarm]:
     def ring(number: int, frame: Any) -> None:
         if not alarm.ringing:
             alarm.reason = signal.Signals(number).name
-            signal.setitimer(signal.ITIMER_REAL, GRACE_SECONDS)
+            _wake_in(GRACE_SECONDS)
 
     def interrupt(number: int, frame: Any) -> None:
         if alarm.ringing and not alarm.heard:
             raise alarm.stop()
 
-    handlers = {signal.SIGTERM: ring, signal.SIGUSR1: ring, signal.SIGINT: ring, signal.SIGALRM: interrupt}
+    handlers = {"SIGTERM": ring, "SIGUSR1": ring, "SIGINT": ring, "SIGALRM": interrupt}
     main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handler) for number, handler in handlers.items() if main}
+    known = [number for number in signal.Signals if main and number.name in handlers]
+    before = {number: signal.signal(number, handlers[number.name]) for number in known}
     if main and alarm.allowed < inf:
-        signal.setitimer(signal.ITIMER_REAL, alarm.allowed + GRACE_SECONDS)
+        _wake_in(alarm.allowed + GRACE_SECONDS)
     try:
         yield alarm
     except Exception as error:
@@ -56,6 +57,12 @@ def stoppable(batch: Batch) -> Iterator[Alarm]:
         raise Resumable(f"{alarm.stop()} Run the same command again to go on.") from error
     finally:
         if main:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+            _wake_in(0)
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _wake_in(seconds: float) -> None:
+    """Zero cancels. Windows has no such timer, and so stops only at a report of progress."""
+    if hasattr(signal, "setitimer"):
+        signal.setitimer(signal.ITIMER_REAL, seconds)

@@ -2,10 +2,11 @@
 
 import json
 import logging
+import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from pathlib import Path
@@ -72,7 +73,7 @@ def connect(cluster: Cluster, size: int) -> Iterator[Client]:
     with ExitStack() as stack:
         if cluster.is_local:
             stack.enter_context(dask.config.set(SETTINGS))
-            with _shielded():
+            with _shielded() if os.name == "posix" else nullcontext():
                 local = stack.enter_context(_local_cluster(cluster.resources(size)))
             yield stack.enter_context(Client(local, set_as_default=False))
             return
