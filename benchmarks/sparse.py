@@ -11,7 +11,8 @@ import numpy as np
 import zarr
 
 import dtucker
-from benchmarks.measure import DTUCKER, header, rms, row, run, timed
+from benchmarks.cpu import timed
+from benchmarks.measure import DTUCKER, header, rms, row, run
 from dtucker.algebra.tucker import Tucker
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.inputs import open_input

@@ -109,7 +109,7 @@ class Fitting:
             from dtucker.solvers.sparse import solve as sparse
 
             if sparse.is_thin(tensor):
-                return sparse.solve(tensor, self.limit, monitor)
+                return sparse.solve(tensor, self.limit, monitor, self.guess)
         given: dict[str, Any] = {"weighted": weighted, "guess": self.guess}
         return solve(tensor, self.limit, monitor, ArrayTensor, self.geometry, workspace, **given)
 

@@ -180,8 +180,10 @@ class Model:
         return source
 
     def extended(self, source: Input, tensor: Data, dim: Hashable, client: "Client | None") -> "Model":
-        parts = extended(self.filling, self.form, self.report, source, tensor, self.mode(dim), client)
-        return replace(self, filling=parts[0], form=parts[1], report=parts[2])
+        parts = extended(
+            self.filling, self.form, self.report, source, tensor, self.mode(dim), self.options, client
+        )
+        return replace(self, filling=parts[0], form=parts[1], report=parts[2], options=parts[3])
 
     def over(self, source: Input) -> "Model":
         """The model of just the slices that the coordinates of `source` name."""

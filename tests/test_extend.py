@@ -94,3 +94,11 @@ def test_means_land_and_the_local_correction_carry_over(tmp_path, mean_along):
 def test_slices_that_do_not_fit_are_refused(labelled, change, message):
     with pytest.raises(InputError, match=message):
         dtucker.fit(labelled[:17]).extend(change(labelled), "day")
+
+
+def test_slices_outside_the_span_of_the_old_ones_get_directions_of_their_own():
+    truth, gappy = problem((9, 30, 30), (9, 4, 4), 0.4, noise=0.01)
+    longer = dtucker.fit(gappy[:8], local=False).extend(gappy[8:], 0)
+    assert longer.rank[0] == 9
+    assert gap_error(longer.fill(gappy)[8:], truth[8:], gappy[8:]) < 0.02
+    assert dtucker.fit(gappy[:8], (5, 4, 4), local=False).extend(gappy[8:], 0).rank[0] == 5

@@ -127,3 +127,18 @@ def test_predict_takes_indices_or_labels(labelled):
     ]:
         with pytest.raises(InputError, match=message):
             model.predict(wrong)
+
+
+def test_gross_outliers_do_not_bend_a_robust_fit_of_thin_entries():
+    rng, (indices, values) = np.random.default_rng(1), drawn(60_000, 0)
+    noisy, spiked = values + 0.1 * rng.standard_normal(len(values)), rng.random(len(values)) < 0.05
+    clean = dtucker.fit(sparse.COO(indices, noisy, SHAPE))
+    robust = dtucker.fit(sparse.COO(indices, noisy + 10 * spiked, SHAPE), robust=True)
+    assert error(robust) < 2 * error(clean)
+
+
+def test_an_earlier_model_shortens_a_fit_of_thin_entries():
+    first, data = dtucker.fit(sparse.COO(*drawn(60_000, 0), SHAPE)), sparse.COO(*drawn(70_000, 1), SHAPE)
+    again = dtucker.fit(data, init=first)
+    assert again.report.passes < first.report.passes / 2
+    assert error(again) < 1e-6

@@ -28,20 +28,21 @@ logger = logging.getLogger(__name__)
 class Decoder:
     """`codes` are the stored values that mark a gap, and `packing` is the CF packing of the others.
 
-    Decoded values outside `valid` are gaps too.
+    Decoded values more than `slack` outside the range `allowed` are gaps too.
     """
 
     codes: tuple[Any, ...]
     packing: Mapping[str, Any]
     dtype: np.dtype
-    valid: tuple[float, float] = (-inf, inf)
+    allowed: tuple[float, float] = (-inf, inf)
+    slack: float = 0.0
 
     @classmethod
     def of(cls, raw: Raw, missing_value: float | None = None, masked: bool = False) -> Self:
         stored = np.dtype(raw.array.dtype)
         _check_type(stored)
         if raw.decoded:
-            return cls((), {}, stored)
+            return cls((), {}, stored, _valid_range(raw, {})[0], inf)
         codes = [code for key in GAP_KEYS for code in _numbers(raw.attrs, key)]
         # Zarr fills unwritten chunks with zeros unless told otherwise, so only another value is a statement.
         if raw.encoding.get("fill_value") and "_FillValue" not in raw.encoding and not _unpacked(raw):
@@ -54,7 +55,7 @@ class Decoder:
         packing = _packing(raw.attrs)
         unpacked = _unpack(np.zeros(1, stored), packing).dtype
         dtype = np.dtype(np.float32 if unpacked.kind == "f" and unpacked.itemsize <= 4 else np.float64)
-        return cls(_as_stored(codes, stored), packing, dtype, _valid_range(raw, packing, dtype))
+        return cls(_as_stored(codes, stored), packing, dtype, *_valid_range(raw, packing))
 
     def __call__(self, stored: Array, mask: Array | None = None) -> Array:
         """`stored` itself if there is nothing to do; it is never changed."""
@@ -63,8 +64,10 @@ class Decoder:
         for code in self.codes:
             mask = _both(mask, stored != code)
         values = np.asarray(_unpack(stored, self.packing), self.dtype)
-        if self.valid != (-inf, inf):
-            mask = _both(mask, (values >= self.valid[0]) & (values <= self.valid[1]))
+        if self.allowed != (-inf, inf) and self.slack < inf:
+            with np.errstate(over="ignore"):
+                low, high = np.add(self.allowed, (-self.slack, self.slack)).astype(self.dtype)
+            mask = _both(mask, (values >= low) & (values <= high))
         return values if mask is None else hide(values, mask)
 
     def truth(self, stored: Array) -> Array:
@@ -129,11 +132,14 @@ def _packing(attrs: Mapping[Hashable, Any]) -> dict[str, Any]:
     return packing
 
 
-def _valid_range(raw: Raw, packing: Mapping[str, Any], dtype: np.dtype) -> tuple[float, float]:
-    """Arithmetic in xarray keeps attributes but drops the encoding, so a range without one may be stale."""
+def _valid_range(raw: Raw, packing: Mapping[str, Any]) -> tuple[tuple[float, float], float]:
+    """The range and its slack.
+
+    Arithmetic in xarray keeps attributes but drops the encoding, so a range without one may be stale.
+    """
     as_stored = "dtype" in raw.encoding or any(key in raw.attrs for key in (*GAP_KEYS, *PACKING_KEYS))
     if raw.labels and not as_stored:
-        return -inf, inf
+        return (-inf, inf), 0.0
     packing = packing or _packing(raw.encoding)
     attrs: dict[Hashable, Any] = dict.fromkeys(RANGE_KEYS, ())
     given: dict[Hashable, Any] = {key: _numbers(raw.attrs, key) for key in RANGE_KEYS if key in raw.attrs}
@@ -147,12 +153,10 @@ def _valid_range(raw: Raw, packing: Mapping[str, Any], dtype: np.dtype) -> tuple
     )
     if len(limits) != 2 or not limits[0] <= limits[1] or (limits[0] == limits[1] and not unpacked):
         logger.warning("The valid range is %s, which is not a range, and is not used.", limits.tolist())
-        return -inf, inf
+        return (-inf, inf), 0.0
     # Half a step of the packing keeps the ends in, however they were rounded.
     slack = abs(float(packing.get("scale_factor", 1))) / 2 if unpacked else 0.0
-    with np.errstate(over="ignore"):
-        low, high = (limits + np.array([-slack, slack])).astype(dtype)
-    return float(low), float(high)
+    return (float(limits[0]), float(limits[1])), slack
 
 
 def _both(first: Array | None, second: Array) -> Array:

@@ -25,19 +25,19 @@ def read_geometry(source: Input, data: Any, domain: Any) -> Geometry:
     labels, dims = source.form.labels, source.raw.dims
     coords: Mapping[Hashable, Any] = labels.coords if labels else {}
     positions = tuple(
-        _positions(coords[dims[mode]].to_numpy() if dims and dims[mode] in coords else None, length)
+        positions_of(coords[dims[mode]].to_numpy() if dims and dims[mode] in coords else None, length)
         for mode, length in enumerate(source.shape)
     )
-    attrs = labels.attrs if labels else source.decoder.attrs(source.raw.attrs)
+    valid = source.decoder.allowed
     if domain is not None:
-        return Geometry(positions, dims, _read_domain(source, data, domain), None, _valid_range(attrs))
+        return Geometry(positions, dims, _read_domain(source, data, domain), None, valid)
     times = [mode for mode, dim in enumerate(dims or ()) if _is_time(dim, coords)]
     spatial = any(_is_space(name, coords) for name in (*(dims or ()), *coords))
     land_along = times[0] if times and spatial else None
-    return Geometry(positions, dims, None, land_along, _valid_range(attrs))
+    return Geometry(positions, dims, None, land_along, valid)
 
 
-def _positions(values: Array | None, length: int) -> Array:
+def positions_of(values: Array | None, length: int) -> Array:
     """Distances from the first row, in usual steps. Labels that are not in order say nothing of them."""
     if values is not None and values.ndim == 1 and length > 2:
         steps = np.diff(values) if values.dtype.kind in "Mm" or _is_calendar(values) else None
@@ -70,17 +70,6 @@ def _is_time(dim: Hashable, coords: Mapping[Hashable, Any]) -> bool:
 def _is_space(name: Hashable, coords: Mapping[Hashable, Any]) -> bool:
     words = {str(name).lower(), *(_attribute(coords, name, key) for key in ("axis", "standard_name"))}
     return bool(words & SPACE_NAMES) or _attribute(coords, name, "units").startswith(SPACE_UNITS)
-
-
-def _valid_range(attrs: Mapping[Hashable, Any]) -> tuple[float, float]:
-    try:
-        low, high = attrs.get(
-            "valid_range", (attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf))
-        )
-        low, high = float(np.squeeze(low)), float(np.squeeze(high))
-    except (TypeError, ValueError):
-        return -np.inf, np.inf
-    return (low, high) if low <= high else (-np.inf, np.inf)
 
 
 def _read_domain(source: Input, data: Any, domain: Any) -> Array:

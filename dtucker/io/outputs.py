@@ -157,7 +157,13 @@ def _carried(name: Hashable, other: Raw, source: Input) -> xr.Variable:
     dims = other.dims or (_dims(source) if other.shape == source.shape else own)
     lazy = other.array.dtype.kind in "biufc" and other.shape and all(other.shape)
     values = as_dask(other) if lazy else np.asarray(other.array[whole_box(other.shape)])
+    if values.dtype.byteorder in "<>":
+        values = values.map_blocks(_native, meta=_native(values._meta)) if lazy else _native(values)
     return xr.Variable(dims, values, dict(other.attrs))
+
+
+def _native(values: Any) -> Any:
+    return values.astype(np.dtype(values.dtype.str[1:]))
 
 
 def _target(source: Input, draft: Draft, result: Variable, grouped: bool) -> Target:

@@ -3,8 +3,10 @@
 Each function takes a column of text whose index is the line of the file.
 """
 
+import logging
 import re
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,8 +31,11 @@ DATE = re.compile(
 )
 
 
+logger = logging.getLogger(__name__)
+
+
 def _pattern(point: str) -> str:
-    group = "[, '’\u00a0\u202f]" if point == "." else "[. '’\u00a0\u202f]"
+    group = "[, '’]" if point == "." else "[. '’]"
     whole, mark = f"([0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+)", re.escape(point)
     return f"[-+]?(({whole}({mark}[0-9]*)?|{mark}[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
 
@@ -46,7 +51,7 @@ class NotNumbers(InputError):
 
 def numbers(text: pd.Series, decimal: str | None, usual: str | None) -> Array:
     """Floats with NaN gaps. The decimal mark is `decimal`, or the only one that fits, or else `usual`."""
-    cells = text.str.strip().str.lower().str.replace("−", "-")
+    cells = text.str.normalize("NFKC").str.strip().str.lower().str.replace("−", "-")
     seen = ~cells.isin(GAPS)
     cells, result = cells[seen], np.full(len(text), np.nan)
     if cells.isin(list(WORDS)).all():
@@ -85,14 +90,22 @@ def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format:
         )
     if (dates := _dates(text, date_format)) is not None:
         return dates
-    if not has_codes(text) and not text.str.lower().isin([*GAPS, *WORDS]).any():
-        try:
+    cells = text.str.normalize("NFKC").str.lower().str.replace("−", "-")
+    numeric = cells.str.contains("[0-9]") & (
+        cells.str.fullmatch(_pattern(".")) | cells.str.fullmatch(_pattern(","))
+    )
+    if numeric.all() and not has_codes(text):
+        with suppress(NotNumbers):
             values = numbers(text, decimal, usual)
-        except NotNumbers:
-            pass
-        else:
             whole = np.isfinite(values).all() and (values % 1 == 0).all() and np.abs(values).max() < 2**53
             return pd.Index(values.astype(np.int64) if whole else values)
+    elif 0.5 < numeric.mean() < 1:
+        if (broken := cells.isin([*GAPS, "inf", "-inf", "infinity"]) | cells.str.startswith("#")).any():
+            raise InputError(
+                f"{_first(text, broken, text.name)}, where the other rows have numbers. "
+                "Correct it, or remove the row."
+            )
+        logger.warning("%s, so the numbers there are taken as text.", _first(text, ~numeric, text.name))
     text = text.map(unescape).str.normalize("NFC")
     distinct = text.drop_duplicates()
     if (twins := distinct.str.casefold().duplicated()).any():

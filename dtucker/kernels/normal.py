@@ -21,11 +21,12 @@ DESIGN_CELLS = 2**20
 class Equations:
     """For each slice: its observed entries, `DᵀWD` and `DᵀWx`, for the design D of its cells.
 
-    `weight` is the sum of W over all slices.
+    `weight` and `squares` are the sums of W and of `Wx²` over all slices.
     """
 
     mode: int
     weight: float
+    squares: float
     counts: Array
     grams: Array
     pulls: Array
@@ -62,13 +63,8 @@ class Normal:
         else:
             picked = (design[share > 0] * np.sqrt(share[share > 0, None]) for share in shares)
             grams = np.stack([rows.T @ rows for rows in picked])
-        return Equations(
-            mode,
-            float(shares.sum()),
-            np.count_nonzero(shares, axis=1),
-            grams,
-            zero_gaps(targets) * shares @ design,
-        )
+        weighted, counts = zero_gaps(targets) * shares, np.count_nonzero(shares, axis=1)
+        return Equations(mode, shares.sum(), np.sum(weighted * targets), counts, grams, weighted @ design)
 
     def on_entries(self, entries: Entries) -> Equations:
         from scipy.sparse import csr_array
@@ -92,14 +88,48 @@ class Normal:
             counts += np.bincount(rows[shares > 0], minlength=length)
             grams += np.stack([total @ (design * column[:, None]) for column in design.T], axis=1)
             pulls += total @ (design * part.values[:, None])
-        weight = size if entries.weights is None else entries.weights.sum()
-        return Equations(mode, float(weight), counts, grams, pulls)
+        shares = np.ones(size) if entries.weights is None else entries.weights
+        return Equations(mode, shares.sum(), shares @ entries.values**2, counts, grams, pulls)
 
     @staticmethod
     def merge(first: Equations, second: Equations, mode: int) -> Equations:
         pairs = (first.counts, second.counts), (first.grams, second.grams), (first.pulls, second.pulls)
         sums = (np.concatenate(pair) if mode == first.mode else pair[0] + pair[1] for pair in pairs)
-        return Equations(first.mode, first.weight + second.weight, *sums)
+        return Equations(first.mode, first.weight + second.weight, first.squares + second.squares, *sums)
+
+
+@dataclass(frozen=True)
+class Pull:
+    mode: int
+    slices: Array
+
+
+@dataclass(frozen=True)
+class SlicePull:
+    """Each slice along `mode`, weighted and with zeros in its gaps, times the other `factors` transposed.
+
+    With `slices` of a core, what those multiply out to stands in for the observed values.
+    """
+
+    factors: tuple[Array, ...]
+    mode: int
+    slices: Array | None = None
+
+    def crop(self, box: Box) -> Self:
+        slices = None if self.slices is None else self.slices[(slice(None),) * self.mode + (box[self.mode],)]
+        return type(self)(
+            tuple(f[side] for f, side in zip(self.factors, box, strict=True)), self.mode, slices
+        )
+
+    def __call__(self, values: Array, weights: Array | None = None) -> Pull:
+        given = values if self.slices is None else multiply(self.slices, self.factors, skip=self.mode)
+        given = np.where(values == values, given if weights is None else given * weights, 0)
+        return Pull(self.mode, multiply(given, [factor.T for factor in self.factors], skip=self.mode))
+
+    @staticmethod
+    def merge(first: Pull, second: Pull, mode: int) -> Pull:
+        a, b = first.slices, second.slices
+        return Pull(first.mode, np.concatenate([a, b], mode) if mode == first.mode else a + b)
 
 
 @dataclass(frozen=True)

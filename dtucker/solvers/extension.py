@@ -5,6 +5,7 @@ new ones. A slice with few entries so comes out like the usual one, in any units
 """
 
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,23 @@ from dtucker.kernels.means import FibreSums
 from dtucker.kernels.normal import Equations, Less, Normal, predict_at
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.surface import Surface
+from dtucker.solvers.novelty import novelty, with_novelty
 
 ALTERNATIONS = 3
 # Keeps the equations of exact data solvable where a slice has fewer entries than unknowns.
 LEAST_RIDGE = 1e-13
+QUIETEST = 0.5
 
 
 def new_slices(
-    surface: Surface, tensor: Tensor, weighted: Any, mode: int, noise: float
+    surface: Surface, tensor: Tensor, weighted: Any, mode: int, errors: tuple[float, float], room: int
 ) -> tuple[Surface, Array]:
-    """The surface of the slices of `tensor`, with the core of `surface`, and the entries in each slice.
+    """The surface of the slices of `tensor`, and the number of entries in each.
 
-    `noise` is the RMS error to expect of an entry of weight one. `weighted` is `tensor` with its weights.
+    Its core is that of `surface`, and up to `room` more slices along `mode`. `errors` are the model's RMS
+    errors on its own entries and on unseen ones. `weighted` is `tensor` with its weights.
     """
+    noise = max(errors)
     old, length = surface.tucker.factors[mode], tensor.shape[mode]
     usual, offset = old.mean(axis=0), surface.offset.mean(mode, keepdims=True)
     # The last term allows for directions that the old rows do not vary in.
@@ -53,14 +58,31 @@ def new_slices(
         if not equations.counts.any():
             raise InputError("The new data has no observed entries. Check the variable and the mask.")
         check_finite(0, np.inf if not np.isfinite(equations.pulls).all() else 0)
+        # The weights count as relative, as they do in a fit.
+        weight = equations.weight / equations.counts.sum()
         diagonals = LEAST_RIDGE * np.einsum("nii->ni", equations.grams) + np.finfo(float).tiny ** 0.5
-        systems = equations.grams + ridge + diagonals[:, None] * np.eye(len(usual))
+        systems = equations.grams + weight * ridge + diagonals[:, None] * np.eye(len(usual))
         rows = start + np.linalg.solve(systems, equations.pulls[..., None])[..., 0]
-    return surface_of(rows, offset), equations.counts
+    counts, listed = equations.counts, getattr(tensor, "entries", None) is not None
+    # The squared residual of the rows, for each entry that they did not use up.
+    steps = rows - start
+    gained = np.sum(steps * (2 * equations.pulls - np.einsum("nij,nj->ni", equations.grams, steps)))
+    spare = max(counts.sum() - rows.size, counts.sum() / 2)
+    left = (equations.squares - gained) / (weight * spare) - errors[0] ** 2
+    if listed or not room or (variances := novelty(surface.tucker, mode, length, noise, left)) is None:
+        return surface_of(rows, offset), counts
+    # Much of the error on unseen entries is that novelty itself, and is no longer noise.
+    quieter = weight * max(errors[0] / noise, QUIETEST) ** 2
+    systems += (quieter - weight) * ridge
+    penalties = quieter * noise**2 / np.maximum(variances, 1e-12 * variances.max())
+    shares, begun = weight * counts * (length / prod(tensor.shape)), surface_of(start, offset)
+    return with_novelty(
+        begun, weighted or tensor, mode, systems, quieter * ridge, penalties, shares, room
+    ), counts
 
 
 def _equations(surface: Surface, tensor: Tensor, weighted: Any, mode: int) -> Equations:
-    """Those of the step from `surface`. The weights count as relative, as they do in a fit."""
+    """Those of the step from `surface`."""
     normal, entries = Normal(surface.tucker, mode), getattr(tensor, "entries", None)
     with np.errstate(invalid="ignore"):
         if entries is not None:
@@ -70,5 +92,4 @@ def _equations(surface: Surface, tensor: Tensor, weighted: Any, mode: int) -> Eq
         else:
             kernel: Any = Less(normal, surface)
             equations = (weighted or tensor).reduce(kernel)
-    mean = equations.weight / max(equations.counts.sum(), 1) or 1.0
-    return replace(equations, grams=equations.grams / mean, pulls=equations.pulls / mean)
+    return equations

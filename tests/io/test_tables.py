@@ -71,6 +71,7 @@ UNCLEAR = [
     (TABLE + "2024-01-02,s2,9\n", "day=2024-01-02 00:00:00, site=s2 is listed more than once.*aggregate"),
     (TABLE.replace("site", "place"), "no column 'site'. Its columns are: day, place, level"),
     (TABLE.encode("utf-16"), "encoding"),
+    ("day,site,level\n1,a,1\n2,a,1\n#DIV/0!,a,1\n", "Line 4 .* other rows have numbers"),
     ("day,site,level\n", "no rows"),
     ("", "empty"),
 ]

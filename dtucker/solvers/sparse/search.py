@@ -44,6 +44,14 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Start:
+    """A balanced model to begin with, and the shrinkage that suited it."""
+
+    model: Tucker
+    shrinkage: float | None
+
+
+@dataclass(frozen=True)
 class State:
     """The path between two stages. `upcoming` is where the next descent starts."""
 
@@ -66,13 +74,17 @@ class Search:
     pairs: Callable[[], Sequence[Pairs]]
     robust: bool
 
-    def run(self, name: str) -> Trial:
+    def run(self, name: str, start: Start | None = None) -> Trial:
         monitor = self.setting.monitor
-        state: State = monitor.resume(name) or State(Trial(None, self.loss(None)))
+        if (state := monitor.resume(name)) is None:
+            state = State(Trial(None, self.loss(None)))
+            if start:
+                state = replace(state, upcoming=start.model, shrinkage=start.shrinkage or START_SHRINKAGE)
         while not (state.finished or monitor.halted):
             state = self._advance(state, monitor.rng(f"{name} {state.turn}"))
             monitor.note(name, state := replace(state, turn=state.turn + 1))
-        return state.best
+        best: Trial = state.best
+        return best
 
     def loss(self, model: Tucker | None) -> float:
         """The RMS error on the held-out entries, or their mean error where outliers would decide that."""
@@ -92,7 +104,7 @@ class Search:
         if (model := state.upcoming or self._grow(None, self._training(None), rng)) is None:
             return replace(state, finished=True)
         training, passes = self._training(model), len(monitor.history)
-        problem, error = training.problem, state.last.error * state.cut if state.last else 1.0
+        problem, error = training.problem, state.last.error * state.cut if state.last else state.shrinkage
         # A start has only a part of the data's size, and the penalty must follow as it gains the rest.
         for most in (STAGE_PASSES,) if state.upcoming else (WARM_PASSES, WARM_PASSES, STAGE_PASSES):
             model = model if setting.free_offset else replace(model, offset=setting.origin)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dtucker.algebra.tucker import Tucker, balance, hosvd, truncate
+from dtucker.algebra.tucker import Tucker, absorb, balance, hosvd, truncate
 from dtucker.errors import InputError, check_finite
 from dtucker.kernels.entries import Entries
 from dtucker.kernels.spread import Spread
@@ -17,11 +17,11 @@ from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.polish import FINAL_GAIN, polish
 from dtucker.solvers.rank import feasible, prune, recentre
 from dtucker.solvers.scan import Units
-from dtucker.solvers.solution import Solution
-from dtucker.solvers.sparse.data import MOST_HELD, Listing, Pool, Split, hold_out
+from dtucker.solvers.solution import Guess, Solution
+from dtucker.solvers.sparse.data import MOST_HELD, Listing, Pool, Split, hold_out, typical_size
 from dtucker.solvers.sparse.directions import Pairs
 from dtucker.solvers.sparse.effects import add, fit_effects
-from dtucker.solvers.sparse.search import Search, Trial
+from dtucker.solvers.sparse.search import Search, Start, Trial
 from dtucker.solvers.stage import Setting, Stage, penalty_for, run_stage
 
 # With more observed than this, the sub-grids of the default method hold enough.
@@ -29,6 +29,8 @@ THIN = 0.01
 # A model with row effects is tried if they lower the held-out error by this share.
 WORTHWHILE = 0.002
 REWEIGHINGS = 3
+# A robust fit reports an entry as an outlier at this many standard deviations from it.
+OUTLYING = 5
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,11 @@ def is_thin(tensor: Any) -> bool:
     return entries is not None and np.count_nonzero(entries.values == entries.values) < THIN * entries.size
 
 
-def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor) -> Solution:
+def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor, guess: Guess | None = None) -> Solution:
     """Fit a model of rank at most `limit` to a tensor that `is_thin`."""
     options, entries = monitor.options, tensor.entries
-    for name in ("smooth", "mean_along", "local", "init"):
-        if (
-            (value := getattr(options, name, None)) is not None
-            and value is not False
-            and value not in ([], ())
-        ):
+    for name in ("smooth", "mean_along", "local"):
+        if (value := getattr(options, name)) is not None and value is not False and value not in ([], ()):
             raise InputError(f"{name} does not apply to entries as sparse as these. Leave it out.")
     monitor.enter(Phase.SCAN)
     census = _census(entries)
@@ -69,16 +67,20 @@ def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor) -> Solution:
     monitor.scale, floor = units.scale, max(options.tolerance, units.precision)
     setting, robust = (
         Setting(limit, -units.centre / units.scale, floor, monitor),
-        getattr(options, "robust", False),
+        options.robust,
     )
     pool = Pool(tensor.each, tensor.threads)
 
     monitor.enter(Phase.SEARCH)
-    choice = monitor.recall("choice", lambda: _choose(_listing(entries, units, pool), setting, robust))
+    start = _start(guess, units, limit) if guess else None
+    choice = monitor.recall("choice", lambda: _choose(_listing(entries, units, pool), setting, robust, start))
     monitor.enter(Phase.POLISH)
     whole = _listing(entries, units, pool)
     model, stage = _refit(whole, choice, replace(setting, free_offset=choice.free_offset), robust)
-    error = sqrt(np.nanmean(np.square(residual := whole.residual(model, np.float64), out=residual)))
+    squares = np.square(residual := whole.residual(model, np.float64), out=residual)
+    far = squares > (OUTLYING * max(typical_size(np.sqrt(squares)), floor)) ** 2 if robust else np.False_
+    squares[far], outliers = np.nan, int(np.count_nonzero(far))
+    error = sqrt(np.nanmean(squares))
     exact = (error if stage is None else stage.error) <= floor
     model = hosvd(model)[0]
     model = truncate(model, feasible(list(map(min, model.rank, limit))))
@@ -93,7 +95,21 @@ def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor) -> Solution:
         spread=None if held is None else Spread(held),
         choices=Choices("random", stage.shrinkage_share(census.observed), None, (), False) if stage else None,
         trivial_rmse=trivial,
+        outliers=outliers,
     )
+
+
+def _start(guess: Guess, units: Units, limit: tuple[int, ...]) -> Start | None:
+    """An earlier model in standardised units, unless it is a constant."""
+    model, offset = guess.surface.tucker, guess.surface.offset
+    if offset.size > 1:
+        model = absorb(model, offset - offset.mean())
+    model = prune(
+        Tucker(model.core / units.scale, model.factors, (offset.mean() - units.centre) / units.scale), 0
+    )
+    model = truncate(model, feasible(list(map(min, model.rank, limit))))
+    shrinkage = guess.choices.shrinkage if guess.choices else None
+    return Start(balance(model), shrinkage) if model.core.any() else None
 
 
 def _census(entries: Entries) -> Census:
@@ -118,12 +134,12 @@ def _listing(entries: Entries, units: Units, pool: Pool) -> Listing:
     return Listing(replace(entries, values=values, weights=weights), pool)
 
 
-def _choose(listing: Listing, setting: Setting, robust: bool) -> Choice:
+def _choose(listing: Listing, setting: Setting, robust: bool, start: Start | None) -> Choice:
     split, shape = hold_out(listing, setting.monitor.options.random_state), listing.entries.shape
     del listing
     pairs = cache(lambda: [Pairs.of(split.training.entries, mode) for mode in range(len(shape))])
     search = Search(split, setting, pairs, robust)
-    best, effects, free_offset = search.run("plain"), None, True
+    best, effects, free_offset = search.run("plain", start), None, True
 
     def open_ended() -> bool:
         return not (setting.monitor.halted or (best.stage and best.stage.error <= setting.floor))
