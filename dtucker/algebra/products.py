@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+THIN = 8
+
 
 def unfold(tensor: Array, mode: int) -> Array:
     """The matrix `X₍ₙ₎` whose columns are the fibres along `mode`."""
@@ -34,9 +36,15 @@ def _around(tensor: Array, mode: int) -> Array:
 
 
 def mode_product(tensor: Array, matrix: Array, mode: int) -> Array:
-    """`X ×ₙ A`: every fibre along `mode` is multiplied by `matrix`. Nothing is transposed in memory."""
+    """`X ×ₙ A`: every fibre along `mode` is multiplied by `matrix`."""
     stack = _around(tensor, mode)
-    result: Array = stack[:, :, 0] @ matrix.T if stack.shape[2] == 1 else matrix @ stack
+    before, length, after = stack.shape
+    if after == 1 or (after < THIN and before > 1 and min(matrix.shape) > 4 * THIN):
+        # One wide product and two transposes beat a stack of thin products.
+        fibres = stack.transpose(0, 2, 1).reshape(before * after, length) @ matrix.T
+        result: Array = np.ascontiguousarray(fibres.reshape(before, after, len(matrix)).transpose(0, 2, 1))
+    else:
+        result = matrix @ stack
     return result.reshape(*tensor.shape[:mode], matrix.shape[0], *tensor.shape[mode + 1 :])
 
 
@@ -71,3 +79,11 @@ def multiply(tensor: Array, matrices: Sequence[Array], skip: int | None = None) 
         if mode != skip:
             tensor = mode_product(tensor, matrices[mode], mode)
     return tensor
+
+
+def rotate(tensor: Array, matrices: Sequence[Array]) -> Array:
+    """`multiply` for square matrices. Each product is one GEMM, which moves its mode to the end."""
+    shape = tensor.shape
+    for matrix in matrices:
+        tensor = tensor.reshape(len(matrix), -1).T @ matrix.T
+    return tensor.reshape(shape)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from dtucker.algebra.lines import interpolation, wave_basis
-from dtucker.algebra.products import Array, mode_product, multiply
+from dtucker.algebra.products import Array, mode_product, rotate
 
 # A mode is halved down to this length, if neighbours along it differ by less than this share of the variance.
 SHORTEST_HALVED, ROUGHEST_HALVED = 20, 0.3
@@ -32,10 +32,10 @@ class Prior:
     variances: Array
 
     def analyse(self, values: Array) -> Array:
-        return multiply(values, [basis.T for basis in self.bases])
+        return rotate(values, [basis.T for basis in self.bases])
 
     def synthesise(self, coefficients: Array) -> Array:
-        return multiply(coefficients, self.bases)
+        return rotate(coefficients, self.bases)
 
     @cached_property
     def precisions(self) -> Array:
