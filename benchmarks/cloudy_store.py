@@ -14,7 +14,7 @@ from scipy.ndimage import binary_dilation
 
 from benchmarks.measure import DTUCKER, header, rms, row, run
 from benchmarks.ocean import ocean
-from benchmarks.peers import interpolate
+from dtucker.algebra.interpolation import interpolate
 
 SCORED_STEPS, SCORED_ROWS = 8, slice(None, None, 16)
 

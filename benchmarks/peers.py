@@ -3,17 +3,7 @@
 import numpy as np
 
 import dtucker
-
-
-def interpolate(values, mode):
-    """Linearly along `mode`. A fibre with no entry gets the mean of all."""
-    mean, rows = np.nanmean(values), np.arange(values.shape[mode])
-
-    def line(fibre):
-        seen = ~np.isnan(fibre)
-        return np.interp(rows, rows[seen], fibre[seen]) if seen.any() else np.full(len(rows), mean)
-
-    return np.apply_along_axis(line, mode, values)
+from dtucker.algebra.interpolation import interpolate
 
 
 def tuned_fills(values):

@@ -8,11 +8,13 @@ from dtucker.report import Phase, Progress, Report, StopReason
 from dtucker.version import __version__
 
 if TYPE_CHECKING:
-    from dtucker.api import complete, fit, load, plan
+    from dtucker.api import complete, evaluate, fit, interrupted, load, plan
+    from dtucker.evaluating import Evaluation
     from dtucker.model import Model
     from dtucker.planning import Plan
 
 __all__ = [
+    "Evaluation",
     "InputError",
     "Model",
     "Phase",
@@ -24,7 +26,9 @@ __all__ = [
     "Stopped",
     "__version__",
     "complete",
+    "evaluate",
     "fit",
+    "interrupted",
     "load",
     "plan",
 ]

@@ -1,26 +1,32 @@
 """The functions that users call."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
 from dtucker.batch_options import Alarm, Batch, BatchKeywords
 from dtucker.errors import InputError
+from dtucker.evaluating import Evaluation, run_evaluation
 from dtucker.execution.data import Data
 from dtucker.execution.runners import active_client, runner_for
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.fitting import Fitting, batch_for
+from dtucker.fitting import Fitting, batch_for, released_on_error
 from dtucker.io.reading import Reading, TableKeywords
 from dtucker.io.several import gathered, readings
 from dtucker.journal import checkpointed, watched
 from dtucker.model import Model
 from dtucker.options import Keywords, Options, Rank
 from dtucker.planning import Plan, make_plan
+from dtucker.report import EVALUATED_CELLS
+from dtucker.watching import watching
 
 if TYPE_CHECKING:
     from distributed import Client
 
-__all__ = ["Model", "Plan", "complete", "fit", "load", "plan"]
+__all__ = ["Evaluation", "Model", "Plan", "complete", "evaluate", "fit", "interrupted", "load", "plan"]
+
+_interrupted: list[Model] = []
 
 
 class PlanKeywords(Keywords, TableKeywords, total=False):
@@ -42,6 +48,7 @@ def fit(
     var: Hashable | None = None,
     missing_value: float | None = None,
     client: "Client | None" = None,
+    progress: bool | None = None,
     **options: Unpack[FitKeywords],
 ) -> Model:
     """Fit a Tucker model to the observed entries of `data`.
@@ -73,6 +80,9 @@ def fit(
         text is spelt where that is unclear.
     client
         The Dask client to run on. The default is the active one if there is one, and otherwise threads.
+    progress
+        Whether to show the progress; by default, only in a notebook. Where it is shown, and at a prompt, an
+        interrupt leaves the model so far in `dtucker.interrupted()`.
     method
         "auto", "block-cg", "constraint", "mixture" or "matrix".
     nonnegative, start, penalty, mode_weights, mode, unshrunk, scratch
@@ -103,7 +113,7 @@ def fit(
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
     reading |= Reading.taken_from(options)
     batch = Batch.taken_from(options)
-    return _fit(Fitting.of(data, rank, _options(options), reading, init), batch, client)[1]
+    return _fit(Fitting.of(data, rank, _options(options), reading, init), batch, client, progress)[1]
 
 
 def complete(
@@ -117,6 +127,7 @@ def complete(
     var: Hashable | list[Hashable] | None = None,
     missing_value: float | None = None,
     client: "Client | None" = None,
+    progress: bool | None = None,
     **options: Unpack[FitKeywords],
 ) -> Any:
     """`data` with its gaps filled and its observed values as they were. The arguments are those of `fit`.
@@ -135,12 +146,43 @@ def complete(
         fitting.source.form.check_size(fitting.source.shape)
 
     def completed(number: int, fitting: Fitting) -> Any:
-        tensor, model = _fit(fitting, batch_for(batch, number, len(each)), client, alarm)
+        tensor, model = _fit(fitting, batch_for(batch, number, len(each)), client, progress, alarm)
         with single_threaded_blas():
             return fitting.source.form.wrap(tensor.map(model.filling))
 
     results = [completed(*pair) for pair in enumerate(fittings)]
     return gathered(data, [fitting.source for fitting in fittings], results) if several else results[0]
+
+
+def evaluate(
+    data: Any,
+    rank: Rank = None,
+    *,
+    mask: Any = None,
+    weights: Any = None,
+    domain: Any = None,
+    var: Hashable | None = None,
+    missing_value: float | None = None,
+    max_cells: int = EVALUATED_CELLS,
+    progress: bool | None = None,
+    **options: Unpack[PlanKeywords],
+) -> Evaluation:
+    """Hide entries as the gaps hide others, fit without them, and compare the fill with simpler ones.
+
+    Of data with more than `max_cells` cells, a contiguous part is tested, which the result names. The test
+    runs in this process. The other arguments are those of `fit`.
+    """
+    reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
+    reading |= Reading.taken_from(options)
+    fitting = Fitting.of(data, rank, _options(options), reading)
+    return run_evaluation(fitting, max_cells, lambda part: _fit(part, Batch(), None, progress)[1])
+
+
+def interrupted() -> Model:
+    """The model that the last interrupted fit had come to."""
+    if not _interrupted:
+        raise InputError("No fit was interrupted after its first pass, so there is no model to return.")
+    return _interrupted[0]
 
 
 def load(path: str | PathLike[str]) -> Model:
@@ -188,12 +230,19 @@ def _options(keywords: Any) -> Options:
 
 
 def _fit(
-    fitting: Fitting, batch: Batch, client: "Client | None", alarm: Alarm | None = None
+    fitting: Fitting, batch: Batch, client: "Client | None", progress: bool | None, alarm: Alarm | None = None
 ) -> tuple[Data, Model]:
-    source, options, limit, client = fitting.source, fitting.options, fitting.limit, client or active_client()
+    source, options, client = fitting.source, fitting.options, client or active_client()
     if source.form.chunks and (resources := runner_for(client).resources()):
-        make_plan(source, options, limit, resources).require()
-    monitor = watched(options, alarm or Alarm(batch.working_seconds))
-    tensor = source.tensor(client, monitor.read)
-    with checkpointed(batch, monitor, lambda: fitting.identity(tensor), source.paths) as journal:
-        return tensor, fitting.run(tensor, monitor, client, journal)
+        make_plan(source, options, fitting.limit, resources).require()
+    with watching(source, client, progress, options.callback) as watch, watch.interruptible():
+        monitor = watched(replace(options, callback=watch), alarm or Alarm(batch.working_seconds))
+        with released_on_error(tensor := source.tensor(client, monitor.read)):
+            with checkpointed(batch, monitor, lambda: fitting.identity(tensor), source.paths) as journal:
+                model = fitting.run(tensor, monitor, client, journal)
+            if watch.interrupted:
+                _interrupted[:] = [model]
+                raise KeyboardInterrupt(
+                    f"The model after {model.report.passes} passes is dtucker.interrupted()"
+                )
+    return tensor, model

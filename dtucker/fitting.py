@@ -2,7 +2,8 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from math import isfinite, prod
@@ -12,13 +13,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from dtucker.algebra.parts import rank_bound
+from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.batch_options import Batch
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
+from dtucker.execution.paired import StackedPair
 from dtucker.execution.runners import runner_for
 from dtucker.execution.state import open_workspace
+from dtucker.execution.stored import StoredTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.geometry import read_geometry
 from dtucker.io.inputs import Input, open_input
@@ -99,9 +103,15 @@ class Fitting:
             # Parts in scratch files do not outlive the run. Their method has its own state to resume from.
             if journal and all(isinstance(part.coefficients, np.ndarray) for part in fitted[0].surface.parts):
                 journal.conclude(fitted)
-        (filling, spread, report), source = fitted, self.source
+        (filling, spread, report, held_out), source = fitted, self.source
         return Model(
-            filling, spread, source.form, report, source.missing_value, settings(self.options, self.limit)
+            filling,
+            spread,
+            source.form,
+            report,
+            source.missing_value,
+            settings(self.options, self.limit),
+            held_out,
         )
 
     def _solution(self, tensor: Data, weighted: Any, monitor: Monitor, workspace: OpenWorkspace) -> Solution:
@@ -115,7 +125,7 @@ class Fitting:
 
     def _solve(
         self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
-    ) -> tuple[Fill, Spread | None, Report]:
+    ) -> tuple[Fill, Spread | None, Report, Array | None]:
         source, geometry, options = self.source, self.geometry, self.options
         form, started = source.form, time.perf_counter() - (journal.earlier_seconds if journal else 0)
         where = (tensor, form.dtype, form.chunks, runner_for(client), options.scratch)
@@ -123,7 +133,7 @@ class Fitting:
             open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
         )
         weighted = source.weighted(client, monitor.read)
-        with single_threaded_blas():
+        with single_threaded_blas(), released_on_error(weighted):
             solution = self._solution(tensor, weighted, monitor, workspace)
             census = solution.census or tensor.reduce(Survey(along=geometry.land_along))
         extent = Extent.of(solution, census, geometry, options.clip())
@@ -152,7 +162,18 @@ class Fitting:
         )
         surface = Surface.of(solution.model, solution.means, solution.parts)
         filling = Fill(surface, solution.local, extent.bounds, extent.domain)
-        return filling, solution.spread, report
+        return filling, solution.spread, report, solution.held_out
+
+
+@contextmanager
+def released_on_error(data: Any) -> Iterator[None]:
+    """The workers' caches go with their tensor, but a notebook keeps its traceback, and so the tensor."""
+    try:
+        yield
+    except BaseException:
+        if isinstance(tensor := data.stack if isinstance(data, StackedPair) else data, StoredTensor):
+            tensor.runner.release()
+        raise
 
 
 def _guess(init: Any, source: Input) -> Guess:

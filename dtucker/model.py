@@ -31,9 +31,14 @@ from dtucker.kernels.transposed import Transposed
 from dtucker.method_options import mode_number
 from dtucker.options import Options
 from dtucker.report import Report
+from dtucker.views import markup
+from dtucker.views.fitted import name_of
+from dtucker.views.rows import model_rows
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from dtucker.views.plots import Plots
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +55,7 @@ class Model:
     report: Report
     missing_value: float | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    held_out: Array | None = None
 
     @property
     def tucker(self) -> Tucker:
@@ -84,6 +90,30 @@ class Model:
         shape = dict(zip(self.dims, self.shape, strict=True)) if self.dims else self.shape
         error = self.report.validation_rmse
         return f"Model(shape={shape}, rank={self.rank}, validation_rmse={error and float(f'{error:.4g}')})"
+
+    def _repr_html_(self) -> str:
+        return markup.table(f"dtucker.Model {name_of(self.form)}".strip(), model_rows(self).items())
+
+    @property
+    def plot(self) -> "Plots":
+        """`convergence()`, `spectra()`, `factors()`, `held_out()` and `slice(data)`."""
+        from dtucker.views.plots import Plots
+
+        return Plots(self)
+
+    def save_report(
+        self,
+        path: str | PathLike[str],
+        data: Any = None,
+        *,
+        overwrite: bool = False,
+        **reading: Unpack[ReadKeywords],
+    ) -> None:
+        """Write the report and the plots as one HTML file; with `data`, a slice of it too."""
+        from dtucker.views.pages import check_report_path, write_report
+
+        source = None if data is None else self.open(data, **reading)
+        write_report(check_report_path(path, overwrite, source.paths if source else ()), [(self, source)])
 
     def to_cp(self, rank: int, *, random_state: int = Options.random_state) -> tuple[Array, list[Array]]:
         """`weights, factors` of a PARAFAC of the model with `rank` components, as in TensorLy."""

@@ -5,6 +5,9 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+# The most cells of which an evaluation reports, unless it is told otherwise.
+EVALUATED_CELLS = 2**23
+
 
 class Phase(StrEnum):
     SCAN = "scan"

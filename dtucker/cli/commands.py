@@ -18,6 +18,7 @@ from dtucker.errors import InputError, RunError
 from dtucker.locations import redact
 from dtucker.method_options import METHODS
 from dtucker.options import Options, Rank
+from dtucker.report import EVALUATED_CELLS
 from dtucker.version import __version__
 
 Command = Callable[..., Any]
@@ -72,7 +73,7 @@ def _flags(*options: Callable[[Command], Command]) -> Callable[[Command], Comman
 
 
 input_flags = _flags(*INPUT_FLAGS)
-fit_flags = _flags(
+solver_flags = _flags(
     click.option(
         "--rank",
         metavar="RANK",
@@ -86,9 +87,11 @@ fit_flags = _flags(
     ),
     click.option("--random-state", default=Options.random_state, help="The seed of the samples."),
     WEIGHTS_FLAG,
-    click.option("--init", metavar="MODEL", help="A saved model of such data, to start from."),
     *PRIOR_FLAGS,
     *METHOD_FLAGS,
+)
+fit_flags = _flags(
+    solver_flags, click.option("--init", metavar="MODEL", help="A saved model of such data, to start from.")
 )
 run_flags = _flags(*CLUSTER_FLAGS)
 uncertainty_flag = click.option(
@@ -96,7 +99,10 @@ uncertainty_flag = click.option(
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
 overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
-output_flags = _flags(overwrite_flag, *BATCH_FLAGS, json_flag)
+report_flag = click.option(
+    "--report", metavar="FILE.html", help="Also write the report, with plots, as one page."
+)
+output_flags = _flags(overwrite_flag, *BATCH_FLAGS, report_flag, json_flag)
 model_flag = click.option(
     "--model", "saved", metavar="MODEL", required=True, help="A model that `dtucker fit` saved."
 )
@@ -193,13 +199,32 @@ def plan(as_json: bool, **flags: Any) -> None:
 
 @main.command()
 @click.argument("path", metavar="MODEL")
-@json_flag
-def info(path: str, as_json: bool) -> None:
+@_flags(report_flag, overwrite_flag, json_flag)
+def info(path: str, report: str | None, overwrite: bool, as_json: bool) -> None:
     """Describe a saved model."""
     from dtucker.api import load
     from dtucker.cli import display
 
-    display.summarise(load(path), as_json)
+    model = load(path)
+    if report:
+        model.save_report(report, overwrite=overwrite)
+    display.summarise(model, as_json)
+
+
+@main.command()
+@click.argument("data", metavar="IN")
+@_flags(input_flags, solver_flags)
+@click.option(
+    "--max-cells", default=EVALUATED_CELLS, help="Of larger data, test a contiguous part this large."
+)
+@json_flag
+def evaluate(as_json: bool, var: tuple[str, ...], **flags: Any) -> None:
+    """Hide entries of IN as its gaps do, fill them, and print the error beside those of simpler fills."""
+    from dtucker import api
+    from dtucker.cli import display
+
+    flags["var"] = var[0] if len(var) == 1 else var or None
+    display.summarise_evaluation(api.evaluate(**flags, progress=True), as_json)
 
 
 @main.command()

@@ -12,7 +12,7 @@ from distributed import Client
 
 from dtucker.api import load
 from dtucker.batch_options import Alarm, Batch
-from dtucker.cli.display import announce, progress_display
+from dtucker.cli.display import announce
 from dtucker.cli.requests import Request, read_requests
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
@@ -33,6 +33,8 @@ from dtucker.options import Options
 from dtucker.planning import Plan
 from dtucker.report import Phase
 from dtucker.solvers.monitor import Monitor
+from dtucker.views.pages import check_report_path, write_report
+from dtucker.watching import watching
 
 
 def plan(**flags: Any) -> Plan:
@@ -59,6 +61,7 @@ def run_each(
     save: str | None = None,
     uncertainty: bool = False,
     overwrite: bool = False,
+    report: str | None = None,
     **flags: Any,
 ) -> list[tuple[Hashable, Model]]:
     """Fit each variable, unless a model is `saved`; then write the filled data to `out`, or `save` the model.
@@ -70,6 +73,8 @@ def run_each(
     apart = (*(place for request in requests for place in request.inputs), path)
     if resumable:
         check_place(batch.checkpoint, apart, "checkpoint")
+    others = (*apart, *(locate(place) for place in (save, batch.checkpoint) if place))
+    page = check_report_path(report, overwrite or resumable, others) if report else None
 
     models: list[tuple[Hashable, Model]] = []
     parts: list[Completed] = []
@@ -77,9 +82,11 @@ def run_each(
     with claimed(path, overwrite, resumable) as claim:
         # With a checkpoint, an output that is there may be this job's own.
         check_free(path, overwrite or resumable)
-        with _cluster(_largest(requests)) as client, progress_display() as show:
+        with _cluster(_largest(requests)) as client, ExitStack() as watch:
             for number, request in enumerate(requests):
                 source, last = request.fitting.source, request is requests[-1]
+                watch.close()
+                show = watch.enter_context(watching(source, client, True))
                 monitor = watched(replace(request.fitting.options, callback=show), alarm)
                 tensor = source.tensor(client, monitor.read)
                 own = batch_for(batch, number, len(requests))
@@ -104,6 +111,10 @@ def run_each(
                 models[-1] = source.name, replace(whole, report=replace(whole.report, reads=tensor.reads))
     if out and save:
         whole.save(save, overwrite=overwrite or (resumable and _is_same(save, whole)))
+    if page:
+        write_report(
+            page, [(model, each.fitting.source) for (_, model), each in zip(models, requests, strict=True)]
+        )
     return models
 
 

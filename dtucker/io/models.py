@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.errors import InputError
 from dtucker.io.corrections import read_corrections, write_corrections
@@ -36,6 +37,7 @@ class Stored:
     report: Report
     missing_value: float | None
     options: dict[str, Any]
+    held_out: Array | None
 
 
 def check_model_path(given: Any, inputs: Sequence[Location] = ()) -> Location:
@@ -57,6 +59,8 @@ def write_model(model: Stored, draft: Location) -> None:
         dataset[f"tucker_factor_{mode}"] = (dims[mode], ranks[mode]), factor
     varying = [dim for dim, length in zip(dims, surface.offset.shape, strict=True) if length > 1]
     dataset["tucker_offset"] = varying, surface.offset.squeeze()
+    if model.held_out is not None:
+        dataset["held_out"] = ("observed_then_filled", "held_out_entry"), model.held_out
     dataset.attrs = plain(
         {
             "dtucker_format": FORMAT,
@@ -124,4 +128,5 @@ def _parse(dataset: xr.Dataset, path: Path) -> Stored:
         Report.from_dict(attrs["report"]),
         missing_value and float(missing_value),
         attrs["options"],
+        dataset["held_out"].to_numpy() if "held_out" in dataset.data_vars else None,
     )

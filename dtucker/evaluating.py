@@ -1,0 +1,177 @@
+"""A test of the fill: hide entries as the gaps hide others, fit without them, and compare."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from dtucker.algebra.interpolation import interpolate
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box, whole_box
+from dtucker.errors import InputError
+from dtucker.execution.data import Data
+from dtucker.execution.memory import ArrayTensor
+from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitting import Fitting
+from dtucker.io.decoding import Decoder
+from dtucker.io.inputs import Input, open_input
+from dtucker.kernels.spread import Uncertainty
+from dtucker.kernels.surface import crop_broadcast
+from dtucker.model import Model
+from dtucker.report import Report
+from dtucker.solvers.gaps import Gaps
+from dtucker.solvers.grids import sides
+from dtucker.solvers.monitor import Monitor
+from dtucker.solvers.sample import HELD_SHARE, Sample, hold_out
+from dtucker.views import markup
+from dtucker.views.fitted import dim_names, times, units_of
+
+# A part in the middle of the data serves if this share of it is observed. Otherwise, other places are tried.
+ENOUGH, PLACES = 0.05, 8
+FEWEST_HIDDEN = 5
+NORMAL_95 = 1.96
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`errors` has the RMSE, in the data's `units`, of dtucker and of simpler fills on `hidden` entries.
+
+    The share `in_patches` of the data's gaps is solid, and the entries hidden in patches count for that
+    share. `covered` is the share within 1.96 standard errors. `part` has the first row and the end of each
+    dimension that was cut to keep the test in memory. `report` is that of the fit without the entries.
+    """
+
+    errors: dict[str, float]
+    units: str
+    hidden: int
+    in_patches: float
+    covered: float | None
+    part: dict[str, tuple[int, int]]
+    report: Report
+
+    @property
+    def rmse(self) -> float:
+        return self.errors["dtucker"]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def rows(self) -> dict[str, str]:
+        part = ", ".join(f"{dim} {start}:{stop}" for dim, (start, stop) in self.part.items())
+        patches = f", as {self.in_patches:.0%} patches and the rest scattered"
+        return {
+            "Data": f"the part {part}" if part else "all of it",
+            "Hidden": f"{self.hidden} entries{patches if self.in_patches else ', scattered'}",
+            "Rank": times(self.report.rank) + ("" if self.report.converged else "; NOT converged"),
+            **{f"RMSE of {name}": f"{e:.4g} {self.units}".rstrip() for name, e in self.errors.items()},
+            **({} if self.covered is None else {"Within 1.96 standard errors": f"{self.covered:.0%}"}),
+        }
+
+    def __repr__(self) -> str:
+        return markup.plain(self.rows())
+
+    def _repr_html_(self) -> str:
+        return markup.table("dtucker.Evaluation", self.rows().items())
+
+
+def run_evaluation(fitting: Fitting, max_cells: int, fit: Callable[[Fitting], Model]) -> Evaluation:
+    """`fit` is given data from which the hidden entries are gone, so they cannot steer it."""
+    if not (isinstance(max_cells, Integral) and max_cells >= 1000):
+        raise InputError(f"max_cells is {max_cells!r}. Give a whole number of 1000 or more.")
+    rng = Monitor(fitting.options).rng("evaluation")
+    return (
+        _of_entries(fitting, rng, fit)
+        if fitting.source.form.listed
+        else _of_grid(fitting, max_cells, rng, fit)
+    )
+
+
+def _of_grid(
+    fitting: Fitting, max_cells: int, rng: np.random.Generator, fit: Callable[[Fitting], Model]
+) -> Evaluation:
+    source, geometry = fitting.source, fitting.geometry
+    box, values = _part(source.tensor(None), max_cells, rng)
+    weights = np.broadcast_to(source.weights.numbers(box), values.shape) if source.weights else None
+    if weights is not None:
+        values = np.where(weights > 0, values, np.nan)
+    _require(int(np.count_nonzero(values == values)))
+    sample = Sample(values, ArrayTensor)
+    shaped = fitting.options.validation == "gaps"
+    split = hold_out(sample, Gaps.of(values, sample.problem.counts) if shaped else Gaps(), rng)
+    _require(len(split.positions))
+
+    training = split.training.values
+    places = tuple(rows[side] - rows[side.start] for rows, side in zip(geometry.positions, box, strict=True))
+    domain = None if geometry.domain is None else crop_broadcast(geometry.domain, box)
+    geometry = replace(geometry, positions=places, domain=domain)
+    limit = tuple(map(min, fitting.limit, values.shape))
+    model = fit(Fitting(open_input(training, weights=weights), geometry, fitting.options, limit))
+
+    # A location whose every entry was hidden is no land.
+    filling, covered, names = replace(model.filling, domain=()), None, dim_names(source.raw.dims, len(box))
+    with single_threaded_blas():
+        misses = split.misses(ArrayTensor(training).map(filling))
+        if model.spread:
+            errors = ArrayTensor(training).map(Uncertainty(filling, model.spread)).flat[split.positions]
+            inside = np.abs(misses) <= NORMAL_95 * errors * split.emphasis
+            covered = float(np.average(inside, weights=split.emphasis**2))
+    scores = {
+        "dtucker": _rms(misses),
+        "the mean": _rms((np.nanmean(training, dtype=float) - split.values) * split.emphasis),
+    }
+    for mode in (mode for mode, length in enumerate(values.shape) if length > 1):
+        lines = interpolate(training, mode, places[mode])
+        scores[f"interpolation along {names[mode]}"] = _rms(split.misses(lines))
+    cut = zip(names, box, source.shape, strict=True)
+    part = {name: (side.start, side.stop) for name, side, length in cut if side != slice(0, length)}
+    patches = split.solid_share if split.solid.any() else 0.0
+    return Evaluation(scores, units_of(source.form), len(misses), patches, covered, part, model.report)
+
+
+def _of_entries(fitting: Fitting, rng: np.random.Generator, fit: Callable[[Fitting], Model]) -> Evaluation:
+    """A list that is too thin for a grid has no neighbours to interpolate, and is all in memory already."""
+    source = fitting.source
+    entries = source.entries()
+    counted = entries.values == entries.values
+    observed = np.flatnonzero(counted if entries.weights is None else counted & (entries.weights > 0))
+    hidden = np.sort(rng.choice(observed, round(HELD_SHARE * len(observed)), replace=False))
+    _require(len(hidden))
+    values, truth = entries.values.copy(), entries.values[hidden]
+    values[hidden] = np.nan
+    raw = replace(source.raw, array=source.raw.array.holding(values), decoded=True)
+    training: Input = replace(source, raw=raw, decoder=Decoder.of(raw))
+    model = fit(replace(fitting, source=training))
+    predicted = np.clip(model.predict(entries.indices[:, hidden].T), *model.filling.bounds)
+    scores = {"dtucker": _rms(predicted - truth), "the mean": _rms(np.nanmean(values, dtype=float) - truth)}
+    return Evaluation(scores, units_of(source.form), len(hidden), 0.0, None, {}, model.report)
+
+
+def _part(tensor: Data, max_cells: int, rng: np.random.Generator) -> tuple[Box, Array]:
+    """A contiguous box and its values. A thinned grid would lose the shape of the gaps, and neighbours."""
+    shape = tensor.shape
+    if prod(shape) <= max_cells:
+        return whole_box(shape), np.ascontiguousarray(tensor.peek(whole_box(shape)))
+    lengths, tried = sides(shape, max_cells), []
+    for shares in (np.full(len(shape), 0.5), *rng.random((PLACES - 1, len(shape)))):
+        starts = (round(share * (n - side)) for share, n, side in zip(shares, shape, lengths, strict=True))
+        box = tuple(slice(start, start + side) for start, side in zip(starts, lengths, strict=True))
+        if (seen := 1 - np.isnan(values := tensor.peek(box)).mean()) >= ENOUGH:
+            return box, np.ascontiguousarray(values)
+        tried.append((seen, box))
+    box = max(tried, key=lambda pair: pair[0])[1]
+    return box, np.ascontiguousarray(tensor.peek(box))
+
+
+def _require(count: int) -> None:
+    if count < FEWEST_HIDDEN:
+        raise InputError(
+            "Too few entries are observed to hide some for a test. Give more data, or if only a part of it "
+            "was read, raise max_cells."
+        )
+
+
+def _rms(misses: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(misses, dtype=float))))

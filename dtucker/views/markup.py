@@ -1,0 +1,55 @@
+"""Pieces of HTML, in which every text is escaped, and tables as plain text."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+
+_CELL = "text-align:left;vertical-align:top;padding:0.25em 1em 0.25em 0.5em"
+_PAGE = (
+    "body{font:15px/1.4 system-ui,sans-serif;color:#222;max-width:1050px;margin:2em auto;padding:0 1em}"
+    "h2{margin:1.6em 0 0.2em;font-size:1.2em}p{margin:0.2em 0 0.6em;color:#555}img{max-width:100%}"
+    "tr:nth-child(odd){background:#f4f4f4}"
+)
+
+
+def tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(text)}</{name}>"
+
+
+def link(name: str, address: str) -> str:
+    return f'{escape(name)}: <a href="{escape(address)}" target="_blank">{escape(address)}</a>'
+
+
+def table(title: str, rows: Iterable[Sequence[str]]) -> str:
+    """The first cell of each row is its heading. Jupyter would read what lies between two $ as maths."""
+    lines = (
+        f'<tr><th style="{_CELL};white-space:nowrap">{escape(head)}</th>'
+        + "".join(f'<td style="{_CELL}">{escape(cell)}</td>' for cell in cells)
+        + "</tr>"
+        for head, *cells in rows
+    )
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore">{tag("strong", title) if title else ""}'
+        f'<table style="border-collapse:collapse;margin:0.4em 0">{"".join(lines)}</table></div>'
+    )
+
+
+def image(png: bytes, description: str) -> str:
+    return f'<img alt="{escape(description)}" src="data:image/png;base64,{b64encode(png).decode()}">'
+
+
+def page(title: str, pieces: Iterable[str]) -> str:
+    """A whole document, which loads nothing and runs nothing."""
+    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+    return (
+        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        f'<meta name="viewport" content="width=device-width">{tag("title", title)}'
+        f"<style>{_PAGE}</style></head><body>\n" + "\n".join(pieces) + "\n</body></html>\n"
+    )
+
+
+def plain(rows: Mapping[str, str]) -> str:
+    """A table as text."""
+    width = max(14, *map(len, rows))
+    return "\n".join(f"{name:<{width}} {text}" for name, text in rows.items())

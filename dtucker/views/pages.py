@@ -1,0 +1,59 @@
+"""A model's report as one HTML file, with its plots inside."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dtucker.errors import InputError
+from dtucker.io.inputs import Input
+from dtucker.io.staging import check_place
+from dtucker.locations import Location, write_whole
+from dtucker.version import __version__
+from dtucker.views.fitted import Fitted, name_of
+from dtucker.views.markup import image, page, table, tag
+from dtucker.views.rows import model_rows
+
+CAPTIONS = {
+    "A slice": "Grey cells have no value. The standard error is zero where the data is observed.",
+    "Held-out entries": "Observed entries that were hidden like the real gaps, against their fill.",
+    "Convergence": "The search tries several models, so curves can jump. Shading marks a change of phase.",
+    "Spectra": "The strength of each component, for each dimension.",
+    "Factors": "The strongest components, for each dimension.",
+}
+
+
+def check_report_path(given: Any, overwrite: bool, apart_from: Sequence[Location] = ()) -> Location:
+    path = check_place(given, apart_from)
+    if not path.name.lower().endswith((".html", ".htm")) or path.is_dir():
+        raise InputError(f"The report {given} is one HTML file. Give the path of a file that ends in .html.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{given} exists. Choose another path, or replace it with overwrite (--overwrite).")
+    return path
+
+
+def write_report(path: Location, subjects: Sequence[tuple[Fitted, Input | None]]) -> None:
+    """A model that comes with its data also gets a picture of a slice."""
+    pieces = [piece for subject in subjects for piece in _section(*subject)]
+    if isinstance(path, Path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, page("dtucker report", [*pieces, tag("p", f"Made by dtucker {__version__}.")]).encode())
+
+
+def _section(model: Fitted, source: Input | None) -> Iterator[str]:
+    from dtucker.views.plots import Plots
+    from dtucker.views.slices import draw_slice
+
+    yield tag("h1", f"Model of {name_of(model.form) or 'an array'}")
+    yield table("", model_rows(model).items())
+    plot = Plots(model)
+    pictures = (
+        # Entries that were never made a grid are too thin to make a picture.
+        source is not None and not source.form.listed and draw_slice(model, source, {}),
+        model.held_out is not None and plot.held_out(),
+        bool(model.report.history) and plot.convergence(),
+        plot.spectra(),
+        plot.factors(),
+    )
+    for (title, caption), picture in zip(CAPTIONS.items(), pictures, strict=True):
+        if picture:
+            yield tag("h2", title) + tag("p", caption) + image(picture._repr_png_(), title)
