@@ -83,8 +83,11 @@ def test_an_interrupt_keeps_the_model_so_far_and_leaves_the_cluster_clean(store,
 
 @pytest.mark.parametrize(
     "callback",
-    [interrupting(lambda progress: progress.done), interrupting(lambda progress: progress.passes == 3, 2)],
-    ids=["in the scan", "twice"],
+    [
+        interrupting(lambda progress: progress.phase == "search"),
+        interrupting(lambda progress: progress.passes == 3, 2),
+    ],
+    ids=["before a pass", "twice"],
 )
 def test_an_interrupt_without_a_model_stops_at_once(store, own, gappy, callback):
     with pytest.raises(KeyboardInterrupt) as kept:
