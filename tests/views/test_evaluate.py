@@ -71,10 +71,10 @@ def test_a_thin_table_is_tested_on_its_entries():
     rng = np.random.default_rng(0)
     keys = np.unique(rng.integers(0, 700, (20_000, 3)), axis=0)
     table = pd.DataFrame(keys, columns=["a", "b", "c"]).assign(y=rng.random((700, 3))[keys, range(3)].sum(1))
-    found = dtucker.evaluate(table, dims=["a", "b", "c"], max_passes=15)
+    found = dtucker.evaluate(table, dims=["a", "b", "c"], max_passes=60)
     assert list(found.errors) == ["dtucker", "the mean"]
     assert found.report.observed == len(table) - found.hidden
-    assert found.rmse < 0.95 * found.errors["the mean"]
+    assert found.rmse < 0.9 * found.errors["the mean"]
 
 
 def test_the_command_prints_what_the_function_returns(tmp_path, labelled):
