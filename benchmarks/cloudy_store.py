@@ -56,14 +56,12 @@ def score(data, out, truths):
     return (*(rms(column) for column in np.transpose(errors)), rms(ours[at_edges]) / rms(ours[~at_edges]))
 
 
-def roughest_line(data, out, truths):
-    """The largest jump of the fill between neighbouring rows or columns, over the usual one nearby."""
-    data, out, ratios = zarr.open_array(data, mode="r"), zarr.open_array(out, mode="r"), []
+def jumps_at_edges(data, out, truths):
+    """The jump of the fill between neighbouring rows or columns at multiples of 128, over that elsewhere."""
+    data, out = zarr.open_array(data, mode="r"), zarr.open_array(out, mode="r")
     fills = np.stack([np.where(np.isnan(data[step]), out[step], np.nan) for step in truths])
-    for lines in (fills, fills.transpose(0, 2, 1)):
-        jumps = np.nanmedian(np.abs(np.diff(lines, axis=1)), axis=(0, 2))
-        ratios.append(np.nanmax(2 * jumps[2:-2] / (jumps[:-4] + jumps[4:])))
-    return float(max(ratios))
+    jumps = np.abs(np.diff([fills, fills.transpose(0, 2, 1)]))
+    return float(np.nanmean(jumps[..., 127::128]) / np.nanmean(jumps))
 
 
 def main():
@@ -88,10 +86,10 @@ def main():
             "in time",
             "in space",
             "at edges in time",
-            "roughest line",
+            "jumps at edges",
         )
         times = ours.seconds, copy, ours.seconds / copy, report["reads"]
-        row(*times, *score(data, out, truths), roughest_line(data, out, truths))
+        row(*times, *score(data, out, truths), jumps_at_edges(data, out, truths))
 
 
 if __name__ == "__main__":

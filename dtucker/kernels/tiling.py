@@ -13,8 +13,9 @@ from dtucker.algebra.tucker import Box
 TILE_CELLS = 2**20
 # A transform costs a tile's side in flops for each cell, and overlap costs more the shorter the side is.
 LONGEST_WHOLE, LONGEST_STRIDE = 320, 136
-# Long tiles fade into each other. Short ones meet at a plain edge, since a fade would cost a whole tile more.
-FADED_STRIDE, FADE, MARGIN = 48, 24, 2
+# Long tiles fade into each other. For short ones a fade would cost a whole tile more, so they meet at a plain
+# edge, beyond which each sees this share of its stride.
+FADED_STRIDE, FADE, MARGIN = 48, 24, 1 / 6
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Axis:
 
     @property
     def size(self) -> int:
-        return min(self.stride + (self.fade or 2 * MARGIN), self.length)
+        return min(self.stride + (self.fade or 2 * max(round(MARGIN * self.stride), 1)), self.length)
 
     def tiles(self, side: slice) -> range:
         """The tiles that have any weight in `side`."""
