@@ -21,7 +21,7 @@ class Spread:
     """`error = usual · exp(coefficients · features)`. Without coefficients, it is `usual` in every gap.
 
     Neighbourhoods extend along `modes`. `residual` is the RMS residual of the low-rank part, and `floor`,
-    if given, the value from which the level of a prediction is measured.
+    if given, the value from which the level of a prediction is measured, in units of `step`.
     """
 
     usual: float
@@ -29,6 +29,7 @@ class Spread:
     modes: tuple[int, ...] = ()
     residual: float = 1.0
     floor: float | None = None
+    step: float = 1.0
 
     def features(self, values: Array, predicted: Array) -> list[Array]:
         """For each cell: how empty a box of each radius around it is, how large the residuals nearby are,
@@ -41,7 +42,7 @@ class Spread:
             energy = (self._around(squares, radius) + DOUBT * energy) / (share + DOUBT)
         features = [*(1 - share for share in shares), np.log(energy + np.float32(0.01))]
         if self.floor is not None:
-            features.append(np.log1p(np.maximum(predicted - self.floor, 0) / self.residual))
+            features.append(np.log1p(np.maximum(predicted - self.floor, 0) / self.step))
         return features
 
     def _around(self, values: Array, radius: int) -> Array:

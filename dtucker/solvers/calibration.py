@@ -24,7 +24,9 @@ def calibrate(probes: Sequence[Probe], misses: Array, modes: Sequence[int], floo
     if len(misses) < FEWEST_ENTRIES or not misses.any():
         return Spread(held.rms(misses))
     squares = [np.nanmean((probe.window.values - probe.window.predicted) ** 2) for probe in probes]
-    spread = Spread(1.0, (), tuple(modes), max(float(np.sqrt(np.mean(squares))), 1e-12), floor)
+    spread = Spread(
+        1.0, (), tuple(modes), max(float(np.sqrt(np.mean(squares))), 1e-12), floor, held.rms(misses)
+    )
     features = np.concatenate(
         [
             np.stack(

@@ -84,10 +84,13 @@ def learn_detail(
             filled = filled + blend.correction
     misses = (filled if signed else np.maximum(filled, origin)) - held.values
     spread = calibrate(probes, misses, orders[0], None if signed else origin)
+    # The final model may be much closer to the data than those of the folds, without being better.
+    closer = 1.0 if site.seen else fit.stage.error / float(np.mean([s.error for s in fit.found.fits.stages]))
     spread = replace(
         spread,
         usual=spread.usual * units.scale,
-        residual=spread.residual * units.scale,
+        residual=spread.residual * units.scale * closer,
+        step=spread.step * units.scale,
         floor=None if signed else 0.0,
     )
     error, trivial = (_typical(site.folds, array) * units.scale for array in (misses, held.values))
