@@ -229,8 +229,29 @@ def _within(reading: Reading) -> Reading:
     return replace(reading, var=str(reading.name).rpartition("/")[2], value=None) if reading.name else reading
 
 
+def _open_groups(path: Path) -> dict[str, xr.Dataset]:
+    """All readers of one state of a file share one handle.
+
+    The NetCDF library is not safe across threads, and a spare handle is closed by whichever collects it.
+    """
+    import netCDF4
+    from xarray.backends import CachingFileManager, NetCDF4DataStore
+    from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+    state = path.stat()
+    stamp = f"dtucker {state.st_ino} {state.st_size} {state.st_mtime_ns}"
+    manager = CachingFileManager(
+        netCDF4.Dataset, str(path), mode="r", lock=NETCDF4_PYTHON_LOCK, manager_id=stamp
+    )
+    nodes = [manager.acquire()]
+    for node in nodes:
+        nodes.extend(node.groups.values())
+    stores = {node.path: NetCDF4DataStore(manager, node.path, "r") for node in nodes}
+    return {name: xr.open_dataset(store, decode_cf=False, cache=False) for name, store in stores.items()}
+
+
 def _from_netcdf(path: Path, reading: Reading) -> Raw:
-    groups = xr.open_groups(path, engine="netcdf4", decode_cf=False, cache=False)
+    groups = _open_groups(path)
     arrays = [
         f"{key}/{name}".lstrip("/") for key, one in groups.items() for name in main_variables(one, reading)
     ]

@@ -75,6 +75,7 @@ def join(raws: Sequence[Raw], reading: Reading) -> Raw:
     starts = np.cumsum([0, *(1 if stacked else raw.shape[mode] for raw in raws)]).tolist()
     dtype, whole = np.result_type(*(decoder.dtype for decoder in decoders)), dataset[first.name]
     chunks = (1,) * stacked + own_chunks(raws[0], dtype.itemsize)
+    attrs = {key: value for key, value in decoders[0].attrs(raws[0].attrs).items() if key != "coordinates"}
     allowed = min(decoder.allowed[0] for decoder in decoders), max(decoder.allowed[1] for decoder in decoders)
     return replace(
         raws[0],
@@ -83,7 +84,7 @@ def join(raws: Sequence[Raw], reading: Reading) -> Raw:
         attrs={} if np.isinf(allowed).all() else {"valid_range": allowed},
         encoding={"chunks": chunks, "dtype": dtype},
         dims=dims,
-        labels=Labels(dims, whole.coords.copy(), first.name, decoders[0].attrs(raws[0].attrs)),
+        labels=Labels(dims, whole.coords.copy(), first.name, attrs),
         dataset=dataset,
         more_paths=tuple(raw.path for raw in raws[1:] if raw.path),
         decoded=True,

@@ -156,9 +156,11 @@ def _carried(name: Hashable, other: Raw, source: Input) -> xr.Variable:
     own = [f"{_flat_name(name)}_dim_{mode}" for mode in range(len(other.shape))]
     dims = other.dims or (_dims(source) if other.shape == source.shape else own)
     lazy = other.array.dtype.kind in "biufc" and other.shape and all(other.shape)
-    values = as_dask(other) if lazy else np.asarray(other.array[whole_box(other.shape)])
+    values: Any = as_dask(other) if lazy else np.asarray(other.array[whole_box(other.shape)])
     if values.dtype.byteorder in "<>":
-        values = values.map_blocks(_native, meta=_native(values._meta)) if lazy else _native(values)
+        values = (
+            values.map_blocks(_native, meta=_native(np.empty(0, values.dtype))) if lazy else _native(values)
+        )
     return xr.Variable(dims, values, dict(other.attrs))
 
 

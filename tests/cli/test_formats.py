@@ -1,5 +1,6 @@
 """Formats, several variables, `predict` and `extend` on the command line; and input past the limits."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -25,6 +26,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Or a thread of the next cluster would close what earlier tests left open, while NetCDF is in use.
+    gc.collect()
 
 
 def run(line, code=0):
