@@ -79,11 +79,11 @@ def table2(flags):
 
 def photograph(flags):
     truth, gappy = low_rank_photograph(0)
-    images = {"constraint": ours("constraint", tol=1e-3)(gappy)}
+    images = {"constraint": ours("constraint", max_passes=150)(gappy)}
     header("method", "PSNR, dB", "paper")
     row("constraint", psnr(images["constraint"], truth), ADMM_PSNR)
     for rank, published in TABLE_3.items():
-        images[name := f"block-cg, rank {rank}"] = block_cg((rank, rank, 3), 4000)(gappy)
+        images[name := f"block-cg, rank {rank}"] = block_cg((rank, rank, 3), 3000)(gappy)
         row(name, psnr(images[name], truth), published)
     shown = {"rank 40": truth, "80% removed": np.nan_to_num(gappy)}
     shown |= {
