@@ -240,9 +240,8 @@ def _open_groups(path: Path) -> dict[str, xr.Dataset]:
 
     state = path.stat()
     stamp = f"dtucker {state.st_ino} {state.st_size} {state.st_mtime_ns}"
-    manager = CachingFileManager(
-        netCDF4.Dataset, str(path), mode="r", lock=NETCDF4_PYTHON_LOCK, manager_id=stamp
-    )
+    opener: Any = netCDF4.Dataset
+    manager = CachingFileManager(opener, str(path), mode="r", lock=NETCDF4_PYTHON_LOCK, manager_id=stamp)
     nodes = [manager.acquire()]
     for node in nodes:
         nodes.extend(node.groups.values())
