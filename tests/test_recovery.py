@@ -93,3 +93,13 @@ def test_weak_directions_are_recovered():
 def test_any_order_is_recovered(shape, seed):
     truth, gappy = problem(shape, 2, observed=0.5, seed=seed)
     assert_completes(dtucker.complete(gappy), truth, gappy)
+
+
+def test_held_out_entries_that_a_fibre_needs_come_back():
+    truth = problem((30, 30, 12), (30, 30, 3))[0]
+    # A few fibres along the last mode have no entry to spare.
+    ranks = np.random.default_rng(0).random(truth.shape).argsort(axis=2)
+    gappy = np.where(ranks < np.where(np.eye(30)[..., None], 3, 10), truth, np.nan)
+    model = dtucker.fit(gappy)
+    assert model.rank == (30, 30, 3)
+    assert_completes(model.fill(gappy), truth, gappy, 1e-3)

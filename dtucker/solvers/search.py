@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import balance
 from dtucker.kernels.means import FibreSums
 from dtucker.solvers import path
 from dtucker.solvers.gaps import Gaps
 from dtucker.solvers.means import most_telling_mode, shrunk_means
 from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.rank import recentre
+from dtucker.solvers.rank import prune, recentre
 from dtucker.solvers.ridge import Fits, follow_ridge
 from dtucker.solvers.sample import Sample, Split, hold_out
 from dtucker.solvers.solution import Geometry
@@ -26,6 +27,8 @@ UNEXPLAINED = 0.9
 NEAR_ORIGIN, FAR_ORIGIN = 0.1, 100
 # Past this rank, data without an exact one gains little for much time. A given rank is not held to it.
 USEFUL_RANK = 128
+# A held-out error comes from a few entries if most of them err by less than this share of it.
+STARVED = 0.01
 # Small data has several folds, of about this many cells in all, so that a few entries decide nothing.
 FOLD_CELLS, MOST_FOLDS = 2**19, 4
 
@@ -83,7 +86,10 @@ def search(
         sharp = _sharp(folds, 0, kind, setting, given)
         stage = sharp.stage
         exact = stage.error <= setting.floor
-        plain = exact or _is_plain(stage, folds.first(1)[0], [len(p) for p in geometry.positions])
+        if starved := not exact and _is_starved(sharp):
+            # The search has grown directions to chase entries that it could not know.
+            stage = replace(stage, model=balance(prune(stage.model, sharp.error**2 / sample.problem.share)))
+        plain = exact or starved or _is_plain(stage, folds.first(1)[0], [len(p) for p in geometry.positions])
         if plain or kind == "glance" or setting.monitor.halted or len(sharp.misses) == 0:
             fits = Fits((stage,), sharp.misses)
             return Found(fits, True, exact or _is_enough(fits, sample, kind))
@@ -133,6 +139,13 @@ def _is_enough(fits: Fits, sample: Sample, kind: str) -> bool:
     if kind != "usual":
         return kind == "last"
     return _is_ample(fits.scored, sample, kind) and fits.scored.error < UNEXPLAINED * np.nanstd(sample.coarse)
+
+
+def _is_starved(scored: path.Scored) -> bool:
+    """Whether the fit is all but exact, save at a few held-out entries that their fibres could not spare."""
+    if len(scored.misses) == 0 or scored.stage.error > STARVED**2:
+        return False
+    return bool(np.quantile(np.abs(scored.misses), 0.75) < STARVED * scored.error)
 
 
 def _is_plain(stage: Stage, split: Split, lengths: Sequence[int]) -> bool:
