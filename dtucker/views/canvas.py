@@ -17,6 +17,8 @@ from dtucker.views.fitted import dim_names, with_units
 
 PANEL_INCHES = (3.5, 2.9)
 MOST_NAMES, LONGEST_NAME, LINE_LETTERS = 16, 18, 34
+# A few rows whose steps differ more than this, such as doses, are spaced evenly so that each can be seen.
+MOST_UNEVEN = 30
 
 
 class Picture(Figure):
@@ -64,7 +66,9 @@ class Scale:
         coordinate = labels.coords[labels.dims[mode]]
         values, title = coordinate.to_numpy()[rows], with_units(name, coordinate.attrs)
         if values.dtype.kind in "iufM" and (all(values[1:] > values[:-1]) or all(values[1:] < values[:-1])):
-            return cls(title, values)
+            steps = np.diff(np.sort(values))
+            if not 2 < len(values) <= MOST_NAMES or steps.max() <= MOST_UNEVEN * steps.min():
+                return cls(title, values)
         return cls(title, numbers, [spelt(value) for value in values])
 
     def dress(self, axis: Any) -> None:

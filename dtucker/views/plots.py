@@ -17,6 +17,8 @@ from dtucker.views.slices import draw_slice
 
 # Up to this many points, each is marked.
 FEW = 40
+# Equal ranks would hide one another.
+DASHES = ("-", "--", ":", "-.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +45,10 @@ class Plots:
         if final := model.report.validation_rmse:
             errors.axhline(final, color="0.3", linestyle="--", linewidth=1, label="final fill, held out")
         errors.set(ylabel=value_label(model.form, "RMSE"), yscale="log" if any(training > 0) else "linear")
-        lines = [ranks.plot(passes, [(step.rank or ())[m] for step in history])[0] for m in self._modes]
+        lines = [
+            ranks.plot(passes, [(step.rank or ())[m] for step in history], DASHES[m % len(DASHES)])[0]
+            for m in self._modes
+        ]
         ranks.set(ylabel="rank", ylim=(0, None))
         whole_numbers(ranks.yaxis)
         for axes, entries in ((errors, ()), (ranks, (lines, self._names))):
@@ -76,10 +81,10 @@ class Plots:
         model = self.model
         factors = dict(enumerate(model.tucker.factors))
         factors = {part.mode: part.factor for part in model.parts} or factors
-        picture, axes = panels(len(factors))
+        scales = [Scale.of(model.form, model.shape, mode) for mode in factors]
+        picture, axes = panels(len(factors), (3.5, 3.7 if any(scale.names for scale in scales) else 2.9))
         lines: dict[int, Any] = {}
-        for panel, (mode, factor) in zip(axes, factors.items(), strict=True):
-            scale = Scale.of(model.form, model.shape, mode)
+        for panel, scale, factor in zip(axes, scales, factors.values(), strict=True):
             style = "o" if scale.names is not None else ".-" if len(factor) <= FEW else "-"
             panel.axhline(0, color="0.8", linewidth=1)
             for k, column in enumerate(factor.T[:count]):
@@ -108,6 +113,7 @@ class Plots:
         errors = np.asarray(filled - observed, float)
         reach = np.abs(errors).max() or 1.0
         misses.hist(errors, 41, range=(-reach, reach))
+        misses.locator_params("x", nbins=5)
         misses.set(xlabel=value_label(form, "filled − held out"), ylabel="entries")
         misses.set_title(literal(f"RMSE {np.sqrt(np.mean(errors**2)):.3g} {units_of(form)}"))
         return picture

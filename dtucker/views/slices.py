@@ -63,7 +63,7 @@ def draw_slice(
     pictures = (
         ("observed", observed, "viridis", colours),
         ("filled", filled, "viridis", colours),
-        (title, error, "RdBu_r" if signed else "magma_r", Normalize(-largest * signed, largest)),
+        (title, error, "RdBu_r" if signed else "Oranges", Normalize(-largest * signed, largest)),
     )
     meshes = [_paint(panel, scales, *each) for panel, each in zip(axes, pictures, strict=True)]
     for panel in axes[1:]:
