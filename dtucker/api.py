@@ -235,7 +235,7 @@ def _fit(
     source, options, client = fitting.source, fitting.options, client or active_client()
     if source.form.chunks and (resources := runner_for(client).resources()):
         make_plan(source, options, fitting.limit, resources).require()
-    with watching(source, client, progress, options.callback) as watch, watch.interruptible():
+    with watching(source, client, progress, options.callback) as watch, watch.interruptible(client):
         monitor = watched(replace(options, callback=watch), alarm or Alarm(batch.working_seconds))
         with released_on_error(tensor := source.tensor(client, monitor.read)):
             with checkpointed(batch, monitor, lambda: fitting.identity(tensor), source.paths) as journal:

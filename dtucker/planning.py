@@ -16,6 +16,8 @@ from dtucker.io.raw import Access
 from dtucker.options import Options
 from dtucker.solvers.grids import ARM_CELLS, ARM_NARROWEST, ARM_WIDEST, sides
 from dtucker.solvers.scan import LARGEST_CELLS, USUAL_CELLS
+from dtucker.views.fitted import times
+from dtucker.views.markup import table
 
 # A process with Numba, Dask and Zarr loaded: before any work, and with its kernels and their buffers.
 BARE_BYTES, BASE_BYTES = 200 * 10**6, 300 * 10**6
@@ -61,6 +63,30 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    def rows(self) -> dict[str, str]:
+        """The plan in words."""
+        shape, block = times(self.shape), times(self.block)
+        larger = f"; {format_bytes(self.driver_most)} if the data calls for the largest sample"
+        return {
+            "Data": f"{shape} {self.dtype}, {format_bytes(self.data_bytes)}, "
+            f"in {self.blocks} blocks of {block}",
+            "Workers": f"{self.workers}, each with {self.threads} thread{'s' * (self.threads > 1)} "
+            f"and {format_bytes(self.worker_limit)}",
+            "Each worker": f"up to {format_bytes(self.worker_bytes)} with its cache; "
+            f"at least {format_bytes(self.worker_least)}"
+            if self.worker_bytes
+            else "idle, since the driver holds the data",
+            "Driver": f"up to {format_bytes(self.driver_bytes)}"
+            f"{larger * (self.driver_most > self.driver_bytes)}",
+            "Scratch": f"up to {format_bytes(self.scratch_bytes)}" if self.scratch_bytes else "none",
+            "Checkpoint": f"up to {format_bytes(self.checkpoint_bytes)}, and the model",
+            "One pass": f"reads up to {format_bytes(self.pass_bytes)}; "
+            f"{self.pass_flops / 1e9:.3g} GFLOP at rank {self.pass_rank}",
+        }
+
+    def _repr_html_(self) -> str:
+        return table("dtucker.Plan", [*self.rows().items(), *(("Problem", text) for text in self.problems)])
 
     def require(self) -> None:
         if self.problems:

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from math import prod
@@ -55,7 +55,7 @@ class Watch:
             self.feed.send("; ".join(filter(None, (*words, line.detail))), now)
 
     @contextmanager
-    def interruptible(self) -> Iterator[None]:
+    def interruptible(self, client: "Client | None") -> Iterator[None]:
         """With a person at the keys, the first interrupt has the solver wind up, if it has a model."""
 
         def interrupt(number: int, frame: Any) -> None:
@@ -63,18 +63,20 @@ class Watch:
                 raise KeyboardInterrupt
             self.interrupted = True
             if self.board:
-                self.board.note = "stopping; interrupt again to drop the model"
+                self.board.note = "stopping"
 
         attended = self.screen is not None or hasattr(sys, "ps1")
         usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if not (attended and usual and threading.current_thread() is threading.main_thread()):
             yield
             return
-        signal.signal(signal.SIGINT, interrupt)
-        try:
+        with ExitStack() as stack:
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
+            if client:
+                from dtucker.execution.shield import shielded
+
+                stack.enter_context(shielded(client))
             yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager

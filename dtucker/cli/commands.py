@@ -190,10 +190,9 @@ def _run(flags: dict[str, Any], as_json: bool, written: str) -> None:
 @_flags(input_flags, fit_flags, run_flags, json_flag)
 def plan(as_json: bool, **flags: Any) -> None:
     """Say what completing IN would take, without reading it. Exit with 2 if it cannot fit."""
-    from dtucker.cli import jobs
-    from dtucker.cli.plans import show_plan
+    from dtucker.cli import display, jobs
 
-    show_plan(found := jobs.plan(**flags), as_json)
+    display.show_plan(found := jobs.plan(**flags), as_json)
     found.require()
 
 

@@ -8,6 +8,7 @@ import click
 
 from dtucker.evaluating import Evaluation
 from dtucker.model import Model
+from dtucker.planning import Plan
 from dtucker.views.markup import plain
 from dtucker.views.rows import model_rows
 
@@ -54,6 +55,10 @@ def summarise(
 
 def summarise_evaluation(evaluation: Evaluation, as_json: bool) -> None:
     click.echo(json.dumps(evaluation.to_dict()) if as_json else repr(evaluation))
+
+
+def show_plan(plan: Plan, as_json: bool) -> None:
+    click.echo(json.dumps(plan.to_dict()) if as_json else plain(plan.rows()))
 
 
 def _show(rows: dict[str, str]) -> None:

@@ -1,3 +1,4 @@
+import os
 import signal
 import time
 
@@ -84,16 +85,29 @@ def test_an_interrupt_keeps_the_model_so_far_and_leaves_the_cluster_clean(store,
 @pytest.mark.parametrize(
     "callback",
     [
-        interrupting(lambda progress: progress.phase == "search"),
+        interrupting(lambda progress: progress.done),
         interrupting(lambda progress: progress.passes == 3, 2),
     ],
-    ids=["before a pass", "twice"],
+    ids=["in the scan", "twice"],
 )
 def test_an_interrupt_without_a_model_stops_at_once(store, own, gappy, callback):
     with pytest.raises(KeyboardInterrupt) as kept:
         dtucker.fit(store(gappy), client=own, progress=True, callback=callback)
     assert kept.value.args == ()
     assert_clean(own)
+
+
+def test_local_workers_outlive_an_interrupt_of_the_whole_process_group(gappy):
+    def callback(progress):
+        for pid in (*pids.values(), os.getpid()) if progress.passes == 3 and not sent else ():
+            sent.append(os.kill(pid, signal.SIGINT))
+
+    with Client(n_workers=1, set_as_default=False, **LOOPBACK) as client:
+        sent, pids = [], client.run(os.getpid)
+        with pytest.raises(KeyboardInterrupt, match="interrupted"):
+            dtucker.fit(gappy, client=client, progress=True, callback=callback)
+        assert client.run(os.getpid) == pids
+        assert not any(client.run(lambda: signal.getsignal(signal.SIGINT) is signal.SIG_IGN).values())
 
 
 def test_the_dashboard_is_fed_every_pass(own, gappy):
