@@ -85,9 +85,10 @@ class OnCluster:
             for future in as_completed(list(parts), loop=self.client.loop):
                 if job.gathers or future.status != "finished":
                     results[parts[future]] = future.result()
-                job.finished(part := parts.pop(future))
+                job.finished(part := parts[future])
                 done += part.cells
                 job.progress(done / job.region.cells)
+                del parts[future]
             result: T = job.region.fold(results.pop, job.join, most) if total is None else total.result()
         except BaseException:
             # The traceback would keep them, and so their tasks, alive.
