@@ -106,7 +106,8 @@ class Log:
         due = lines[-1:] if now > self._printed + LOG_SECONDS and not board.ended else ()
         for line in lines[self._begun :] or due:
             words = "; ".join(filter(None, (line.state(now), line.detail)))
-            print(f"{line.progress.phase} {words}".rstrip(), file=sys.stderr, flush=True)
+            spent = (now if line is lines[-1] else line.heard) - line.began
+            print(f"{line.progress.phase} {clock(spent)} {words}".rstrip(), file=sys.stderr, flush=True)
             self._begun, self._printed = len(lines), now
 
     def link(self, name: str, address: str) -> None:
