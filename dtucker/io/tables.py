@@ -139,6 +139,8 @@ def _find(labels: pd.Index, known: pd.Index) -> Array:
         raise InputError(f"The coordinate {known.name!r} repeats a label, so rows cannot be found by it.")
     if known.dtype == np.float32 and labels.dtype.kind in "iuf":
         labels = labels.astype(np.float32)
+    elif known.dtype.kind == "M" and labels.dtype.kind == "O":
+        labels = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
     elif (known.dtype.kind in "iufM") != (labels.dtype.kind in "iufM"):
         # A few labels may all look like numbers where the whole set did not.
         labels, known = labels.map(str), known.map(str)
