@@ -25,6 +25,8 @@ CARE, FEW = 3, 0.002
 FEWEST_STEPS, MOST_STEPS = 2, 64
 # A field, or a doubling of the steps, must lower the error by this share. Large data asks more for its time.
 WORTH, WORTH_WHEN_LARGE, LARGE_CELLS = 0.004, 0.05, 2**26
+# With several folds the data is small, so a field is cheap, and the shares are noisy enough to be evened out.
+CHEAP, EVENING = 0.25, 0.3
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def choose_blend(
 ) -> Blend | None:
     """The best blend of fields of the `tried` kinds, or None if the prediction is as good without."""
     held = Held.of([probe for fold in folds for probe in fold])
+    small = len(folds) > 1
     worth = WORTH if cells < LARGE_CELLS else WORTH_WHEN_LARGE
     fields = [
         [
@@ -90,8 +93,13 @@ def choose_blend(
         ]
         changes = np.concatenate(list(each(partial(_change, steps), jobs))).reshape(len(fields), -1).T
         kept, weights, error = _shares(
-            changes * emphasis[:, None], misses * emphasis, worth, bool(monitor.options.local)
+            changes * emphasis[:, None],
+            misses * emphasis,
+            worth * (CHEAP if small else 1),
+            bool(monitor.options.local),
         )
+        if small and kept:
+            weights += EVENING * (weights.mean() - weights)
         blend = Blend(
             tuple(fields[j][0] for j in kept), tuple(map(float, weights)), steps, changes[:, kept] @ weights
         )

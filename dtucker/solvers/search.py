@@ -98,11 +98,22 @@ def search(
     best, along = _ridge(folds.name, splits, setting, mean_modes, geometry)
     replay = len(splits) > 1
     on_first_fold = path.Scored(best.stages[0], best.misses[: len(splits[0].values)])
-    if sharp and sharp.beats(on_first_fold):
+    if sharp and _wins_throughout(sharp, on_first_fold, splits[:1]):
         stages = [sharp.stage, *(_sharp(folds, k, kind, setting, given).stage for k in range(1, len(splits)))]
-        if (other := Fits.of(stages, splits)).scored.beats(best.scored):
+        if _wins_throughout((other := Fits.of(stages, splits)).scored, best.scored, splits):
             best, along, replay = replace(other, modest=best.modest if along is None else None), None, False
     return Found(best, False, _is_enough(best, sample, kind), along, replay)
+
+
+def _wins_throughout(one: path.Scored, other: path.Scored, splits: Sequence[Split]) -> bool:
+    """In each kind of gap too, since the few hard patches would otherwise decide for all the gaps."""
+    solid = np.concatenate([split.solid for split in splits])
+    pairs = (
+        [replace(scored, misses=scored.misses[kind]) for scored in (one, other)]
+        for kind in (solid, ~solid)
+        if kind.any()
+    )
+    return one.beats(other) and all(a.beats(b, surely=False) for a, b in pairs)
 
 
 def _ridge(
