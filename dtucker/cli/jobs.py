@@ -78,6 +78,7 @@ def run_each(
 
     models: list[tuple[Hashable, Model]] = []
     parts: list[Completed] = []
+    subjects: list[tuple[Model, Input]] = []
     recipe = f"fill, uncertainty {uncertainty}" if out else "model"
     with claimed(path, overwrite, resumable) as claim:
         # With a checkpoint, an output that is there may be this job's own.
@@ -109,12 +110,11 @@ def run_each(
                         deliver(claim, journal, recipe, write)
                     recipe += f", after {monitor.resume(RUN)}"
                 models[-1] = source.name, replace(whole, report=replace(whole.report, reads=tensor.reads))
+                subjects.append((replace(model, report=models[-1][1].report), source))
     if out and save:
         whole.save(save, overwrite=overwrite or (resumable and _is_same(save, whole)))
     if page:
-        write_report(
-            page, [(model, each.fitting.source) for (_, model), each in zip(models, requests, strict=True)]
-        )
+        write_report(page, subjects)
     return models
 
 

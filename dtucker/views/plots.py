@@ -67,7 +67,7 @@ class Plots:
             values = values[values > 0]
             panel.plot(np.arange(len(values)) + 1, values, marker="o" * (len(values) <= FEW), markersize=4)
             panel.set(title=name, xlabel="component", ylabel=value_label(self.model.form, "singular value"))
-            if len(values) and values[0] > 10 * values[-1]:
+            if len(values) and values[0] > 30 * values[-1]:
                 panel.set_yscale("log")
             else:
                 panel.set_ylim(0, 1.08 * max(values, default=1))

@@ -14,6 +14,7 @@ from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.inputs import Input
+from dtucker.kernels.fill import WasFilled
 from dtucker.kernels.seam import BlockMap
 from dtucker.method_options import mode_number
 from dtucker.views.canvas import Picture, Scale, literal, panels, spelt, value_label
@@ -21,7 +22,7 @@ from dtucker.views.fitted import Fitted, dim_names, name_of
 
 # The most cells to draw, and to read with their halo. Of a larger slice, the middle is shown.
 MOST_SHOWN, MOST_READ = 2**21, 2**26
-# Of this many slices, the one is shown that has the most of both gaps and entries.
+# Of this many slices, the one is shown that has the most of both entries and gaps to fill.
 CANDIDATES = 7
 UPRIGHT, ACROSS = {"lat", "latitude", "rlat", "y"}, {"lon", "long", "longitude", "rlon", "x"}
 GAP_COLOUR = "0.85"
@@ -35,7 +36,7 @@ def draw_slice(
     maps += [model.aligned(model.errors(), source)] if model.spread and truth is None else []
     fixed = _fixed_rows(source, at)
     shown = _shown_modes(source, fixed)
-    box = _choose_box(tensor, maps, shown, fixed)
+    box = _choose_box(tensor, maps, model.aligned(WasFilled(model.filling), source), shown, fixed)
 
     def flat(values: Array) -> Array:
         return np.moveaxis(values, shown, (0, 1)).reshape([values.shape[mode] for mode in shown])
@@ -131,7 +132,11 @@ def _shown_modes(source: Input, fixed: Mapping[int, int]) -> tuple[int, int]:
 
 
 def _choose_box(
-    tensor: Data, maps: Sequence[BlockMap], shown: Sequence[int], fixed: Mapping[int, int]
+    tensor: Data,
+    maps: Sequence[BlockMap],
+    was_filled: BlockMap,
+    shown: Sequence[int],
+    fixed: Mapping[int, int],
 ) -> Box:
     shape, sides = tensor.shape, {mode: tensor.shape[mode] for mode in shown}
 
@@ -146,8 +151,8 @@ def _choose_box(
         return max(prod(side.stop - side.start for side in each.reach(box(0.5))) for each in maps)
 
     def variety(candidate: Box) -> float:
-        gaps = float(np.isnan(tensor.peek(candidate)).mean())
-        return gaps * (1 - gaps)
+        values = tensor.peek(candidate)
+        return float(was_filled(values, candidate).mean() * (values == values).mean())
 
     while max(sides.values()) > 64 and (prod(sides.values()) > MOST_SHOWN or read() > MOST_READ):
         sides[max(sides, key=sides.__getitem__)] //= 2

@@ -113,3 +113,7 @@ def test_a_command_writes_a_report_and_replaces_nothing_unasked(tmp_path, monkey
     assert re.findall("<h2>(.*?)<", (tmp_path / "new/report.html").read_text())[0] == "A slice"
     assert run("info model.zarr --report mine.html --overwrite").exit_code == 0
     assert "Held-out RMSE" in (tmp_path / "mine.html").read_text()
+    np.save("new.npy", noisy.values[:3])
+    dtucker.fit(noisy.values).save("plain.zarr")
+    assert run("extend new.npy out.npy --model plain.zarr --dim 0 --report new.html").exit_code == 0
+    assert "3x20x20" in (tmp_path / "new.html").read_text()
