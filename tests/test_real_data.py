@@ -1,5 +1,7 @@
 """Data without an exact rank: priors, where not to fill, bounds and uncertainty."""
 
+from itertools import pairwise
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -247,3 +249,24 @@ def test_a_field_in_another_order_of_dimensions_is_filled_alike():
     model = dtucker.fit(data, shrinkage=0.05, local=True, smooth=["lat", "lon"], domain="all")
     turned = data.transpose("lon", "time", "lat")
     xr.testing.assert_equal(model.fill(turned), model.fill(data).transpose(*turned.dims))
+
+
+def test_data_whose_entries_no_tile_finds_is_fitted(monkeypatch, field):
+    monkeypatch.setattr("dtucker.solvers.sites.well_observed", lambda values: [])
+    truth, gappy, gaps, _ = field
+    model = dtucker.fit(gappy, shrinkage=0.05)
+    assert not model.report.choices.local
+    assert model.report.validation_rmse == pytest.approx(rms((model.fill(gappy) - truth)[gaps]), rel=0.3)
+
+
+@pytest.mark.parametrize("later", [10, 40])
+def test_a_stopped_search_keeps_its_best_model(field, later):
+    _, gappy, _, whole = field
+    history = whole.report.history
+    # The second path begins again from a low rank.
+    restart = next(
+        b.passes for a, b in pairwise(history) if b.training_rmse > 3 * a.training_rmse and b.passes > 20
+    )
+    best = min(step.validation_rmse for step in history[:restart] if step.validation_rmse)
+    model = dtucker.fit(gappy, callback=lambda progress: progress.passes >= restart + later)
+    assert model.report.validation_rmse < 1.05 * best

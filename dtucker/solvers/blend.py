@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -72,13 +72,11 @@ def choose_blend(
     held = Held.of([probe for fold in folds for probe in fold])
     small = len(folds) > 1
     worth = WORTH if cells < LARGE_CELLS else WORTH_WHEN_LARGE
-    fields = [
-        [
-            learn(f"field {j} fold {k}", [probe.window for probe in fold], kind, monitor, each)
-            for k, fold in enumerate(folds)
-        ]
-        for j, kind in enumerate(tried)
-    ]
+    fields: list[list[Field]] = [[] for _ in tried]
+    for (j, kind), (k, fold) in product(enumerate(tried), enumerate(folds)):
+        fields[j].append(learn(f"field {j} fold {k}", [probe.window for probe in fold], kind, monitor, each))
+        if monitor.halted:
+            return None
     misses = held.values - held.predicted
     # Each kind of gap is judged against its own error. Otherwise the harder kind alone would decide.
     power = np.where(

@@ -17,6 +17,7 @@ from dtucker.solvers.calibration import calibrate
 from dtucker.solvers.low_rank import LowRank, Task
 from dtucker.solvers.probes import Held, Probe, window_of
 from dtucker.solvers.scan import Units
+from dtucker.solvers.sites import Site
 
 # Data that is never negative and at least this skewed is taken to be like counts.
 SKEWED = 1.0
@@ -56,12 +57,14 @@ def learn_detail(
     monitor, positions, each, units = task.monitor, task.geometry.positions, task.hold.each, fit.units
     signed, wanted = fit.census.lowest < 0, monitor.options.local
     wanted = (fit.whole or fit.correlated) if wanted is None else wanted
+    site = Site([], [])
     if fit.whole:
         site = sites.in_memory(task, fit, tiling, orders[0])
     elif wanted:
         site = sites.from_data(task, fit, tiling, surface)
-    else:
-        site, orders = sites.on_sample(task, fit), [()]
+    if not (site.folds and all(any(len(probe.values) for probe in fold) for fold in site.folds)):
+        # Tiles of data that is nearly all gaps can miss its entries.
+        site, orders, wanted = sites.on_sample(task, fit), [()], False
     probes = [probe for fold in site.folds for probe in fold]
     held = Held.of(probes)
     if len(held.values) == 0:

@@ -96,6 +96,7 @@ def fit_low_rank(task: Task, grids: Grids, census: Census, usual: Level) -> LowR
     if mean_modes is None and task.guess and task.guess.choices:
         mean_modes = () if (along := task.guess.choices.mean_along) is None else (along,)
 
+    earlier: tuple[Level, Weights | None, Folds, Found] | None = None
     for level, kind in levels(data, grids, census, usual, monitor):
         monitor.enter(Phase.SEARCH)
         weights = monitor.recall(f"{kind} weights", partial(data.weights, level.grid, census.observed))
@@ -105,6 +106,9 @@ def fit_low_rank(task: Task, grids: Grids, census: Census, usual: Level) -> LowR
         folds, start = Folds(kind, sample, monitor), _start(task, level, units, sample)
         searching = partial(search, folds, kind, replace(setting, start=start), task.geometry, mean_modes)
         found = monitor.recall(f"{kind} found", searching)
+        if monitor.halted and earlier and earlier[-1].fits.scored.error < found.fits.scored.error:
+            level, weights, folds, found = earlier
+        earlier = level, weights, folds, found
         if kind == "glance" and not (found.enough or monitor.halted):
             continue
         fit = _with_every_row(

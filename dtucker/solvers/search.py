@@ -98,6 +98,8 @@ def search(
     best, along = _ridge(folds.name, splits, setting, mean_modes, geometry)
     replay = len(splits) > 1
     on_first_fold = path.Scored(best.stages[0], best.misses[: len(splits[0].values)])
+    if sharp and setting.monitor.halted and sharp.beats(on_first_fold, surely=False):
+        return Found(Fits((sharp.stage,), sharp.misses), True, True)
     if sharp and _wins_throughout(sharp, on_first_fold, splits[:1]):
         stages = [sharp.stage, *(_sharp(folds, k, kind, setting, given).stage for k in range(1, len(splits)))]
         if _wins_throughout((other := Fits.of(stages, splits)).scored, best.scored, splits):
