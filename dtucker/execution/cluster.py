@@ -1,14 +1,15 @@
 """Running a job on a Dask cluster: a few tasks a thread, joined on the workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask.config
-from distributed import Client, Future, KilledWorker, as_completed, get_worker
+from distributed import Client, Future, KilledWorker, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from dtucker.errors import InputError, RunError, Stopped
@@ -20,6 +21,12 @@ from dtucker.execution.workers import live_workers, require_version, vet
 from dtucker.version import __version__
 
 T = TypeVar("T")
+
+STALL_SECONDS = 2.0
+
+
+class _Stranded(Exception):
+    """Tasks wait for workers that are gone, so the job must be placed again."""
 
 
 @dataclass
@@ -35,6 +42,8 @@ class OnCluster:
         self._open_caches(workers)
         try:
             return self._run(job, workers)
+        except _Stranded:
+            return self.run(job)
         except (InputError, RunError, Stopped):
             raise
         except KilledWorker as error:
@@ -82,7 +91,7 @@ class OnCluster:
             leaf(part)
         results, done = {}, 0
         try:
-            for future in as_completed(list(parts), loop=self.client.loop):
+            for future in self._as_done(parts, set(workers)):
                 if job.gathers or future.status != "finished":
                     results[parts[future]] = future.result()
                 job.finished(part := parts[future])
@@ -93,9 +102,28 @@ class OnCluster:
         except BaseException:
             # The traceback would keep them, and so their tasks, alive.
             for future in filter(None, (total, *parts, *shared)):
-                future.release()  # type: ignore[no-untyped-call]
+                future.release()
             raise
         return result
+
+    def _as_done(self, pending: Collection[Future[T]], pinned: set[str]) -> Iterator[Future[T]]:
+        """Each future as it ends, until the caller has taken them all out of `pending`."""
+        ended: SimpleQueue[Future[T]] = SimpleQueue()
+        for future in pending:
+            future.add_done_callback(ended.put)
+        while pending:
+            try:
+                yield ended.get(timeout=STALL_SECONDS)
+            except Empty:
+                # Once a task has found no worker at all, Dask keeps it for the one that it is pinned to.
+                busy = self.client.processing()
+                running = {key for keys in busy.values() for key in keys}
+                if (
+                    busy
+                    and pinned - set(busy)
+                    and not any(each.key in running or each.done() for each in pending)
+                ):
+                    raise _Stranded from None
 
     def _share(self, value: Any) -> Future[Any]:
         """The scheduler keeps a task, and runs it again if its worker dies. Scattered data would be lost."""

@@ -12,6 +12,7 @@ import dtucker
 from dtucker import InputError, RunError
 from dtucker.execution import cache, reading
 from dtucker.execution.data import Tally, Target
+from dtucker.execution.workers import live_workers
 from dtucker.io.inputs import open_input
 from dtucker.io.sources import StoreSource
 from dtucker.kernels.survey import Survey
@@ -57,6 +58,32 @@ def test_a_job_waits_for_workers_and_shares_its_work_with_late_ones(blocks, capl
         assert tensor.reduce(Survey()).observed == 8_800_000
         # Besides opening its cache.
         assert cluster.workers[1].state.executed_count > 1
+
+
+def test_a_pass_goes_on_after_every_worker_was_gone(blocks, monkeypatch):
+    monkeypatch.setattr("dtucker.execution.cluster.STALL_SECONDS", 0.1)
+    with (
+        LocalCluster(
+            n_workers=1, threads_per_worker=1, processes=False, memory_limit=0, **LOOPBACK
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        gone, answers = {"tcp://127.0.0.1:1": 1}, []
+        cluster.scale(0)
+        cluster.sync(cluster._correct_state)
+
+        def workers(client, waiting):
+            """The first answer is out of date by the time that the tasks are placed."""
+            answers.append(live_workers(client, waiting) if answers else gone)
+            return answers[-1]
+
+        def processing(real=client.processing):
+            cluster.scale(1)
+            return real()
+
+        monkeypatch.setattr("dtucker.execution.cluster.live_workers", workers)
+        monkeypatch.setattr(client, "processing", processing)
+        assert blocks[0].tensor(client).reduce(Survey()).observed == 8_800_000
 
 
 def test_blocks_that_have_moved_to_another_worker_make_room():
