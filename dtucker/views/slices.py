@@ -49,7 +49,8 @@ def draw_slice(
                 source.raw.dims or truth.raw.dims
             ):
                 raise InputError(f"truth has shape {truth.shape}. Give the data's shape and order, {shape}.")
-            title, error = "filled − truth", filled - flat(truth.tensor(None).peek(box))
+            misses = filled - flat(truth.tensor(None).peek(box))
+            title, error = "filled − truth, in the gaps", np.where(np.isnan(observed), misses, 0)
         elif spread:
             title, error = "standard error", spread[0]
         else:
