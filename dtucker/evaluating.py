@@ -100,7 +100,8 @@ def _of_grid(
     _require(int(np.count_nonzero(values == values)))
     sample = Sample(values, ArrayTensor)
     shaped = fitting.options.validation == "gaps"
-    split = hold_out(sample, Gaps.of(values, sample.problem.counts) if shaped else Gaps(), rng)
+    outside = geometry.outside(values, [np.arange(side.start, side.stop) for side in box])
+    split = hold_out(sample, Gaps.of(values, sample.problem.counts, outside) if shaped else Gaps(), rng)
     _require(len(split.positions))
 
     training = split.training.values

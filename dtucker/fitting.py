@@ -39,7 +39,8 @@ from dtucker.locations import locate
 from dtucker.model import Model
 from dtucker.options import Options, Rank
 from dtucker.report import Report, StopReason
-from dtucker.solvers.extent import Extent
+from dtucker.solvers.bridges import with_bridges
+from dtucker.solvers.extent import Extent, narrowed
 from dtucker.solvers.methods import solve
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.solution import Geometry, Guess, Solution
@@ -77,6 +78,8 @@ class Fitting:
                 raise InputError(f"{name} suits only the default method, without nonnegative. Leave one out.")
         if options.local and reading.get("weights") is not None:
             raise InputError("local cannot be combined with weights, which it would ignore. Leave one out.")
+        if (bounds := options.clip()) and isfinite(source.decoder.slack):
+            narrowed(bounds, source.decoder.allowed)
         geometry = read_geometry(source, data, reading.get("domain"))
         return cls(source, geometry, options, limit, None if init is None else _guess(init, source))
 
@@ -110,7 +113,7 @@ class Fitting:
             source.form,
             report,
             source.missing_value,
-            settings(self.options, self.limit),
+            settings(self.options, self.limit) | {"land_along": self.geometry.land_along},
             held_out,
         )
 
@@ -162,7 +165,11 @@ class Fitting:
         )
         surface = Surface.of(solution.model, solution.means, solution.parts)
         filling = Fill(surface, solution.local, extent.bounds, extent.domain)
-        return filling, solution.spread, report, solution.held_out
+        spread = solution.spread
+        for mode in solution.choices.smooth if solution.choices and extent.bridged_slices else ():
+            empty, positions = census.counts[mode] == 0, geometry.positions[mode]
+            spread = with_bridges(spread, solution.model, mode, empty, positions, solution.training_rmse)
+        return filling, spread, report, solution.held_out
 
 
 @contextmanager

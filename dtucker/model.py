@@ -16,7 +16,7 @@ from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.runners import active_client
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.extending import extended
+from dtucker.extending import Fitted, extended
 from dtucker.io.inputs import Form, Input, open_input
 from dtucker.io.matching import check_new, check_same, mode_order, window
 from dtucker.io.queries import read_queries
@@ -31,6 +31,7 @@ from dtucker.kernels.transposed import Transposed
 from dtucker.method_options import mode_number
 from dtucker.options import Options
 from dtucker.report import Report
+from dtucker.solvers.extent import narrowed
 from dtucker.views import markup
 from dtucker.views.fitted import name_of
 from dtucker.views.rows import model_rows
@@ -185,7 +186,10 @@ class Model:
             coords = labels.coords.to_dataset().isel({labels.dims[mode]: rows}, missing_dims="ignore").coords
             labels = replace(labels, coords=coords.copy())
         return replace(
-            self, filling=cropped(self.filling, mode, rows), form=self.form.relabelled(labels, mode)
+            self,
+            filling=cropped(self.filling, mode, rows),
+            spread=self.spread and self.spread.cropped(mode, rows),
+            form=self.form.relabelled(labels, mode),
         )
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -210,14 +214,15 @@ class Model:
         return source
 
     def extended(self, source: Input, tensor: Data, dim: Hashable, client: "Client | None") -> "Model":
-        parts = extended(
-            self.filling, self.form, self.report, source, tensor, self.mode(dim), self.options, client
-        )
-        return replace(self, filling=parts[0], form=parts[1], report=parts[2], options=parts[3])
+        fitted = Fitted(self.filling, self.spread, self.form, self.report, self.options)
+        return replace(self, **vars(extended(fitted, source, tensor, self.mode(dim), client)))
 
     def over(self, source: Input) -> "Model":
-        """The model of just the slices that the coordinates of `source` name."""
+        """The model of the slices that the coordinates of `source` name, within its valid range."""
         model = self
+        if np.isfinite(source.decoder.slack):
+            bounds = narrowed(self.filling.bounds, source.decoder.allowed)
+            model = replace(self, filling=replace(self.filling, bounds=bounds))
         for mode, rows in window(self.form, self.shape, source).items():
             model = model.select(self.dims[mode] if self.dims else mode, rows)
         return model

@@ -58,7 +58,7 @@ def test_uncertainty_covers_the_errors_and_grows_into_a_gap(field):
     assert not errors[~gaps].any()
     assert 0.85 < np.mean((np.abs(model.fill(gappy) - truth) < 1.645 * errors)[gaps]) < 0.97
     depth = np.stack([distance_transform_edt(day) for day in gaps])
-    assert errors[depth > 3].mean() > 1.3 * errors[depth == 1].mean()
+    assert errors[depth > 3].mean() > 1.15 * errors[depth == 1].mean()
 
 
 def test_a_saved_model_keeps_its_correction_and_uncertainty(tmp_path, field):

@@ -135,11 +135,10 @@ def _packing(attrs: Mapping[Hashable, Any]) -> dict[str, Any]:
 def _valid_range(raw: Raw, packing: Mapping[str, Any]) -> tuple[tuple[float, float], float]:
     """The range and its slack.
 
-    Arithmetic in xarray keeps attributes but drops the encoding, so a range without one may be stale.
+    Arithmetic in xarray keeps attributes but drops the encoding, so a range without one may be stale, and
+    makes no gaps.
     """
     as_stored = "dtype" in raw.encoding or any(key in raw.attrs for key in (*GAP_KEYS, *PACKING_KEYS))
-    if raw.labels and not as_stored:
-        return (-inf, inf), 0.0
     packing = packing or _packing(raw.encoding)
     attrs: dict[Hashable, Any] = dict.fromkeys(RANGE_KEYS, ())
     given: dict[Hashable, Any] = {key: _numbers(raw.attrs, key) for key in RANGE_KEYS if key in raw.attrs}
@@ -156,7 +155,7 @@ def _valid_range(raw: Raw, packing: Mapping[str, Any]) -> tuple[tuple[float, flo
         return (-inf, inf), 0.0
     # Half a step of the packing keeps the ends in, however they were rounded.
     slack = abs(float(packing.get("scale_factor", 1))) / 2 if unpacked else 0.0
-    return (float(limits[0]), float(limits[1])), slack
+    return (float(limits[0]), float(limits[1])), inf if raw.labels and not as_stored else slack
 
 
 def _both(first: Array | None, second: Array) -> Array:

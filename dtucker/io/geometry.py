@@ -31,7 +31,7 @@ def read_geometry(source: Input, data: Any, domain: Any) -> Geometry:
     valid = source.decoder.allowed
     if domain is not None:
         return Geometry(positions, dims, _read_domain(source, data, domain), None, valid)
-    times = [mode for mode, dim in enumerate(dims or ()) if _is_time(dim, coords)]
+    times = [mode for mode, dim in enumerate(dims or ()) if _is_time(dim, coords) and source.shape[mode] > 1]
     spatial = any(_is_space(name, coords) for name in (*(dims or ()), *coords))
     land_along = times[0] if times and spatial else None
     return Geometry(positions, dims, None, land_along, valid)

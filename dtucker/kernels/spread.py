@@ -1,6 +1,6 @@
 """The standard error of filled values, from what surrounds each of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,7 +21,8 @@ class Spread:
     """`error = usual · exp(coefficients · features)`. Without coefficients, it is `usual` in every gap.
 
     Neighbourhoods extend along `modes`. `residual` is the RMS residual of the low-rank part, and `floor`,
-    if given, the value from which the level of a prediction is measured, in units of `step`.
+    if given, the value from which the level of a prediction is measured, in units of `step`. Each of
+    `bridges` is the mode and row of a slice that is filled from its neighbours, and the error that adds.
     """
 
     usual: float
@@ -30,6 +31,15 @@ class Spread:
     residual: float = 1.0
     floor: float | None = None
     step: float = 1.0
+    bridges: tuple[tuple[int, int, float], ...] = ()
+
+    def cropped(self, mode: int, side: slice) -> "Spread":
+        kept = (
+            (m, row, error) for m, row, error in self.bridges if m != mode or side.start <= row < side.stop
+        )
+        return replace(
+            self, bridges=tuple((m, row - side.start * (m == mode), error) for m, row, error in kept)
+        )
 
     def features(self, values: Array, predicted: Array) -> list[Array]:
         """For each cell: how empty a box of each radius around it is, how large the residuals nearby are,
@@ -78,4 +88,8 @@ class Uncertainty:
         if self.spread.coefficients:
             features = self.spread.features(values, self.fill.surface.predict(reach, values.dtype))
             errors *= np.exp(sum(c * f[own] for c, f in zip(self.spread.coefficients, features, strict=True)))
+        for mode, row, error in self.spread.bridges:
+            if box[mode].start <= row < box[mode].stop:
+                part = np.moveaxis(errors, mode, 0)[row - box[mode].start]
+                np.hypot(part, error, out=part)
         return np.where(gaps, hide(errors, self.fill.inside(box)), 0)

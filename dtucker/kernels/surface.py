@@ -1,5 +1,6 @@
 """The low-rank part of a model, evaluated box by box."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,11 @@ from dtucker.algebra.tucker import Box, Tucker
 def crop_broadcast(array: Array, box: Box) -> Array:
     """The part of `array` that broadcasts against `box`; `array` has all the modes, some of length one."""
     return array[tuple(side if n > 1 else slice(None) for side, n in zip(box, array.shape, strict=True))]
+
+
+def take_broadcast(array: Array, grid: Sequence[Array]) -> Array:
+    """`crop_broadcast` for the rows of a sub-grid."""
+    return array[np.ix_(*(rows if n > 1 else [0] for rows, n in zip(grid, array.shape, strict=True)))]
 
 
 @dataclass(frozen=True)

@@ -34,3 +34,19 @@ class Trimming:
     @property
     def merge(self) -> Any:
         return self.kernel.merge
+
+
+@dataclass(frozen=True)
+class Trimmed:
+    """`tensor`, with or without weights, as kernels see it through `Trimming`."""
+
+    tensor: Any
+    surface: Surface
+    farthest: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    def reduce(self, kernel: Any) -> Any:
+        return self.tensor.reduce(Trimming(kernel, self.surface, self.farthest))

@@ -12,6 +12,7 @@ from dtucker.kernels.survey import Census
 from dtucker.kernels.tiling import plan_tiles
 from dtucker.kernels.weighted import Pairs
 from dtucker.report import Choices, Phase, StopReason
+from dtucker.solvers.bridges import bridge
 from dtucker.solvers.detail import learn_detail, plain_detail
 from dtucker.solvers.low_rank import LowRank, Task, first_read, fit_low_rank
 from dtucker.solvers.monitor import Monitor
@@ -19,7 +20,7 @@ from dtucker.solvers.observed import Observed
 from dtucker.solvers.outliers import without_outliers
 from dtucker.solvers.sample import Hold
 from dtucker.solvers.solution import Geometry, Guess, Solution
-from dtucker.solvers.texture import FAINTLY_SMOOTH, SMOOTH, bridge, neighbour_likeness
+from dtucker.solvers.texture import FAINTLY_SMOOTH, SMOOTH, neighbour_likeness
 
 
 def solve(
@@ -34,13 +35,12 @@ def solve(
     """Fit a Tucker model of rank at most `limit`."""
     task = Task(Observed(tensor, weighted), limit, geometry, guess, monitor, hold)
     grids, census, usual = first_read(task)
-    given = census
-    if monitor.options.robust and census.lowest < census.highest:
-        task = replace(task, data=without_outliers(task, usual.values))
-        monitor.scope += "trimmed "
-        grids, census, usual = first_read(task)
-    constant = census.lowest == census.highest
-    solution = _constant(census) if constant else _finish(task, fit_low_rank(task, grids, census, usual))
+    given, robust = census, monitor.options.robust and census.lowest < census.highest
+    task = without_outliers(task, usual) if robust else task
+    with monitor.within("trimmed " if robust else ""):
+        grids, census, usual = first_read(task) if robust else (grids, census, usual)
+        constant = census.lowest == census.highest
+        solution = _constant(census) if constant else _finish(task, fit_low_rank(task, grids, census, usual))
     # Land is where nothing was observed, not where everything was an outlier.
     census = replace(census, ever=given.ever)
     return replace(

@@ -24,6 +24,13 @@ LEAST_RIDGE = 1e-13
 QUIETEST = 0.5
 
 
+def usual_slices(surface: Surface, mode: int, length: int) -> Surface:
+    """`length` slices along `mode` that are each the mean of those of `surface`."""
+    factors = list(surface.tucker.factors)
+    factors[mode] = np.tile(factors[mode].mean(axis=0), (length, 1))
+    return Surface(replace(surface.tucker, factors=tuple(factors)), surface.offset.mean(mode, keepdims=True))
+
+
 def new_slices(
     surface: Surface, tensor: Tensor, weighted: Any, mode: int, errors: tuple[float, float], room: int
 ) -> tuple[Surface, Array]:

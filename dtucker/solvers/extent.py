@@ -7,9 +7,12 @@ from typing import Self
 import numpy as np
 
 from dtucker.algebra.products import Array, along
+from dtucker.errors import InputError
 from dtucker.kernels.survey import Census
 from dtucker.report import StopReason
 from dtucker.solvers.solution import Geometry, Solution
+
+ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,28 @@ class Extent:
             # An exact model needs no help, and may truly be negative where nothing was observed.
             signed = census.lowest < 0 or solution.stop_reason is StopReason.EXACT
             bounds = (-np.inf if signed else 0.0, np.inf)
-        low, high = np.clip(bounds, *geometry.valid)
+        # A range that the data itself leaves by more than rounding is left over from other units.
+        slack = ROUNDING * (census.highest - census.lowest)
+        if geometry.valid[0] - slack <= census.lowest and census.highest <= geometry.valid[1] + slack:
+            bounds = narrowed(bounds, geometry.valid)
         outside = prod(shape) - _count_inside(domain, shape)
         return cls(
             tuple(part for part in domain if not part.all()),
-            (float(low), float(high)),
+            bounds,
             outside,
             empty,
             bridged,
         )
+
+
+def narrowed(bounds: tuple[float, float], valid: tuple[float, float]) -> tuple[float, float]:
+    low, high = max(bounds[0], valid[0]), min(bounds[1], valid[1])
+    if low > high:
+        raise InputError(
+            f"bounds is {bounds}, which has nothing in common with the data's valid range, {valid}. "
+            "Give bounds in the data's units."
+        )
+    return low, high
 
 
 def _count_inside(domain: list[Array], shape: tuple[int, ...]) -> int:

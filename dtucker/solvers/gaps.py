@@ -31,10 +31,11 @@ class Gaps:
     shift_mode: int = 0
 
     @classmethod
-    def of(cls, values: Array, counts: Sequence[Array]) -> Self:
-        """`counts` are the observed entries of each slice. An empty slice is no gap that a model can fill."""
-        gaps, rows = np.isnan(values), [np.flatnonzero(count) for count in counts]
-        found = cls._of(take(gaps, tuple(rows)))
+    def of(cls, values: Array, counts: Sequence[Array], outside: Array | None = None) -> Self:
+        """Empty slices, by `counts`, and cells that are `outside`, which broadcasts, are not imitated."""
+        gaps, rows = np.isnan(values), tuple(np.flatnonzero(count) for count in counts)
+        wanted = gaps if outside is None else gaps & ~outside
+        found = cls._of(take(gaps, rows), take(wanted, rows))
         if found.solid is None or found.solid.shape == gaps.shape:
             return found
         solid = np.zeros(gaps.shape, bool)
@@ -42,10 +43,10 @@ class Gaps:
         return replace(found, solid=solid)
 
     @classmethod
-    def _of(cls, gaps: Array) -> Self:
+    def _of(cls, every: Array, gaps: Array) -> Self:
         total, modes = np.count_nonzero(gaps), [mode for mode, length in enumerate(gaps.shape) if length > 2]
-        scatter = min((_lone_rate(gaps, mode) for mode in modes), default=1.0)
-        if scatter >= INDEPENDENT * total / gaps.size:
+        scatter = min((_lone_rate(every, mode) for mode in modes), default=1.0)
+        if scatter * (every.size - np.count_nonzero(every) + total) >= INDEPENDENT * total:
             return cls()
         from scipy.ndimage import maximum_filter1d, minimum_filter1d
 

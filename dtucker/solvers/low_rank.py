@@ -103,7 +103,10 @@ def fit_low_rank(task: Task, grids: Grids, census: Census, usual: Level) -> LowR
         sample = Sample(units.standardise(level.values), task.hold, weights.sample if weights else None)
         if sample.problem.observed == 0:
             continue
-        folds, start = Folds(kind, sample, monitor), _start(task, level, units, sample)
+        folds, start = (
+            Folds(kind, sample, monitor, task.geometry.outside(sample.values, level.grid)),
+            _start(task, level, units, sample),
+        )
         searching = partial(search, folds, kind, replace(setting, start=start), task.geometry, mean_modes)
         found = monitor.recall(f"{kind} found", searching)
         if monitor.halted and earlier and earlier[-1].fits.scored.error < found.fits.scored.error:

@@ -1,6 +1,7 @@
 """Counting passes, keeping their history, and telling the caller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 from zlib import crc32
@@ -44,6 +45,14 @@ class Monitor:
     def rng(self, name: str) -> np.random.Generator:
         """A generator for one step, so that a resumed fit draws what an unbroken one would."""
         return np.random.default_rng([self.options.random_state, crc32(name.encode())])
+
+    @contextmanager
+    def within(self, scope: str) -> Iterator[None]:
+        outer, self.scope = self.scope, self.scope + scope
+        try:
+            yield
+        finally:
+            self.scope = outer
 
     def resume(self, name: str) -> Any:
         return self.journal.get(self.scope + name) if self.journal else None

@@ -1,14 +1,22 @@
 """A robust fit: rounds of fitting, each without the entries that lie far from the round before."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
-from dtucker.kernels.surface import Surface
+from dtucker.kernels.seam import Tensor
+from dtucker.kernels.surface import Surface, take_broadcast
+from dtucker.kernels.survey import Survey, count
+from dtucker.kernels.trimming import trim
+from dtucker.report import Choices
+from dtucker.solvers.grids import Grids
 from dtucker.solvers.low_rank import Task, first_read, fit_low_rank
-from dtucker.solvers.observed import Observed
+from dtucker.solvers.scan import USUAL_CELLS, Level
+from dtucker.solvers.solution import Guess
 
 # An outlier is this many standard deviations away. The median is a cruder reference than a model.
 FROM_MODEL, FROM_MEDIAN = 4.5, 8.0
@@ -16,35 +24,73 @@ FROM_MODEL, FROM_MEDIAN = 4.5, 8.0
 NARROWING, MOST_ROUNDS = 0.8, 12
 # Three quarters of Gaussian errors are within this many standard deviations.
 QUARTILE = 1.15
+# A slice with fewer entries than this may be mostly outliers by chance.
+TELLING = 8
+SHORT_ROUNDS = 3
 
 
-def without_outliers(task: Task, sample: Array) -> Observed:
-    """`sample` is a sub-grid of the data's values."""
-    monitor, shape, seen = task.monitor, task.data.shape, sample[sample == sample].astype(np.float64)
-    median = float(np.median(seen)) if len(seen) else 0.0
+def without_outliers(task: Task, usual: Level) -> Task:
+    """The task for the entries that are no outliers, with the last round's model to start from."""
+    monitor, shape, guess = task.monitor, task.data.shape, task.guess
+    median, farthest = _first_cut(usual)
     flat = Tucker(np.zeros((1,) * len(shape)), tuple(np.ones((n, 1)) for n in shape), median)
-    reference, farthest = Surface.of(flat), FROM_MEDIAN * _deviation(seen - median) or np.inf
-    scope = monitor.scope
+    data = replace(task.data, reference=Surface.of(flat), farthest=farthest)
     for turn in range(MOST_ROUNDS):
-        monitor.scope = f"{scope}round {turn} "
-        trimmed = replace(task, data=replace(task.data, reference=reference, farthest=farthest))
-        before, (reference, farthest, done) = farthest, monitor.recall("result", lambda: _round(trimmed))  # noqa: B023
-        monitor.note("scan", None)
+        with monitor.within(f"round {turn} "):
+            found, farthest, done = monitor.recall("result", partial(_round, replace(task, data=data)))
+            monitor.note("scan", None)
+        if found is None or (monitor.halted and turn):
+            break
+        guess, before, data = found, data.farthest, replace(data, reference=found.surface, farthest=farthest)
         if done or monitor.halted or (turn and farthest > NARROWING * before):
             break
-    monitor.scope = scope
-    return replace(task.data, reference=reference, farthest=farthest)
+    return replace(task, data=data, guess=guess)
 
 
-def _round(task: Task) -> tuple[Surface, float, bool]:
+def trimmed_rounds(
+    tensor: Tensor, start: Surface, least: float, fit: Callable[[Surface, float], Surface]
+) -> tuple[Surface, float]:
+    """The reference and the distance for data that `fit` describes, given those of the round before."""
+    grid = Grids.draw(tensor.shape, np.random.default_rng(0)).centre(USUAL_CELLS)
+    (sample,), surface = tensor.reduce(Survey((grid,))).samples, start
+
+    def distance(surface: Surface) -> float:
+        residual = sample - surface.tucker.crop(grid).dense() - take_broadcast(surface.offset, grid)
+        return FROM_MODEL * max(_deviation(residual[residual == residual]), least)
+
+    for _ in range(SHORT_ROUNDS):
+        surface = fit(surface, distance(surface))
+    return surface, distance(surface)
+
+
+def _first_cut(usual: Level) -> tuple[float, float]:
+    """The median, and a distance from it within which every slice keeps most of its entries."""
+    seen = usual.values[usual.values == usual.values].astype(np.float64)
+    median = float(np.median(seen)) if len(seen) else 0.0
+    farthest = FROM_MEDIAN * _deviation(seen - median) or np.inf
+    for values in (usual.values, *(arm for _, arm in usual.arms.values())):
+        counts = np.concatenate(count(values))
+        while np.any(
+            2 * np.concatenate(count(trim(values, np.array(median), farthest))) < counts,
+            where=counts >= TELLING,
+        ):
+            farthest *= 4
+    return median, farthest
+
+
+def _round(task: Task) -> tuple[Guess | None, float, bool]:
     grids, census, usual = first_read(task)
-    assert task.data.reference is not None
     if census.lowest == census.highest:
-        return task.data.reference, task.data.farthest, True
+        return None, 0.0, True
     fit = fit_low_rank(task, grids, census, usual)
     # Held-out errors, since a close fit would otherwise call every entry that it has not seen an outlier.
     deviation = max(_deviation(fit.found.fits.misses) or fit.stage.error, 100 * fit.setting.floor)
-    return Surface.of(*fit.in_units(fit.stage.model)), FROM_MODEL * deviation * fit.units.scale, fit.exact
+    choices = Choices("", fit.stage.shrinkage_share(census.observed), fit.found.mean_along, (), False)
+    return (
+        Guess(Surface.of(*fit.in_units(fit.stage.model)), choices),
+        FROM_MODEL * deviation * fit.units.scale,
+        fit.exact,
+    )
 
 
 def _deviation(errors: Array) -> float:

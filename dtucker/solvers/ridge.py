@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.solvers.path import Scored, begin
+from dtucker.solvers.path import START_RANK, Scored, begin
 from dtucker.solvers.rank import grow, missing_directions
 from dtucker.solvers.sample import Split
 from dtucker.solvers.stage import Setting, Stage, penalty_for, run_stage
@@ -20,6 +20,7 @@ START, CUT, GROWTH_MARGIN, PATIENCE = 0.25, 0.45, 1.15, 2
 OVERLAP, GAIN = 0.1, 0.003
 # By then the penalty is lost in float32's rounding.
 MOST_STAGES = 24
+CLIMBS = 3
 # A stage is modest if its held-out error is at most this many times its residual.
 MODEST = 1.25
 
@@ -29,11 +30,13 @@ class Fits:
     """One stage for each fold, and the misses of all folds together.
 
     `modest` is the last stage of the first fold whose residual still says how far off it is in the gaps.
+    Stages that are `on_path` are reached by following the ridge path down to their shrinkage.
     """
 
     stages: tuple[Stage, ...]
     misses: Array
     modest: Stage | None = None
+    on_path: bool = True
 
     @property
     def scored(self) -> Scored:
@@ -65,6 +68,28 @@ def follow_ridge(name: str, folds: Sequence[Split], setting: Setting, shrinkage:
         state = _advance(state, folds, setting, shrinkage, monitor.rng(f"{name} {state.stages}"))
         monitor.note(name, state)
     best: Fits = state.best
+    if shrinkage is None and not monitor.halted and max(best.stages[0].model.rank) <= 2 * START_RANK:
+        return monitor.recall(f"{name} pruned", lambda: _pruned(best, folds, setting))
+    return best
+
+
+def _pruned(best: Fits, folds: Sequence[Split], setting: Setting) -> Fits:
+    """In heavy noise even the first stages keep directions of noise, which only a higher penalty kills."""
+
+    def at(stages: Sequence[Stage], factor: float) -> list[Stage]:
+        starts = (replace(stage, penalty=factor * stage.penalty) for stage in stages)
+        pairs = zip(folds, starts, strict=True)
+        return [run_stage(fold.training.problem, start, setting, OVERLAP, GAIN) for fold, start in pairs]
+
+    stages, modest = best.stages, best.modest
+    for _ in range(CLIMBS):
+        if setting.monitor.halted or max(stages[0].model.rank) == 1:
+            break
+        stages = tuple(at(stages, 1 / CUT))
+        # What has survived no longer needs so much shrinkage.
+        for fits in (Fits.of(tried, folds) for tried in (stages, at(stages, CUT))):
+            if fits.scored.beats(best.scored):
+                best = replace(fits, modest=modest, on_path=False)
     return best
 
 

@@ -55,11 +55,14 @@ class Folds:
     name: str
     sample: Sample
     monitor: Monitor
+    outside: Array | None
     parts: int = 1
 
     def __post_init__(self) -> None:
         shaped = self.monitor.options.validation == "gaps"
-        self.gaps = Gaps.of(self.sample.values, self.sample.problem.counts) if shaped else Gaps()
+        self.gaps = (
+            Gaps.of(self.sample.values, self.sample.problem.counts, self.outside) if shaped else Gaps()
+        )
         self._splits: list[Split] = []
 
     def first(self, count: int) -> list[Split]:
@@ -96,7 +99,7 @@ def search(
 
     splits = folds.first(int(np.clip(FOLD_CELLS // sample.values.size, 1, MOST_FOLDS)))
     best, along = _ridge(folds.name, splits, setting, mean_modes, geometry)
-    replay = len(splits) > 1
+    replay = len(splits) > 1 and best.on_path
     on_first_fold = path.Scored(best.stages[0], best.misses[: len(splits[0].values)])
     if sharp and setting.monitor.halted and sharp.beats(on_first_fold, surely=False):
         return Found(Fits((sharp.stage,), sharp.misses), True, True)

@@ -9,11 +9,11 @@ from dtucker.algebra.products import Array
 from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Survey
 from dtucker.kernels.tiling import Tile, Tiling
+from dtucker.solvers.bridges import bridge
 from dtucker.solvers.low_rank import LowRank, Task
 from dtucker.solvers.probes import Probe, draw_tiles, probe_of, probe_within, well_observed
 from dtucker.solvers.sample import Sample, Split
 from dtucker.solvers.search import Folds, fibre_means
-from dtucker.solvers.texture import bridge
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,13 @@ def from_data(task: Task, fit: LowRank, tiling: Tiling, surface: Surface) -> Sit
     values = monitor.recall("tiles", lambda: task.data.reduce(Survey(grids)).samples)
     chosen, probes = well_observed(values), []
     for k in chosen:
-        folds = Folds(f"tile {k}", Sample(fit.units.standardise(values[k]), task.hold), monitor, len(chosen))
+        folds = Folds(
+            f"tile {k}",
+            Sample(fit.units.standardise(values[k]), task.hold),
+            monitor,
+            task.geometry.outside(values[k], grids[k]),
+            len(chosen),
+        )
         probes.append(probe_of(folds.first(1)[0], tiles[k].box, surface, task.geometry.positions))
     return Site([probes], [], seen=True)
 

@@ -11,7 +11,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.local import Local
 from dtucker.kernels.spread import Spread
-from dtucker.kernels.surface import Surface
+from dtucker.kernels.surface import Surface, take_broadcast
 from dtucker.kernels.survey import Census
 from dtucker.report import Choices, StopReason
 
@@ -33,6 +33,12 @@ class Geometry:
     @classmethod
     def plain(cls, shape: Sequence[int]) -> Self:
         return cls(tuple(np.arange(length, dtype=float) for length in shape))
+
+    def outside(self, values: Array, grid: Sequence[Array]) -> Array | None:
+        """Where the `values` on the rows `grid` are not to be filled, as far as they show it."""
+        if self.domain is not None:
+            return ~take_broadcast(self.domain, grid)
+        return None if self.land_along is None else np.isnan(values).all(self.land_along, keepdims=True)
 
 
 @dataclass(frozen=True)

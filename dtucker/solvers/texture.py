@@ -55,17 +55,3 @@ def is_plain(model: Tucker, residual: Array) -> bool:
         if spectrum[-1] ** 2 < CLEAR * noise * chance:
             return False
     return True
-
-
-def bridge(
-    model: Tucker, counts: Sequence[Array], smooth: Sequence[int], positions: Sequence[Array]
-) -> Tucker:
-    """Give the empty slices of the `smooth` modes rows that lie between those of their neighbours."""
-    factors = list(model.factors)
-    for mode in smooth:
-        if not (known := counts[mode] > 0).all():
-            line = positions[mode]
-            factors[mode] = np.stack(
-                [np.interp(line, line[known], c) for c in factors[mode][known].T], axis=1
-            )
-    return Tucker(model.core, tuple(factors), model.offset)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import balance, hosvd
-from dtucker.kernels.survey import Grid, take
+from dtucker.kernels.surface import take_broadcast
 from dtucker.solvers.fold_in import fold_in
 from dtucker.solvers.grids import size, within
 from dtucker.solvers.scan import Level, Units
@@ -24,7 +24,7 @@ def widen(
         grid, values = level.arms.get(mode, (level.grid, level.values))
         values, model = units.standardise(values), stage.model.crop(within(grid, level.grid))
         if means is not None:
-            values -= _on_grid(means, grid)
+            values -= take_broadcast(means, grid)
         factor = np.zeros((length, stage.model.rank[mode]))
         if mode in level.arms:
             factor[grid[mode]] = fold_in(model, values, mode, stage.penalty)
@@ -39,9 +39,3 @@ def widen(
     penalty = stage.penalty * (size(level.grid) / prod(shape)) ** (1 / (len(shape) + 1))
     model = balance(hosvd(replace(stage.model, factors=tuple(factors)))[0])
     return Stage(model, penalty, stage.error), correlated
-
-
-def _on_grid(means: Array, grid: Grid) -> Array:
-    return take(
-        means, tuple(rows if n > 1 else np.zeros(1, int) for rows, n in zip(grid, means.shape, strict=True))
-    )

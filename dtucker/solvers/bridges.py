@@ -1,0 +1,60 @@
+"""Filling an empty slice from its neighbours, and how far off that is."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from math import hypot, prod
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Tucker, hosvd
+from dtucker.kernels.spread import Spread
+
+
+def bridge(
+    model: Tucker, counts: Sequence[Array], smooth: Sequence[int], positions: Sequence[Array]
+) -> Tucker:
+    """Give the empty slices of the `smooth` modes rows that lie between those of their neighbours."""
+    factors = list(model.factors)
+    for mode in smooth:
+        if not (known := counts[mode] > 0).all():
+            line = positions[mode]
+            factors[mode] = np.stack(
+                [np.interp(line, line[known], c) for c in factors[mode][known].T], axis=1
+            )
+    return Tucker(model.core, tuple(factors), model.offset)
+
+
+def with_bridges(
+    spread: Spread | None, model: Tucker, mode: int, empty: Array, positions: Array, residual: float
+) -> Spread | None:
+    """`spread` with the errors of the `empty` slices: those of bridging known slices over like distances.
+
+    No local correction reaches into such a slice reliably, so the model's `residual` adds to its error.
+    """
+    if spread is None or not empty.any():
+        return spread
+    ordered, spectra = hosvd(model)
+    # Scaled so that the distance between two rows is the RMS difference of their slices.
+    rows = ordered.factors[mode] * (spectra[mode] / (prod(model.shape) / len(empty)) ** 0.5)
+    known = np.flatnonzero(~empty)
+
+    @cache
+    def miss(back: int, ahead: int) -> float:
+        """From the slices `back` before and `ahead` after; zero says that there is none on that side."""
+        at = known[np.isin(known - back, known) & np.isin(known + ahead, known)]
+        if len(at) == 0:
+            return float(np.sqrt(2 * rows[known].var(axis=0).sum()))
+        before, after = at - back, at + ahead
+        share = (positions[at] - positions[before]) / (positions[after] - positions[before])
+        share = share[:, None] if back and ahead else float(not back)
+        guess = (1 - share) * rows[before] + share * rows[after]
+        return float(np.linalg.norm(guess - rows[at])) / len(at) ** 0.5
+
+    done, added = {row for m, row, _ in spread.bridges if m == mode}, []
+    for row in (row for row in np.flatnonzero(empty).tolist() if row not in done):
+        k = int(np.searchsorted(known, row))
+        back, ahead = row - known[k - 1] if k else 0, known[k] - row if k < len(known) else 0
+        added.append((mode, row, hypot(miss(int(back), int(ahead)), residual)))
+    return replace(spread, bridges=(*spread.bridges, *added))
