@@ -84,7 +84,7 @@ def krige(values: Array, guess: Array, gaps: Array, prior: Prior, steps: int) ->
         for mode, (down, _) in transfers.items():
             sums, counts, mean = (mode_product(array, down, mode) for array in (sums, counts, mean))
         seen = counts > QUORUM * counts.sum() / max(np.count_nonzero(counts), 1)
-        more = round(steps * (gaps.size / seen.size) ** 0.7)
+        more = round(max(steps, 2) * (gaps.size / seen.size) ** 0.7)
         correction = krige(mean + sums / np.maximum(counts, 1e-6), mean, ~seen, coarser, more) - mean
         for mode, (_, up) in transfers.items():
             correction = mode_product(correction, up, mode)
@@ -111,28 +111,34 @@ def _preconditioner(gaps: Array, prior: Prior) -> Array:
 
 
 def _descend(values: Array, weights: Array, prior: Prior, inverse: Array, steps: int) -> Array:
-    def filtered(vector: Array, spectrum: Array) -> Array:
-        coefficients = prior.analyse(vector)
-        coefficients *= spectrum
+    def in_gaps(coefficients: Array) -> Array:
         result = prior.synthesise(coefficients)
         result *= weights
         return result
 
+    def filtered(vector: Array, spectrum: Array) -> Array:
+        coefficients = prior.analyse(vector)
+        coefficients *= spectrum
+        return in_gaps(coefficients)
+
     gradient, enough = filtered(values, prior.precisions), SETTLED * float(weights.sum())
-    direction, previous = np.zeros_like(values), 1.0
-    for _ in range(steps):
+    direction, previous = None, 1.0
+    for left in reversed(range(steps)):
         step = filtered(gradient, inverse)
         rate = float(np.vdot(gradient, step))
-        direction *= rate / previous
-        direction += step
-        change = filtered(direction, prior.precisions)
-        curvature = float(np.vdot(direction, change))
+        if direction is not None:
+            direction *= rate / previous
+            step += direction
+        direction, coefficients = step, prior.analyse(step)
+        change = coefficients * prior.precisions
+        curvature = float(np.vdot(coefficients, change))
         if not (rate > 0 and curvature > 0):
             break
-        values -= np.multiply(direction, rate / curvature, out=step)
-        if rate**2 / curvature < enough:
+        values -= np.multiply(direction, rate / curvature, out=coefficients)
+        if not left or rate**2 / curvature < enough:
             break
-        gradient -= np.multiply(change, rate / curvature, out=step)
+        change *= rate / curvature
+        gradient -= in_gaps(change)
         previous = rate
     return values
 

@@ -105,7 +105,7 @@ def choose_blend(
 
     scored = sum(probe.window.values.size for fold in folds for probe in fold)
     steps = (
-        FEWEST_STEPS
+        1
         if cells >= LARGE_CELLS
         else int(np.clip(8 * ROUND_WORK / max(scored, cells), FEWEST_STEPS, 16))
     )
