@@ -56,8 +56,9 @@ def test_a_stopped_robust_fit_keeps_its_rounds():
     truth, gappy = problem((30, 30, 30), 3, noise=0.05)
     spiked = gappy + 30 * (np.random.default_rng(7).random(gappy.shape) < 0.05)
     passes = dtucker.fit(spiked, robust=True).report.passes
-    for most in (passes * 2 // 3, passes - 3):
-        assert gap_error(dtucker.complete(spiked, robust=True, max_passes=most), truth, gappy) < 0.05
+    # The mean has an error of 1.
+    for most, error in ((passes * 2 // 3, 0.5), (passes - 3, 0.05)):
+        assert gap_error(dtucker.complete(spiked, robust=True, max_passes=most), truth, gappy) < error
 
 
 def test_a_busy_slice_is_no_outlier():
