@@ -40,6 +40,8 @@ class Gradient:
     def crop(self, box: Box) -> Self:
         return replace(self, model=self.model.crop(box))
 
+    # A trial step that is far too long can overflow. The descent sees that in the loss, and backs off.
+    @np.errstate(over="ignore", invalid="ignore")
     def __call__(self, values: Array) -> Slope:
         model = self.model.astype(values.dtype)
         swept = _swept_mode(values.shape, model.rank)
