@@ -63,6 +63,16 @@ def test_the_code_of_a_page_runs(page, files, tmp_path, monkeypatch):
             assert result.exit_code == 0, result.output
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
 def test_the_reference_names_every_function_option_flag_and_field():
     code = " ".join(re.findall("`(.*?)`", (ROOT / "docs/reference.md").read_text()))
     functions = (dtucker.fit, dtucker.complete, dtucker.evaluate, dtucker.plan)
