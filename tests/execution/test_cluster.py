@@ -1,4 +1,3 @@
-import gc
 import time
 
 import numpy as np
@@ -46,12 +45,16 @@ def test_tasks_and_memory_stay_flat_over_500_passes(store, gappy, threads):
 
 @pytest.mark.parametrize("client", [None, "threads", "processes"], indirect=True)
 def test_caches_are_freed_after_a_fit(store, gappy, client):
-    def caches():
+    def tokens():
         if client is None:
-            return len(cache._open)
-        return sum(client.run(lambda: len(cache._open)).values())
+            return set(cache._open)
+        return set().union(*client.run(lambda: list(cache._open)).values())
 
-    gc.collect()
+    def caches():
+        return len(tokens() - earlier)
+
+    # The traceback of an earlier test can still hold that test's cache.
+    earlier = tokens()
     during = []
     model = dtucker.fit(store(gappy), client=client, max_passes=3, callback=lambda _: during.append(caches()))
     assert max(during) > 0
