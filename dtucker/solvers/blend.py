@@ -104,11 +104,7 @@ def choose_blend(
         return blend, [fields[j] for j in kept], error
 
     scored = sum(probe.window.values.size for fold in folds for probe in fold)
-    steps = (
-        1
-        if cells >= LARGE_CELLS
-        else int(np.clip(8 * ROUND_WORK / max(scored, cells), FEWEST_STEPS, 16))
-    )
+    steps = 1 if cells >= LARGE_CELLS else int(np.clip(8 * ROUND_WORK / max(scored, cells), FEWEST_STEPS, 16))
     best, fields, error = at(steps, fields)
     while fields and 2 * best.steps <= MOST_STEPS and not monitor.halted:
         longer, kept_fields, less = at(2 * best.steps, fields)
