@@ -73,7 +73,9 @@ def extended(model: Fitted, source: Input, tensor: Data, mode: int, client: "Cli
         if options.get("robust") and census.observed and prod(source.shape) <= MOST_FILLED_CELLS:
             least = max(*errors, 1e-6 * (report.trivial_rmse or 0))
             start = usual_slices(surface, along, source.shape[along])
-            reference, farthest = trimmed_rounds(tensor, start, least, lambda *cut: slices(*cut, 0)[0])
+            reference, farthest = trimmed_rounds(
+                tensor, start, least, lambda near, far: slices(near, far, 0)[0]
+            )
         new, counts = slices(reference, farthest, max(room, 0))
     new, length = _transposed(new, np.argsort(order).tolist()), old[mode] + len(counts)
 

@@ -50,7 +50,7 @@ def with_bridges(
         share = (positions[at] - positions[before]) / (positions[after] - positions[before])
         share = share[:, None] if back and ahead else float(not back)
         guess = (1 - share) * rows[before] + share * rows[after]
-        return float(np.linalg.norm(guess - rows[at])) / len(at) ** 0.5
+        return float(np.linalg.norm(guess - rows[at]) / len(at) ** 0.5)
 
     done, added = {row for m, row, _ in spread.bridges if m == mode}, []
     for row in (row for row in np.flatnonzero(empty).tolist() if row not in done):

@@ -38,7 +38,9 @@ class Geometry:
         """Where the `values` on the rows `grid` are not to be filled, as far as they show it."""
         if self.domain is not None:
             return ~take_broadcast(self.domain, grid)
-        return None if self.land_along is None else np.isnan(values).all(self.land_along, keepdims=True)
+        if self.land_along is None:
+            return None
+        return np.asarray(np.isnan(values).all(self.land_along, keepdims=True))
 
 
 @dataclass(frozen=True)
