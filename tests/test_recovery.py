@@ -103,3 +103,11 @@ def test_held_out_entries_that_a_fibre_needs_come_back():
     model = dtucker.fit(gappy)
     assert model.rank == (30, 30, 3)
     assert_completes(model.fill(gappy), truth, gappy, 1e-3)
+
+
+def test_islands_of_entries_among_empty_slices_are_not_pruned():
+    values = np.full((700, 700, 30), np.nan, np.float32)
+    values[:8, :8, :8], values[300:305, 5:13, 10:18], values[-8:, -8:, -8:] = 1, 2, 5
+    noisy = values + 0.1 * np.random.default_rng(0).standard_normal(values.shape, np.float32)
+    model = dtucker.fit(noisy, 3, local=False)
+    assert_allclose(model.predict([[1, 1, 1], [301, 7, 11], [699, 699, 29]]), [1, 2, 5], atol=0.15)

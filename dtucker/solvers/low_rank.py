@@ -21,7 +21,7 @@ from dtucker.solvers.sample import Hold, Sample, Split
 from dtucker.solvers.scan import Level, Units, levels, scan
 from dtucker.solvers.search import Folds, Found, search
 from dtucker.solvers.solution import Geometry, Guess
-from dtucker.solvers.stage import Setting, Stage, penalty_for
+from dtucker.solvers.stage import COARSE, Setting, Stage, penalty_for
 from dtucker.solvers.widen import widen
 
 # The most entries of a core whose rank was not given.
@@ -145,7 +145,8 @@ def _with_every_row(task: Task, level: Level, fit: LowRank) -> LowRank:
         fit = replace(fit, means=monitor.recall(f"means {along}", lambda: shrunk_means(data.reduce(sums))))
     if level.values.shape == data.shape:
         return fit
-    unwanted = fit.exact or monitor.options.local is False or data.weighted is not None
+    close = fit.exact or fit.found.fits.scored.error < COARSE
+    unwanted = close or monitor.options.local is False or data.weighted is not None
     stage, correlated = widen(fit.stage, level, data.shape, units, fit.means, unwanted)
     if correlated and (modest := fit.found.fits.modest):
         # The correction is learned from the residual, which a close fit leaves smaller than its errors.

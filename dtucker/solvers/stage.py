@@ -121,5 +121,7 @@ def run_stage(
         monitor.passed(model.rank, error)
         if ended or monitor.halted:
             break
-    noise = max(error, setting.floor) ** 2 / problem.share
+    # Empty slices hold no noise for a direction to be mistaken for.
+    occupied = [float(np.mean(count > 0)) for count in problem.counts]
+    noise = max(error, setting.floor) ** 2 / problem.share * prod(occupied) * min(occupied)
     return Stage(balance(prune(model, noise)), start.penalty, error)
