@@ -18,3 +18,11 @@ class Stopped(Exception):
 def check_finite(lowest: float, highest: float) -> None:
     if isinf(lowest) or isinf(highest):
         raise InputError("The data has infinite values. Set them to NaN, or mask them, to have them filled.")
+
+
+def check_observed(observed: int) -> None:
+    if observed == 0:
+        raise InputError(
+            "The data has no observed entries: every cell is NaN, a fill value or masked. "
+            "Check the variable, and that the mask is true where the data is observed."
+        )

@@ -8,7 +8,6 @@ import numpy as np
 
 from dtucker.algebra.parts import require_core
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Tucker
 from dtucker.errors import check_finite
 from dtucker.execution.data import Data
 from dtucker.execution.threads import single_threaded_blas
@@ -23,7 +22,7 @@ from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Survey
 from dtucker.kernels.trimming import Trimmed
 from dtucker.report import Report
-from dtucker.solvers.bridges import with_bridges
+from dtucker.solvers.bridges import bridged_rows, with_bridges
 from dtucker.solvers.extension import new_slices, usual_slices
 from dtucker.solvers.outliers import trimmed_rounds
 
@@ -54,7 +53,7 @@ def extended(model: Fitted, source: Input, tensor: Data, mode: int, client: "Cli
     weighted = None if source.form.listed else source.weighted(client)
     land_along, surface, along = (
         options.get("land_along"),
-        _transposed(fill.surface, order),
+        fill.surface.transpose(order),
         order.index(mode),
     )
 
@@ -77,7 +76,7 @@ def extended(model: Fitted, source: Input, tensor: Data, mode: int, client: "Cli
                 tensor, start, least, lambda near, far: slices(near, far, 0)[0]
             )
         new, counts = slices(reference, farthest, max(room, 0))
-    new, length = _transposed(new, np.argsort(order).tolist()), old[mode] + len(counts)
+    new, length = new.transpose(np.argsort(order).tolist()), old[mode] + len(counts)
 
     marks = None
     if labels:
@@ -148,16 +147,11 @@ def outside_cells(fill: Fill) -> int:
     )
 
 
-def _transposed(surface: Surface, order: list[int]) -> Surface:
-    tucker = Tucker(surface.tucker.core.transpose(order), tuple(surface.tucker.factors[m] for m in order))
-    return Surface(tucker, surface.offset.transpose(order))
-
-
 def _bridged(old: Surface, new: Surface, mode: int, positions: Array, empty: Array) -> Surface:
     """Empty slices get their rows from their neighbours."""
     spare = new.tucker.rank[mode] - old.tucker.rank[mode]
     rows = np.vstack([np.pad(old.tucker.factors[mode], [(0, 0), (0, spare)]), new.tucker.factors[mode]])
     known = np.concatenate([np.ones(len(rows) - len(empty), bool), ~empty])
-    rows = np.column_stack([np.interp(positions[-len(empty) :], positions[known], c[known]) for c in rows.T])
+    rows = bridged_rows(rows, known, positions)[-len(empty) :]
     factors = (*new.tucker.factors[:mode], rows, *new.tucker.factors[mode + 1 :])
     return replace(new, tucker=replace(new.tucker, factors=factors))

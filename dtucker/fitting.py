@@ -14,7 +14,6 @@ import numpy as np
 
 from dtucker.algebra.parts import rank_bound
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Tucker
 from dtucker.batch_options import Batch
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
@@ -195,11 +194,10 @@ def _guess(init: Any, source: Input) -> Guess:
         check_same(model.form, model.shape, source)
     except InputError as error:
         raise InputError(f"init does not suit the data. {error} For new slices, extend it first.") from error
-    order, tucker, choices = mode_order(model.form, source), model.tucker, model.report.choices
-    tucker = Tucker(tucker.core.transpose(order), tuple(tucker.factors[mode] for mode in order))
+    order, choices = mode_order(model.form, source), model.report.choices
     if choices and choices.mean_along is not None:
         choices = replace(choices, mean_along=order.index(choices.mean_along))
-    return Guess(Surface(tucker, model.offset.transpose(order)), choices)
+    return Guess(model.filling.surface.transpose(order), choices)
 
 
 def batch_for(batch: Batch, number: int, count: int) -> Batch:

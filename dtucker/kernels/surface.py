@@ -34,6 +34,11 @@ class Surface:
         offset = np.full((1,) * len(model.shape), model.offset)
         return cls(Tucker(model.core, model.factors), offset if means is None else offset + means, parts)
 
+    def transpose(self, order: Sequence[int]) -> "Surface":
+        """A surface without parts, with its modes in `order`."""
+        tucker = Tucker(self.tucker.core.transpose(order), tuple(self.tucker.factors[mode] for mode in order))
+        return Surface(tucker, self.offset.transpose(order))
+
     def predict(self, box: Box, dtype: DTypeLike) -> Array:
         tucker = self.tucker.crop(box).astype(dtype)
         result = multiply(tucker.core, tucker.factors)

@@ -12,6 +12,11 @@ from dtucker.algebra.tucker import Tucker, hosvd
 from dtucker.kernels.spread import Spread
 
 
+def bridged_rows(rows: Array, known: Array, positions: Array) -> Array:
+    """`rows`, with those that are not `known` interpolated from the others."""
+    return np.stack([np.interp(positions, positions[known], column) for column in rows[known].T], axis=1)
+
+
 def bridge(
     model: Tucker, counts: Sequence[Array], smooth: Sequence[int], positions: Sequence[Array]
 ) -> Tucker:
@@ -19,10 +24,7 @@ def bridge(
     factors = list(model.factors)
     for mode in smooth:
         if not (known := counts[mode] > 0).all():
-            line = positions[mode]
-            factors[mode] = np.stack(
-                [np.interp(line, line[known], c) for c in factors[mode][known].T], axis=1
-            )
+            factors[mode] = bridged_rows(factors[mode], known, positions[mode])
     return Tucker(model.core, tuple(factors), model.offset)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.errors import InputError, check_finite
+from dtucker.errors import check_finite, check_observed
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.survey import Census, Survey
 
@@ -37,11 +37,7 @@ class Summary:
 def summarise(tensor: Tensor, along: int | None) -> Summary:
     """Check the data and measure it. `along` is as in `Survey`."""
     found = tensor.reduce(_Measure(Survey(along=along)))
-    if found.census.observed == 0:
-        raise InputError(
-            "The data has no observed entries: every cell is NaN, a fill value or masked. "
-            "Check the variable, and that the mask is true where the data is observed."
-        )
+    check_observed(found.census.observed)
     check_finite(found.census.lowest, found.census.highest)
     scale = hypot(found.mean, found.spread) or 1.0
     return Summary(found.census, scale, found.mean / scale, found.spread / scale, ROUNDING * found.epsilon)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.errors import InputError, check_finite
+from dtucker.errors import check_finite, check_observed
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.survey import Census, Grid, Survey, take
 from dtucker.solvers.grids import Grids, size, within
@@ -68,11 +68,7 @@ def gather(tensor: Tensor, grids: Grids, cells: int, along: int | None = None) -
 
 def scan(tensor: Tensor, grids: Grids, along: int | None = None) -> tuple[Census, Level]:
     census, level = gather(tensor, grids, USUAL_CELLS, along)
-    if census.observed == 0:
-        raise InputError(
-            "The data has no observed entries: every cell is NaN, a fill value or masked. "
-            "Check the variable, and that the mask is true where the data is observed."
-        )
+    check_observed(census.observed)
     check_finite(census.lowest, census.highest)
     return census, level
 
