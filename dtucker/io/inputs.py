@@ -23,6 +23,7 @@ from dtucker.io.objects import from_object
 from dtucker.io.raw import Access, Labels, Raw, Rows
 from dtucker.io.reading import Grid, Reading, TableKeywords
 from dtucker.io.sources import Mask, PairSource, StoreSource, checked_weights, own_chunks, pair, shared_chunks
+from dtucker.io.variables import SeveralVariables
 from dtucker.kernels.entries import Entries
 from dtucker.locations import Location
 
@@ -250,25 +251,32 @@ def open_input(
 
 
 def open_companion(given: Any, data: Any, raw: Raw, name: str) -> Raw:
-    """An array that goes with the data: itself, the name of a variable beside the data, or a path."""
+    """The mask, weights or domain `name` of `data`: an array, a path, or the name of a variable beside it."""
     if isinstance(given, str):
         if raw.labels and given in raw.labels.coords:
             return from_object(raw.labels.coords[given], Reading())
         if given in raw.beside:
             return raw.beside[given]
         variables = [] if raw.dataset is None else list(raw.dataset.variables)
-        if given in variables or (
-            variables and "/" in given and given.rpartition("/")[2] in variables and not Path(given).exists()
-        ):
+        is_path = "://" in given or "*" in given or Path(given).expanduser().exists()
+        if given in variables or (given.rpartition("/")[2] in variables and not is_path):
+            # Other groups may have a variable of the same name.
+            var = f"{raw.group}/{given}" if raw.group and "/" not in given else given
             # A mask's zeros are false whether or not a store calls them gaps.
-            return open_raw(data, Reading(given, mask=given))
-        if not ("://" in given or "*" in given or Path(given).expanduser().exists()):
+            return open_raw(data, Reading(var, mask=var))
+        if not is_path:
             names = ", ".join(map(str, [*variables, *raw.beside]))
             raise InputError(
                 f"{name} is {given!r}, which is neither a variable nor a path that exists."
                 + (f" The variables are: {names}." if names else "")
             )
-    return open_raw(given, Reading(grid=Form(np.dtype(float), None, raw.labels).grid(raw.shape)))
+    try:
+        return open_raw(given, Reading(grid=Form(np.dtype(float), None, raw.labels).grid(raw.shape)))
+    except SeveralVariables as error:
+        raise InputError(
+            f"{name} must be a single array, but what was given holds several. "
+            "Save it alone, or store it beside the data and give its name."
+        ) from error
 
 
 def open_raw(data: Any, reading: Reading) -> Raw:

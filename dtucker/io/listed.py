@@ -1,5 +1,6 @@
 """From listed entries, however they were given, to one sorted and checked form."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import prod
 from typing import Any
@@ -27,13 +28,7 @@ def from_indices(
     def describe(index: Sequence[int]) -> str:
         return str(tuple(int(row) + base for row in index))
 
-    if reading.name is not None:
-        raise InputError(f"var is {reading.name!r}, but the data is a single array. Leave var out.")
-    known = reading.grid.rows
-    if known and max(known) < len(shape):
-        sides = [known.get(mode, length) for mode, length in enumerate(shape)]
-        lengths = [side if isinstance(side, int) else len(side) for side in sides]
-        shape = list(map(max, shape, lengths)) if base else shape
+    reading.check_unnamed()
     return settle(arrange(indices, {None: values}, shape, reading, describe)[None])
 
 
@@ -94,3 +89,9 @@ def settle(entries: Entries, **fields: Any) -> Raw:
     raw, cells = as_listed(entries, **fields), prod(entries.shape)
     cheap = cells <= SMALL_CELLS or cells <= min(MEMORY_CELLS, len(entries.values) / MEMORY_SHARE)
     return Raw(raw.array.unpack(), Access.MEMORY, **fields) if cheap and raw.array.dtype.kind == "f" else raw
+
+
+def natural(text: str) -> tuple[list[Any], str]:
+    """A key by which s2 comes before s10."""
+    parts = re.split(r"([0-9]{1,100})", text.casefold())
+    return [int(part) if n % 2 else part for n, part in enumerate(parts)], text

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from dtucker.errors import InputError
 from dtucker.io.listed import from_indices
 from dtucker.io.raw import Access, Labels, Raw
 from dtucker.io.reading import Reading
+from dtucker.io.variables import choose_name, main_variables
 from dtucker.locations import Location
 
 if TYPE_CHECKING:
@@ -37,16 +38,15 @@ def from_object(value: Any, reading: Reading) -> Raw:
     if is_sparse(value):
         return from_sparse(value, reading)
     reading.check_gridded()
-    var = reading.name
     if is_a(value, "xarray", "Dataset"):
-        name = choose_variable(value, reading, "The dataset")
+        name = choose_name(main_variables(value, reading), list(value.variables), reading.name, "The dataset")
         return replace(from_data_array(value[name]), dataset=value)
     if is_a(value, "zarr", "Group"):
-        from dtucker.io.files import from_group
+        from dtucker.io.groups import from_group
 
         return from_group(value, reading)
-    if var is not None and var != getattr(value, "name", None):
-        raise InputError(f"var is {var!r}, but the data is a single array. Leave var out.")
+    if reading.name != getattr(value, "name", None):
+        reading.check_unnamed()
     if is_a(value, "xarray", "DataArray"):
         return from_data_array(value)
     if is_a(value, "zarr", "Array"):
@@ -71,40 +71,6 @@ def from_sparse(array: Any, reading: Reading) -> Raw:
     """The stored entries are the observed ones, whatever the array's fill value is."""
     listed = array.asformat("coo")
     return from_indices(listed.coords, listed.data, listed.shape, reading)
-
-
-def main_variables(dataset: "xr.Dataset", reading: Reading) -> list[Hashable]:
-    """The arrays of numbers that do not merely describe another."""
-    described: list[Any] = list(reading.companions)
-    for variable in dataset.variables.values():
-        described.append(variable.attrs.get("bounds", variable.encoding.get("bounds")))
-    return [
-        name
-        for name, variable in dataset.data_vars.items()
-        if variable.ndim > 1 and variable.dtype.kind in "biufc" and name not in described
-    ]
-
-
-def choose_variable(dataset: "xr.Dataset", reading: Reading, where: str) -> Hashable:
-    return choose_name(main_variables(dataset, reading), list(dataset.variables), reading.name, where)
-
-
-def choose_name(
-    arrays: Sequence[Hashable], known: Sequence[Hashable], var: Hashable | None, where: str
-) -> Hashable:
-    """`var` if it is `known`, or else the only one of `arrays`."""
-    names = ", ".join(map(str, arrays))
-    if var is not None and var not in known:
-        raise InputError(
-            f"{where} has no variable {var!r}. Choose from: {names or ', '.join(map(str, known))}."
-        )
-    if var is None and not arrays:
-        raise InputError(
-            f"{where} has no variable of two or more dimensions. Check that it is the right one."
-        )
-    if var is None and len(arrays) > 1:
-        raise InputError(f"{where} has several variables: {names}. Name one with var (--var).")
-    return arrays[0] if var is None else var
 
 
 def from_data_array(array: "xr.DataArray") -> Raw:

@@ -67,12 +67,28 @@ def error_attrs(name: Hashable, attrs: Mapping[Hashable, Any]) -> dict[Hashable,
 
 @dataclass(frozen=True)
 class Raw:
-    """`attrs` may hold CF packing that is still to be applied. `encoding` has xarray's keys.
+    """An array and what was found with it.
 
-    `dims` are known for some arrays that have no `labels`. `lazy_chunks` are those of a Dask array that the
-    caller gave, and `dataset` holds the variables that are stored beside this one. Where there are no
-    labels to make a dataset of, those are `beside`, and this one is `name`. The values of an array that is
-    `decoded` hold no codes, and one that is `private` cannot be seen from a worker.
+    Attributes
+    ----------
+    attrs, encoding
+        As xarray has them. `attrs` may hold CF packing that is still to be applied.
+    dims, labels
+        Some arrays, such as those of HDF5, have names for their dimensions but no labels.
+    lazy_chunks
+        The chunks in which results go back, such as those of a Dask array that the caller gave.
+    dataset, group
+        The dataset that a labelled array is a variable of, and the path of that dataset within its file.
+    path, more_paths
+        The files that it comes from.
+    name, beside
+        For an array without a dataset: its name, and the other arrays of its file or table.
+    rows
+        Set if results go back as a pandas table.
+    decoded
+        Whether the values are already floats with NaN gaps.
+    private
+        Whether only this process can read it, as with the local copy of a file at a URL.
     """
 
     array: Any
@@ -87,6 +103,7 @@ class Raw:
     more_paths: tuple[Location, ...] = ()
     name: Hashable | None = None
     beside: Mapping[Hashable, "Raw"] = field(default_factory=dict)
+    group: str = ""
     rows: Rows | None = None
     decoded: bool = False
     private: bool = False

@@ -39,6 +39,11 @@ class Grid:
     dims: tuple[Hashable, ...] | None = None
     rows: Mapping[int, Any] = field(default_factory=dict)
 
+    def length(self, mode: int) -> int:
+        """Zero for a mode that is not known."""
+        rows = self.rows.get(mode, 0)
+        return rows if isinstance(rows, int) else len(rows)
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -92,7 +97,13 @@ class Reading:
         """The columns of a table that hold its keys."""
         return self.grid.dims if self.dims is None else tuple(self.dims)
 
+    def check_unnamed(self, where: str = "the data") -> None:
+        """Refuse the name of a variable, for an input that is a single array."""
+        if self.name is not None:
+            raise InputError(f"var is {self.name!r}, but {where} is a single array. Leave var out.")
+
     def check_gridded(self) -> None:
+        """Refuse the options of tables, for an input that is none."""
         for option in sorted(set(TableKeywords.__annotations__) - {"value"}):
             if (given := getattr(self, option)) is not None:
                 raise InputError(f"{option} is {given!r}, but the data is not a table. Leave it out.")

@@ -6,8 +6,9 @@ from typing import Any
 from dtucker.errors import InputError
 from dtucker.io.decoding import decode_dataset
 from dtucker.io.inputs import Input
-from dtucker.io.objects import is_a, main_variables
+from dtucker.io.objects import is_a
 from dtucker.io.reading import Reading
+from dtucker.io.variables import main_variables
 
 
 def readings(data: Any, reading: Mapping[str, Any]) -> tuple[list[dict[str, Any]], bool]:

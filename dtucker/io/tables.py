@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ import xarray as xr
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
-from dtucker.io.listed import arrange, as_listed, settle
-from dtucker.io.objects import choose_name
+from dtucker.io.listed import arrange, as_listed, natural, settle
 from dtucker.io.raw import Labels, Raw, Rows
 from dtucker.io.reading import Reading
+from dtucker.io.variables import choose_name
 
 
 def fold(name: Hashable) -> str:
@@ -55,6 +56,31 @@ def flatten(
     if table.columns.has_duplicates:
         find_column(table, table.columns[table.columns.duplicated()][0], where)
     return table, tuple(dims)
+
+
+def from_tables(files: Sequence[tuple[str, pd.DataFrame]], reading: Reading) -> Raw:
+    """The rows of one or more files, each given by its name and its table. Results go back as a grid."""
+    (first_name, first), *others = files
+    tables = [first]
+    for name, table in others:
+        # Left to pandas, a column that one file lacks or spells in another case would turn into gaps.
+        spelt = {fold(column): column for column in first}
+        table = table.rename(columns={c: spelt.get(fold(c), c) for c in table if c not in first})
+        if set(table) != set(first):
+            raise InputError(
+                f"{name} has the columns {list(table)}, but {first_name} has {list(first)}. "
+                "Give files that are alike."
+            )
+        tables.append(table)
+    whole = pd.concat([table for table in tables if len(table)] or [first]) if others else first
+    keys = set(map(fold, reading.columns or ())) if others else ()
+    for key, labels in whole.items():
+        if fold(key) in keys and pd.api.types.infer_dtype(labels) in ("mixed", "mixed-integer"):
+            raise InputError(
+                f"The labels in the column {key!r} are text in some of the files, and numbers or dates in "
+                "others. Spell them alike, or put all rows in one file."
+            )
+    return replace(from_table(whole, reading, first_name), rows=None)
 
 
 def from_table(given: Any, reading: Reading, where: str = "The table") -> Raw:
@@ -145,12 +171,6 @@ def _find(labels: pd.Index, known: pd.Index) -> Array:
         # A few labels may all look like numbers where the whole set did not.
         labels, known = labels.map(str), known.map(str)
     return np.asarray(known.get_indexer(labels), np.int32)
-
-
-def natural(text: str) -> tuple[list[Any], str]:
-    """A key by which s2 comes before s10."""
-    parts = re.split(r"([0-9]{1,100})", text.casefold())
-    return [int(part) if n % 2 else part for n, part in enumerate(parts)], text
 
 
 def plain_labels(level: pd.Index) -> Array:

@@ -1,6 +1,8 @@
 """Gridded files of every format, their gap codes, and files that are joined."""
 
+import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import netCDF4
@@ -12,6 +14,7 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from xarray.backends.file_manager import FILE_CACHE
 
 import dtucker
 from dtucker import InputError
@@ -72,7 +75,7 @@ def test_workers_read_files_themselves(tmp_path, truth, gappy, processes, name):
     assert_completes(dtucker.complete(tmp_path / name, max_passes=500, client=processes), truth, gappy)
 
 
-@pytest.mark.parametrize("name", [name for name in WRITERS if not name.endswith(("zarr", "3.nc"))])
+@pytest.mark.parametrize("name", [name for name in WRITERS if not name.endswith("zarr")])
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_a_file_that_is_cut_short_is_refused(tmp_path, gappy, name, kept):
     WRITERS[name](path := tmp_path / name, gappy)
@@ -86,6 +89,32 @@ def test_several_arrays_are_listed_and_one_can_mask_another(tmp_path, gappy):
     with pytest.raises(InputError, match="several variables: heat, seen"):
         open_input(path)
     assert_array_equal(read(path, mask="seen"), gappy)
+
+
+@pytest.mark.parametrize("name", ["groups.nc", "groups.zarr"])
+def test_a_mask_is_that_of_the_variable_s_own_group(tmp_path, gappy, name):
+    dims, path = ("a", "b", "c"), tmp_path / name
+    own = xr.Dataset({"heat": (dims, np.nan_to_num(gappy)), "seen": (dims, (gappy == gappy).astype("i1"))})
+    other = xr.ones_like(own[["seen"]])
+    tree = xr.DataTree.from_dict({"/": other, "run": own, "alone": other})
+    tree.to_netcdf(path) if name.endswith("nc") else tree.to_zarr(path)
+    assert_array_equal(read(path, var="run/heat", mask="seen"), gappy)
+    assert_array_equal(read(path, var="alone"), 1)
+    with pytest.raises(InputError, match="mask must be a single array"):
+        open_input(gappy, mask=path)
+
+
+def test_only_the_thread_that_opened_a_netcdf_file_closes_it(tmp_path, labelled):
+    """Another thread would crash the library, if the first were reading or writing metadata just then."""
+    labelled.to_netcdf(path := tmp_path / "data.nc")
+    sources = [open_input(path)]
+    (file,) = (file for file in list(FILE_CACHE.values()) if file.filepath() == str(path))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: (sources.clear(), gc.collect()))
+    assert file.isopen()
+    open_input(path)
+    gc.collect()
+    assert not file.isopen()
 
 
 def test_an_absent_library_is_named_with_its_install_command(tmp_path, gappy, monkeypatch):

@@ -96,6 +96,21 @@ def test_options_settle_what_is_unclear(tmp_path):
     )
 
 
+def test_several_tables_are_one_unless_they_differ(tmp_path):
+    header, *rows = TABLE.splitlines(keepends=True)
+    (tmp_path / "a.csv").write_text(header + "".join(rows[1:]))
+
+    def joined(second):
+        (tmp_path / "b.csv").write_text(second)
+        return read(tmp_path / "*.csv", dims=["day", "site"], value="level")
+
+    xr.testing.assert_equal(joined(header.upper() + rows[0]), WANTED)
+    with pytest.raises(InputError, match=r"b\.csv has the columns"):
+        joined("day,site,height\n" + rows[0])
+    with pytest.raises(InputError, match="'site' are text in some"):
+        joined(header + "2024-01-13,12,1\n")
+
+
 def test_codes_keep_their_zeros_and_numbers_their_order(tmp_path):
     found = load(tmp_path, "day,site,level\n10,007,1\n9,07,2\n")
     assert (found.day.values.tolist(), found.site.values.tolist()) == ([9, 10], ["007", "07"])
