@@ -52,7 +52,7 @@ class Batch:
 
 
 def seconds(given: Any, name: str) -> float:
-    """Slurm reads 10:00 as ten minutes and most people as ten hours, so a clock needs all three parts."""
+    """A time such as 90, "90m" or "01:30:00". "10:00" is refused: Slurm reads minutes, and people hours."""
     if isinstance(given, Real) and not isinstance(given, bool) and float(given) >= 0:
         return float(given)
     if isinstance(given, str):

@@ -71,7 +71,7 @@ class Evaluation:
         }
 
     def __repr__(self) -> str:
-        return markup.plain(self.rows())
+        return markup.text_table(self.rows())
 
     def _repr_html_(self) -> str:
         return markup.table("dtucker.Evaluation", self.rows().items())

@@ -11,8 +11,9 @@ from dtucker.algebra.products import Array
 from dtucker.errors import check_finite
 from dtucker.execution.data import Data
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.io.forms import Form
 from dtucker.io.geometry import positions_of
-from dtucker.io.inputs import Form, Input
+from dtucker.io.inputs import Input
 from dtucker.io.limits import MOST_FILLED_CELLS
 from dtucker.io.matching import joined_labels, mode_order
 from dtucker.kernels.fill import Fill

@@ -11,8 +11,10 @@ from uuid import uuid4
 from dtucker.batch_options import Alarm, Batch, seconds
 from dtucker.errors import RunError, Stopped
 from dtucker.io.checkpoints import States
+from dtucker.io.destinations import check_place
+from dtucker.io.leases import leased
 from dtucker.io.publishing import signature
-from dtucker.io.staging import Claim, Draft, check_place, held, naming_full_disk
+from dtucker.io.staging import Claim, Draft, naming_full_disk
 from dtucker.locations import Location, filesystem, remove
 from dtucker.options import Options
 from dtucker.report import Progress, StopReason
@@ -41,12 +43,15 @@ class Checkpoint:
     _flushed: float = field(default_factory=time.monotonic)
 
     def restore(self) -> None:
+        """Take up the latest stored state, if there is one, and put the monitor back as it was then."""
         if (state := self.states.read()) is None:
             remove(self.states.folder / VAULT)
             return
         self._state = self._written = state
-        monitor, self.earlier_seconds = self.monitor, state["seconds"]
-        monitor.history[:], monitor.latest = state["history"], replace(state["latest"], done=None)
+        self.earlier_seconds = state["seconds"]
+        monitor = self.monitor
+        monitor.history[:] = state["history"]
+        monitor.latest = replace(state["latest"], done=None)
         monitor.scale, monitor.halted = state["scale"], state["halted"]
         where = "with the fit done" if MODEL in state["notes"] else f"after {len(monitor.history)} passes"
         log.info("Resuming from %s, %s.", self.states.folder, where)
@@ -119,7 +124,7 @@ def checkpointed(
         yield None
         return
     folder = check_place(batch.checkpoint, apart_from, "checkpoint")
-    with held(folder, f"the checkpoint {folder}") as lease:
+    with leased(folder, f"the checkpoint {folder}") as lease:
         every = seconds(batch.checkpoint_every, "checkpoint_every")
         monitor.journal = journal = Checkpoint(States(folder, identity(), lease), monitor, every)
         journal.restore()

@@ -38,9 +38,6 @@ class Url(str):
     def parent(self) -> "Url":
         return Url(self.rpartition("/")[0])
 
-    def resolve(self) -> "Url":
-        return self
-
     def is_relative_to(self, other: "Location") -> bool:
         return f"{self}/".startswith(f"{other}/")
 

@@ -17,10 +17,10 @@ from dtucker.execution.data import Data
 from dtucker.execution.runners import active_client
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.extending import Fitted, extended
-from dtucker.io.inputs import Form, Input, open_input
+from dtucker.io.forms import Form, error_attrs
+from dtucker.io.inputs import Input, open_input
 from dtucker.io.matching import check_new, check_same, mode_order, window
 from dtucker.io.queries import read_queries
-from dtucker.io.raw import error_attrs
 from dtucker.io.reading import Reading, ReadKeywords, TableKeywords
 from dtucker.kernels.fill import Fill
 from dtucker.kernels.normal import predict_at
@@ -111,7 +111,8 @@ class Model:
         **reading: Unpack[ReadKeywords],
     ) -> None:
         """Write the report and the plots as one HTML file; with `data`, a slice of it too."""
-        from dtucker.views.pages import check_report_path, write_report
+        from dtucker.io.destinations import check_report_path
+        from dtucker.views.pages import write_report
 
         source = None if data is None else self.open(data, **reading)
         write_report(check_report_path(path, overwrite, source.paths if source else ()), [(self, source)])
@@ -194,7 +195,8 @@ class Model:
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model as a Zarr dataset, which `dtucker.load` and xarray read."""
-        from dtucker.io.models import Stored, check_model_path, write_model
+        from dtucker.io.destinations import check_model_path
+        from dtucker.io.models import Stored, write_model
         from dtucker.io.staging import claimed
 
         with claimed(check_model_path(path), overwrite) as claim, claim.draft() as draft:

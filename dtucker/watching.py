@@ -83,7 +83,7 @@ class Watch:
 def watching(
     source: Input, client: "Client | None", shown: bool | None, callback: Callback | None = None
 ) -> Iterator[Watch]:
-    """Unless it is said, progress is `shown` in a notebook alone."""
+    """A `Watch` that draws until the block ends. If `shown` is None, only a notebook shows the progress."""
     if not (shown is None or isinstance(shown, bool)):
         raise InputError(f"progress is {shown!r}. Give True or False, or leave it out.")
     if client is None and not (shown or (shown is None and "IPython" in sys.modules)):
@@ -95,7 +95,9 @@ def watching(
     feed = _feed(source, client) if client else None
     if screen and feed:
         screen.link("This fit", feed.address)
-    watch, ended = Watch(callback, board := Board(), screen, feed), threading.Event()
+    board = Board()
+    watch = Watch(callback, board, screen, feed)
+    ended = threading.Event()
 
     def tick() -> None:
         while not ended.wait(TICK_SECONDS):
@@ -103,7 +105,8 @@ def watching(
 
     watch.draw()
     # The context says to which cell a notebook's output belongs.
-    (ticker := threading.Thread(target=copy_context().run, args=(tick,), daemon=True)).start()
+    ticker = threading.Thread(target=copy_context().run, args=(tick,), daemon=True)
+    ticker.start()
     try:
         yield watch
     finally:

@@ -1,27 +1,40 @@
-"""The commands and their flags. The engine is imported only when one runs."""
+"""The commands, and how their errors and logs are shown. The engine is imported only when one runs."""
 
-import re
-from collections.abc import Callable
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from traceback import format_exc
 from typing import Any
 
 import click
 
 from dtucker.batch_options import Batch
-from dtucker.cli.batch_flags import BATCH_FLAGS, CLUSTER_FLAGS
-from dtucker.cli.input_flags import INPUT_FLAGS, SPELLING_FLAGS, WEIGHTS_FLAG
-from dtucker.cli.logs import logging_to_stderr
-from dtucker.cli.method_flags import METHOD_FLAGS, parse_mode
-from dtucker.cli.prior_flags import PRIOR_FLAGS
+from dtucker.cli import flags
+from dtucker.cli.flags import together
 from dtucker.cli.signals import stoppable
 from dtucker.errors import InputError, RunError
 from dtucker.locations import redact
-from dtucker.method_options import METHODS
-from dtucker.options import Options, Rank
 from dtucker.report import EVALUATED_CELLS
 from dtucker.version import __version__
 
-Command = Callable[..., Any]
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(redact(record.getMessage()), err=True)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """Show the library's log as plain lines."""
+    log, lines = logging.getLogger("dtucker"), _Lines()
+    level = log.level
+    log.addHandler(lines)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(lines)
+        log.setLevel(level)
 
 
 class BadInput(click.ClickException):
@@ -33,7 +46,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with logging_to_stderr():
+            with _logging_to_stderr():
                 return super().invoke(ctx)
         except InputError as error:
             raise BadInput(redact(str(error))) from error
@@ -48,64 +61,6 @@ class Commands(click.Group):
                 f"The run failed with {type(error).__name__}: {redact(str(error))}\n"
                 "Start the command with `dtucker --traceback` to see where."
             ) from error
-
-
-def parse_rank(text: str | None) -> Rank:
-    if text is None:
-        return None
-    parts = [part.strip() for part in text.strip("()[] ").split(",")]
-    if all(part.isdecimal() for part in parts):
-        return int(parts[0]) if len(parts) == 1 else [int(part) for part in parts]
-    pairs = [re.fullmatch(r"(.+?)\s*=\s*(\d+)", part) for part in parts]
-    named: dict[Any, int] = {pair[1]: int(pair[2]) for pair in pairs if pair}
-    if len(named) < len(parts):
-        raise InputError(f"--rank is {text!r}. Give whole numbers, as in 40, or 40,60,60, or time=40,lat=60.")
-    return named
-
-
-def _flags(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-input_flags = _flags(*INPUT_FLAGS)
-solver_flags = _flags(
-    click.option(
-        "--rank",
-        metavar="RANK",
-        callback=lambda _, __, text: parse_rank(text),
-        help="The highest rank to allow: 40, or 40,60,60, or time=40,lat=60. Left out, it is found.",
-    ),
-    click.option("--method", type=click.Choice(METHODS), default=Options.method, help="The algorithm."),
-    click.option("--max-passes", default=Options.max_passes, help="The most evaluations of the gradient."),
-    click.option(
-        "--tol", type=float, help="The relative residual or duality gap to stop at; set by --method."
-    ),
-    click.option("--random-state", default=Options.random_state, help="The seed of the samples."),
-    WEIGHTS_FLAG,
-    *PRIOR_FLAGS,
-    *METHOD_FLAGS,
-)
-fit_flags = _flags(
-    solver_flags, click.option("--init", metavar="MODEL", help="A saved model of such data, to start from.")
-)
-run_flags = _flags(*CLUSTER_FLAGS)
-uncertainty_flag = click.option(
-    "--uncertainty", is_flag=True, help="Also write each value's standard error, and whether it was filled."
-)
-json_flag = click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
-overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
-report_flag = click.option(
-    "--report", metavar="FILE.html", help="Also write the report, with plots, as one page."
-)
-output_flags = _flags(overwrite_flag, *BATCH_FLAGS, report_flag, json_flag)
-model_flag = click.option(
-    "--model", "saved", metavar="MODEL", required=True, help="A model that `dtucker fit` saved."
-)
 
 
 @click.group(cls=Commands, context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
@@ -123,82 +78,67 @@ def main(traceback: bool) -> None:
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("out", metavar="OUT")
-@_flags(input_flags, fit_flags, run_flags, uncertainty_flag, output_flags)
-def complete(as_json: bool, **flags: Any) -> None:
+@together(flags.reading, flags.fitting, flags.cluster, flags.uncertainty, flags.output)
+def complete(as_json: bool, **given: Any) -> None:
     """Fit a model to IN, and write IN with its gaps filled to OUT."""
-    _run(flags, as_json, flags["out"])
+    _run(given, as_json, given["out"])
 
 
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("save", metavar="MODEL")
-@_flags(input_flags, fit_flags, run_flags, output_flags)
-def fit(as_json: bool, **flags: Any) -> None:
+@together(flags.reading, flags.fitting, flags.cluster, flags.output)
+def fit(as_json: bool, **given: Any) -> None:
     """Fit a model to IN, and save it as MODEL."""
-    _run(flags, as_json, flags["save"])
+    _run(given, as_json, given["save"])
 
 
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("out", metavar="OUT")
-@_flags(model_flag, input_flags, run_flags, uncertainty_flag, output_flags)
-def fill(as_json: bool, **flags: Any) -> None:
+@together(flags.model, flags.reading, flags.cluster, flags.uncertainty, flags.output)
+def fill(as_json: bool, **given: Any) -> None:
     """Write IN to OUT with its gaps filled from a saved model."""
-    _run(flags, as_json, flags["out"])
+    _run(given, as_json, given["out"])
 
 
 @main.command()
 @click.argument("data", metavar="NEW")
 @click.argument("out", metavar="OUT")
-@model_flag
-@click.option(
-    "--dim",
-    metavar="DIM",
-    required=True,
-    callback=lambda _, __, text: parse_mode(text),
-    help="The name or number of the dimension along which the slices are new.",
-)
+@together(flags.model, flags.dim)
 @click.option("--save", metavar="NEW_MODEL", help="Also save the model with the new slices.")
-@_flags(input_flags, WEIGHTS_FLAG, run_flags, uncertainty_flag, output_flags)
-def extend(as_json: bool, **flags: Any) -> None:
+@together(flags.reading, flags.weights, flags.cluster, flags.uncertainty, flags.output)
+def extend(as_json: bool, **given: Any) -> None:
     """Write the slices NEW to OUT with their gaps filled from a saved model, without a refit."""
-    _run(flags, as_json, flags["out"])
+    _run(given, as_json, given["out"])
 
 
 @main.command()
 @click.argument("entries", metavar="ENTRIES")
 @click.argument("out", metavar="OUT")
-@_flags(model_flag, *SPELLING_FLAGS, overwrite_flag, json_flag)
-def predict(as_json: bool, **flags: Any) -> None:
+@together(flags.model, flags.spelling, flags.overwrite, flags.as_json)
+def predict(as_json: bool, **given: Any) -> None:
     """Write a saved model's values at the ENTRIES of a table or .tns file to the table OUT."""
     from dtucker.cli import display, predictions
 
-    display.summarise_predictions(predictions.run(**flags), as_json, flags["out"])
-
-
-def _run(flags: dict[str, Any], as_json: bool, written: str) -> None:
-    batch = Batch.taken_from(flags)
-    with stoppable(batch) as alarm:
-        from dtucker.cli import display, jobs
-
-        models = jobs.run_each(batch, alarm, **flags)
-    display.summarise_each(models, as_json, written)
+    display.summarise_predictions(predictions.run(**given), as_json, given["out"])
 
 
 @main.command()
 @click.argument("data", metavar="IN")
-@_flags(input_flags, fit_flags, run_flags, json_flag)
-def plan(as_json: bool, **flags: Any) -> None:
+@together(flags.reading, flags.fitting, flags.cluster, flags.as_json)
+def plan(as_json: bool, **given: Any) -> None:
     """Say what completing IN would take, without reading it. Exit with 2 if it cannot fit."""
     from dtucker.cli import display, jobs
 
-    display.show_plan(found := jobs.plan(**flags), as_json)
+    found = jobs.plan(**given)
+    display.show(found.to_dict(), found.rows(), as_json)
     found.require()
 
 
 @main.command()
 @click.argument("path", metavar="MODEL")
-@_flags(report_flag, overwrite_flag, json_flag)
+@together(flags.report, flags.overwrite, flags.as_json)
 def info(path: str, report: str | None, overwrite: bool, as_json: bool) -> None:
     """Describe a saved model."""
     from dtucker.api import load
@@ -212,25 +152,35 @@ def info(path: str, report: str | None, overwrite: bool, as_json: bool) -> None:
 
 @main.command()
 @click.argument("data", metavar="IN")
-@_flags(input_flags, solver_flags)
+@together(flags.reading, flags.solver)
 @click.option(
     "--max-cells", default=EVALUATED_CELLS, help="Of larger data, test a contiguous part this large."
 )
-@json_flag
-def evaluate(as_json: bool, var: tuple[str, ...], **flags: Any) -> None:
+@flags.as_json
+def evaluate(as_json: bool, var: tuple[str, ...], **given: Any) -> None:
     """Hide entries of IN as its gaps do, fill them, and print the error beside those of simpler fills."""
     from dtucker import api
     from dtucker.cli import display
 
-    flags["var"] = var[0] if len(var) == 1 else var or None
-    display.summarise_evaluation(api.evaluate(**flags, progress=True), as_json)
+    given["var"] = var[0] if len(var) == 1 else var or None
+    evaluation = api.evaluate(**given, progress=True)
+    display.show(evaluation.to_dict(), evaluation.rows(), as_json)
 
 
 @main.command()
-@_flags(run_flags, json_flag)
-def demo(**flags: Any) -> None:
+@together(flags.cluster, flags.as_json)
+def demo(**given: Any) -> None:
     """Make a store with gaps, complete it on a local cluster, and print the true error."""
     with stoppable(Batch()) as alarm:
         from dtucker.cli.demo import run_demo
 
-        run_demo(alarm, **flags)
+        run_demo(alarm, **given)
+
+
+def _run(given: dict[str, Any], as_json: bool, written: str) -> None:
+    batch = Batch.taken_from(given)
+    with stoppable(batch) as alarm:
+        from dtucker.cli import display, jobs
+
+        models = jobs.run_each(batch, alarm, **given)
+    display.summarise_each(models, as_json, written)

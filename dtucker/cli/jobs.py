@@ -19,12 +19,12 @@ from dtucker.execution.data import Data
 from dtucker.execution.local import connect
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitting import batch_for
-from dtucker.io.exports import check_export
+from dtucker.io.destinations import check_export, check_free, check_model_path, check_place, check_report_path
 from dtucker.io.inputs import Input
-from dtucker.io.models import Stored, check_model_path, write_model
+from dtucker.io.models import Stored, write_model
 from dtucker.io.outputs import Completed, Variable, variables, write_output
 from dtucker.io.provenance import provenance
-from dtucker.io.staging import Draft, check_free, check_place, claimed
+from dtucker.io.staging import Draft, claimed
 from dtucker.journal import MODEL, OUTPUT, RUN, Checkpoint, checkpointed, deliver, watched
 from dtucker.kernels.fill import WasFilled
 from dtucker.locations import Location, locate
@@ -33,7 +33,7 @@ from dtucker.options import Options
 from dtucker.planning import Plan
 from dtucker.report import Phase
 from dtucker.solvers.monitor import Monitor
-from dtucker.views.pages import check_report_path, write_report
+from dtucker.views.pages import write_report
 from dtucker.watching import watching
 
 

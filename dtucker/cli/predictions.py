@@ -9,11 +9,12 @@ import pandas as pd
 from dtucker.algebra.products import Array
 from dtucker.api import load
 from dtucker.errors import InputError
-from dtucker.io.exports import check_export, write_table
+from dtucker.io.destinations import check_export, check_place
+from dtucker.io.exports import write_table
+from dtucker.io.formats import TABLES, Format, format_of
 from dtucker.io.queries import read_queries
 from dtucker.io.reading import Reading
-from dtucker.io.staging import check_place, claimed
-from dtucker.io.suffixes import TABLES, Format, format_of
+from dtucker.io.staging import claimed
 from dtucker.io.tables import fold
 from dtucker.locations import locate
 from dtucker.model import Model
@@ -26,7 +27,8 @@ def run(entries: str, out: str, saved: str, overwrite: bool, **spelling: Any) ->
     if format_of(out) not in TABLES:
         raise InputError(f"The output {out} is not a table. End it in .csv, .tsv, .parquet or .tns.")
     check_export(out, [], 0)
-    path, model = check_place(out, (locate(entries), locate(saved))), load(saved)
+    path = check_place(out, (locate(entries), locate(saved)))
+    model = load(saved)
     name = str(model.form.labels.name) if model.form.labels else "values"
     indices, given = read_queries(
         entries, model.shape, Reading(name, grid=model.form.grid(model.shape), **spelling)
@@ -41,17 +43,22 @@ def run(entries: str, out: str, saved: str, overwrite: bool, **spelling: Any) ->
         column += "_new"
     with claimed(path, overwrite) as claim, claim.draft() as draft:
         write_table([table.assign(**{column: predicted})], Path(draft.path))
+    return {"entries": len(predicted), **_errors(predicted, given, name, model.missing_value)}
 
+
+def _errors(predicted: Array, given: Any, name: str, missing_value: float | None) -> dict[str, float]:
+    """Against the values that are `given`, alone or as the column `name` of a table; empty without any."""
     if isinstance(given, pd.DataFrame):
         found = [c for label, c in given.items() if fold(label) == fold(name) and c.dtype.kind in "iuf"]
         given = found[0].to_numpy(float) if found else np.full(len(given), np.nan)
-    if not (seen := np.isfinite(given) & (given != model.missing_value)).any():
-        return {"entries": len(predicted)}
+    if not (seen := np.isfinite(given) & (given != missing_value)).any():
+        return {}
     rmse = float(np.sqrt(np.mean((given[seen] - predicted[seen]) ** 2)))
-    return {"entries": len(predicted), "rmse": rmse, "trivial_rmse": float(given[seen].std())}
+    return {"rmse": rmse, "trivial_rmse": float(given[seen].std())}
 
 
 def _labelled(model: Model, indices: Array) -> pd.DataFrame:
+    """A column for each dimension, with the model's labels where it has them."""
     grid = model.form.grid(model.shape)
     dims = grid.dims or [f"dim_{mode}" for mode in range(len(indices))]
     columns = (

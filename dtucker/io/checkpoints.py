@@ -3,14 +3,13 @@
 import logging
 import re
 from dataclasses import dataclass, field
-from io import BytesIO
 from typing import Any
 from uuid import uuid4
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
+from dtucker.io.archives import DAMAGE, archive_bytes, decode, encode, read_archive, write_archive
 from dtucker.io.leases import Lease
-from dtucker.io.values import DAMAGE, archive_bytes, decode, encode, read_archive, write_archive
 from dtucker.locations import Location, names_in, remove, write_whole
 from dtucker.version import __version__
 
@@ -69,8 +68,8 @@ class States:
 
         head = {"format": FORMAT, "version": __version__, "identity": self.identity}
         number = max((number for number, _ in self._stored()), default=0) + 1
-        name, tree = f"state-{number:08}.npz", head | {"state": encode(state, keep)}
-        write_whole(self.folder / name, archive_bytes(tree, small))
+        name = f"state-{number:08}.npz"
+        write_whole(self.folder / name, archive_bytes(head | {"state": encode(state, keep)}, small))
         self._remember(name, large)
 
     def _stored(self) -> list[tuple[int, str]]:
@@ -88,12 +87,12 @@ class States:
         return array, name
 
     def _read(self, name: str) -> Any:
-        head, arrays = read_archive(BytesIO((self.folder / name).read_bytes()))
+        head, arrays = read_archive(self.folder / name)
         self._check(head)
 
         def fetch(name: str) -> Array:
             if name not in arrays and _ARRAY.fullmatch(name):
-                arrays[name] = read_archive(BytesIO((self.folder / name).read_bytes()))[1]["values"]
+                arrays[name] = read_archive(self.folder / name)[1]["values"]
             return arrays[name]
 
         state = decode(head["state"], fetch)

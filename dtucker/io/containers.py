@@ -15,7 +15,7 @@ from dtucker.algebra.tucker import Box
 from dtucker.execution.data import require_visible
 from dtucker.execution.memory import slab_shape
 from dtucker.execution.tree import BLOCK_BYTES
-from dtucker.io.extras import require
+from dtucker.io.formats import require
 from dtucker.io.limits import check_memory
 from dtucker.io.raw import Access, Raw
 

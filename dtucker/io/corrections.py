@@ -1,24 +1,24 @@
 """The stored form of what only `fill` uses: the local correction, the bounds and the domain."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 
 from dtucker.algebra.products import Array
-from dtucker.io.outputs import plain
+from dtucker.io.provenance import plain
 from dtucker.kernels.fill import Fill
 from dtucker.kernels.local import Field, Local, View
 from dtucker.kernels.surface import Surface
 from dtucker.kernels.tiling import Axis, Tiling
+from dtucker.locations import Location
 
 GROUP = "fill"
 # What a lost chunk of a domain reads as.
 LOST = -1
 
 
-def write_corrections(fill: Fill, path: Path) -> None:
+def write_corrections(fill: Fill, path: Location) -> None:
     arrays = {f"domain_{k}": part.astype(np.int8) for k, part in enumerate(fill.domain)}
     attrs: dict[str, Any] = {"bounds": [str(bound) for bound in fill.bounds], "domains": len(fill.domain)}
     if local := fill.local:
@@ -37,7 +37,7 @@ def write_corrections(fill: Fill, path: Path) -> None:
         group.create_array(name, data=values, fill_value=np.nan if values.dtype.kind == "f" else LOST)
 
 
-def read_corrections(surface: Surface, path: Path) -> Fill:
+def read_corrections(surface: Surface, path: Location) -> Fill:
     attrs: Any = zarr.open_group(path / GROUP, mode="r").attrs
 
     def read(name: str) -> Array:
@@ -60,12 +60,7 @@ def read_corrections(surface: Surface, path: Path) -> Fill:
         tiling = Tiling(tuple(map(Axis, surface.tucker.shape, stored["strides"])))
         positions = tuple(read(f"positions_{mode}") for mode in modes)
         weights = tuple(field["weight"] for field in stored["fields"])
-        local = Local(
-            tiling,
-            positions,
-            fields,
-            weights,
-            *(stored[key] for key in ("steps", "centre", "scale", "farthest")),
-        )
+        scalars = {key: stored[key] for key in ("steps", "centre", "scale", "farthest")}
+        local = Local(tiling, positions, fields, weights, **scalars)
     low, high = map(float, attrs["bounds"])
     return Fill(surface, local, (low, high), tuple(read(f"domain_{k}") > 0 for k in range(attrs["domains"])))

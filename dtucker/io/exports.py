@@ -1,52 +1,27 @@
 """Writing results as NumPy, HDF5 or MATLAB files, or as long tables."""
 
-import gzip
 import json
 import os
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, product
-from math import prod
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dtucker.errors import InputError
 from dtucker.execution.memory import slab_shape
 from dtucker.io.decoding import decode_dataset
-from dtucker.io.extras import require
-from dtucker.io.limits import MOST_ROWS, check_dense
+from dtucker.io.formats import Format, format_of, require
 from dtucker.io.provenance import plain
 from dtucker.io.spelling import escape
-from dtucker.io.suffixes import TABLES, Format, format_of
+from dtucker.io.text import open_text
 
-# MATLAB's version 5 counts the bytes of a variable in 31 bits.
-MATLAB_BYTES = 2**31 - 2**10
 ROWS_AT_ONCE = 2**18
-
-
-def check_export(path: Any, shapes: Sequence[tuple[int, ...]], itemsize: int) -> None:
-    """Refuse, before any work is done, results of these `shapes` that the format of `path` cannot hold."""
-    kind = format_of(path)
-    if len(shapes) > 1 and kind in (Format.NPY, Format.TNS):
-        raise InputError(
-            f"{path} can hold one array, but there are {len(shapes)}. End it in .nc, .zarr or .npz."
-        )
-    if kind in TABLES and len(set(shapes)) > 1:
-        raise InputError(f"{path} is a table, but the variables differ in shape. End it in .nc or .zarr.")
-    if kind in TABLES and shapes:
-        check_dense(shapes[0], MOST_ROWS, "A table")
-    if kind is Format.MATLAB and max(map(prod, shapes)) * itemsize > MATLAB_BYTES:
-        raise InputError(
-            f"{path} can hold arrays of up to 2 GiB. End it in .nc or .h5, which MATLAB reads too."
-        )
-    if kind in (Format.HDF5, Format.PARQUET):
-        require("h5py" if kind is Format.HDF5 else "pyarrow.parquet")
 
 
 def export(dataset: xr.Dataset, results: Sequence[str], path: Path) -> None:
@@ -165,6 +140,7 @@ def _rows(dataset: xr.Dataset, results: Sequence[str], numbered: bool) -> Iterat
 
 
 def write_table(parts: Iterable[pd.DataFrame], path: Path) -> None:
+    """Write the rows of all `parts`, of which there is at least one, in the format of `path`."""
     kind, parts = format_of(path), iter(parts)
     first = next(parts)
     if kind is Format.PARQUET:
@@ -176,15 +152,12 @@ def write_table(parts: Iterable[pd.DataFrame], path: Path) -> None:
             for part in chain([first], parts):
                 writer.write_table(Table.from_pandas(_plain_columns(part), schema, preserve_index=False))
         return
-    file: IO[str]
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(
-        path, "wt", encoding="utf-8", newline=""
-    ) as file:
+    separator = "\t" if path.name.lower().endswith((".tsv", ".tsv.gz")) else ","
+    with open_text(path, "wt", "utf-8") as file:
         for part in chain([first], parts):
             if kind is Format.TNS:
                 part.to_csv(file, sep=" ", header=False, index=False, lineterminator="\n")
             else:
-                separator = "\t" if ".tsv" in path.name.lower()[-7:] else ","
                 _as_text(part).to_csv(
                     file, sep=separator, header=part is first, index=False, lineterminator="\r\n"
                 )

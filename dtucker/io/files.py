@@ -21,13 +21,12 @@ import zarr
 from dtucker.errors import InputError
 from dtucker.execution.tree import block_shape
 from dtucker.io import containers
-from dtucker.io.extras import require
+from dtucker.io.formats import SUFFIXES, TABLES, Format, format_of, require
 from dtucker.io.groups import from_group, from_members
 from dtucker.io.listed import from_indices, natural
 from dtucker.io.objects import from_zarr
 from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Reading
-from dtucker.io.suffixes import SUFFIXES, TABLES, Format, format_of
 from dtucker.locations import Location, Url, filesystem, locate
 
 UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error)

@@ -40,9 +40,9 @@ def read_geometry(source: Input, data: Any, domain: Any) -> Geometry:
 def positions_of(values: Array | None, length: int) -> Array:
     """Distances from the first row, in usual steps. Labels that are not in order say nothing of them."""
     if values is not None and values.ndim == 1 and length > 2:
-        steps = np.diff(values) if values.dtype.kind in "Mm" or _is_calendar(values) else None
-        if steps is not None:
-            steps = steps.astype("m8[us]") / np.timedelta64(1, "s")
+        steps = None
+        if values.dtype.kind in "Mm" or _is_calendar(values):
+            steps = np.diff(values).astype("m8[us]") / np.timedelta64(1, "s")
         elif values.dtype.kind in "iuf":
             steps = np.diff(values.astype(float))
         if steps is not None and ((steps > 0).all() or (steps < 0).all()) and np.isfinite(steps).all():

@@ -11,10 +11,10 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.execution.data import Data
+from dtucker.io.archives import encode
 from dtucker.io.inputs import Input
 from dtucker.io.publishing import is_metadata
 from dtucker.io.raw import Access, Raw
-from dtucker.io.values import encode
 from dtucker.locations import filesystem
 
 # Data up to this size is compared whole; of the rest, so many chunks are.
@@ -69,7 +69,8 @@ def _probes(source: Input) -> Iterator[Box]:
 
 def _sizes(raw: Raw) -> list[tuple[str, int]]:
     """A change to a compressed chunk nearly always changes its size."""
-    name, sizes = raw.labels.name if raw.labels else raw.name, []
+    name = raw.labels.name if raw.labels else raw.name
+    sizes = []
     for path in filter(None, (raw.path, *raw.more_paths)):
         inner = path / str(name)
         files, key = filesystem(inner if name is not None and path.is_dir() and inner.is_dir() else path)

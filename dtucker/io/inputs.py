@@ -1,4 +1,4 @@
-"""Where every kind of input meets: a tensor with NaN gaps, and the form in which results go back."""
+"""Where every kind of input meets, and becomes a tensor with NaN gaps."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -18,9 +18,10 @@ from dtucker.execution.stored import StoredTensor
 from dtucker.execution.threads import in_threads, thread_count
 from dtucker.execution.tree import BLOCK_BYTES, block_shape
 from dtucker.io.decoding import Decoder, unpacked_range
-from dtucker.io.limits import MOST_ROWS, check_dense, check_shape
+from dtucker.io.forms import Form
+from dtucker.io.limits import check_shape
 from dtucker.io.objects import from_object
-from dtucker.io.raw import Access, Labels, Raw, Rows
+from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Grid, Reading, TableKeywords
 from dtucker.io.sources import Mask, PairSource, StoreSource, checked_weights, own_chunks, pair, shared_chunks
 from dtucker.io.variables import SeveralVariables
@@ -29,52 +30,6 @@ from dtucker.locations import Location
 
 if TYPE_CHECKING:
     from distributed import Client
-
-
-@dataclass(frozen=True)
-class Form:
-    """What results come back as: lazy if it has `chunks`, a DataArray if it has `labels`, or else `rows`.
-
-    The data was `listed` if its entries were never made a grid.
-    """
-
-    dtype: np.dtype
-    chunks: tuple[int, ...] | None
-    labels: Labels | None
-    listed: bool = False
-    rows: Rows | None = None
-
-    def check_size(self, shape: tuple[int, ...]) -> None:
-        """Refuse a dense result that is absurd for the data."""
-        if self.rows:
-            check_dense(shape, MOST_ROWS, "A table")
-        elif self.listed:
-            check_dense(shape)
-
-    def wrap(self, array: Any) -> Any:
-        if self.rows and self.labels:
-            return self.rows.attach(array, self.labels.dims)
-        if self.chunks and isinstance(array, np.ndarray):
-            import dask.array as da
-
-            array = da.from_array(array, self.chunks, name=False)
-        return self.labels.attach(array) if self.labels else array
-
-    def relabelled(self, labels: Labels | None, mode: int) -> "Form":
-        """With `labels`, which differ along `mode`."""
-        if not (self.rows and labels):
-            return replace(self, labels=labels)
-        levels = list(self.rows.levels)
-        levels[mode] = labels.coords[labels.dims[mode]].to_index()
-        return replace(self, labels=labels, rows=replace(self.rows, levels=tuple(levels)))
-
-    def grid(self, shape: tuple[int, ...], free: int | None = None) -> Grid:
-        """The rows of all modes but `free`, for a table that goes with such data."""
-        dims, indexes = (self.labels.dims, self.labels.coords.indexes) if self.labels else (None, {})
-        rows = {
-            mode: indexes.get(dims[mode], n) if dims else n for mode, n in enumerate(shape) if mode != free
-        }
-        return Grid(dims, rows)
 
 
 @dataclass
@@ -91,6 +46,8 @@ class ListedTensor(StoredTensor):
 
 @dataclass(frozen=True)
 class Input:
+    """Data that is open, with its mask and weights: each as it was found (`raw`) and as it is decoded."""
+
     raw: Raw
     decoder: Decoder
     missing_value: float | None
@@ -117,8 +74,8 @@ class Input:
 
     @property
     def form(self) -> Form:
-        raw, dtype, labels = self.raw, self.decoder.dtype, self.raw.labels
-        if labels:
+        raw, dtype = self.raw, self.decoder.dtype
+        if labels := raw.labels:
             attrs = self.decoder.attrs(labels.attrs) | unpacked_range(labels.attrs, raw.encoding)
             labels = replace(labels, attrs=attrs)
         lazy = raw.access is not Access.MEMORY or raw.lazy_chunks is not None
@@ -174,13 +131,14 @@ class Input:
         return [raw for raw in (self.raw, self.raw_mask, self.raw_weights) if raw]
 
     def _client(self, client: "Client | None") -> "Client | None":
+        """None if something is to be read that only this process has."""
         return None if any(raw.private or raw.access is Access.LISTED for raw in self._raws) else client
 
     def _whole(self) -> Any:
         return self.decoder(self.raw.array, self.mask.read(whole_box(self.shape)) if self.mask else None)
 
     def _needs_graph(self, client: "Client | None", *companions: Raw | None) -> bool:
-        """A source goes out with every task, which a large array in memory must not."""
+        """Whether Dask must hold an array: a computed one, or one too large to send with every task."""
         return any(
             raw.access is Access.GRAPH
             or (client and raw.access is Access.MEMORY and raw.array.nbytes > BLOCK_BYTES)

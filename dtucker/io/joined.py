@@ -11,7 +11,8 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
 from dtucker.io.decoding import Decoder, decode_dataset
-from dtucker.io.raw import Access, Labels, Raw
+from dtucker.io.forms import Labels
+from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Reading
 from dtucker.io.sources import StoreSource, check_coordinates, own_chunks
 
@@ -48,32 +49,25 @@ def join(raws: Sequence[Raw], reading: Reading) -> Raw:
     if any(raw.labels is None or raw.dataset is None for raw in raws):
         raise InputError("Only NetCDF files and Zarr datasets, which name their dimensions, can be joined.")
     labels = [raw.labels for raw in raws if raw.labels]
-    dim, first = _joining_dim(raws[0], raws[1]), labels[0]
-    if dim is None:
+    if (dim := _joining_dim(raws[0], raws[1])) is None:
         return raws[0]
+    first = labels[0]
     for raw, theirs in zip(raws, labels, strict=True):
         _check_alike(raw, theirs, raws[0], first, dim)
     if dim in first.coords:
-        times = [np.atleast_1d(own.coords[dim].to_numpy()) for own in labels]
-        falling = any(len(own) > 1 and own[0] > own[-1] for own in times)
-        order = sorted(range(len(raws)), key=lambda k: times[k][0], reverse=falling)
-        raws, times = [raws[k] for k in order], [times[k] for k in order]
-        for k in range(1, len(raws)):
-            if times[k][0] == times[k - 1][-1] or (times[k][0] < times[k - 1][-1]) != falling:
-                raise InputError(
-                    f"{raws[k - 1].path} and {raws[k].path} overlap along {dim!r}, at {times[k][0]}. "
-                    "Give files that follow each other."
-                )
+        raws = _in_order(raws, [np.atleast_1d(own.coords[dim].to_numpy()) for own in labels], dim)
     stacked = dim not in first.dims
     dims = (dim, *first.dims) if stacked else first.dims
-    mode, dataset = dims.index(dim), _join_datasets(raws, dim)
+    mode = dims.index(dim)
+    dataset = _join_datasets(raws, dim)
+    whole = dataset[first.name]
     decoders = [Decoder.of(raw, reading.missing_value, masked=reading.mask is not None) for raw in raws]
     parts = tuple(
         StoreSource(raw.array, decoder, None, raw.shape, (raw.path,) if raw.path else ())
         for raw, decoder in zip(raws, decoders, strict=True)
     )
     starts = np.cumsum([0, *(1 if stacked else raw.shape[mode] for raw in raws)]).tolist()
-    dtype, whole = np.result_type(*(decoder.dtype for decoder in decoders)), dataset[first.name]
+    dtype = np.result_type(*(decoder.dtype for decoder in decoders))
     chunks = (1,) * stacked + own_chunks(raws[0], dtype.itemsize)
     attrs = {key: value for key, value in decoders[0].attrs(raws[0].attrs).items() if key != "coordinates"}
     allowed = min(decoder.allowed[0] for decoder in decoders), max(decoder.allowed[1] for decoder in decoders)
@@ -89,6 +83,20 @@ def join(raws: Sequence[Raw], reading: Reading) -> Raw:
         more_paths=tuple(raw.path for raw in raws[1:] if raw.path),
         decoded=True,
     )
+
+
+def _in_order(raws: Sequence[Raw], times: Sequence[Array], dim: Hashable) -> Sequence[Raw]:
+    """The files sorted by their `times`, the way that those run within a file."""
+    falling = any(len(own) > 1 and own[0] > own[-1] for own in times)
+    order = sorted(range(len(raws)), key=lambda k: times[k][0], reverse=falling)
+    raws, times = [raws[k] for k in order], [times[k] for k in order]
+    for k in range(1, len(raws)):
+        if times[k][0] == times[k - 1][-1] or (times[k][0] < times[k - 1][-1]) != falling:
+            raise InputError(
+                f"{raws[k - 1].path} and {raws[k].path} overlap along {dim!r}, at {times[k][0]}. "
+                "Give files that follow each other."
+            )
+    return raws
 
 
 def _joining_dim(first: Raw, second: Raw) -> Hashable | None:
@@ -158,5 +166,4 @@ def _join_datasets(raws: Sequence[Raw], dim: Hashable) -> xr.Dataset:
     datasets = [dataset.drop_vars(set(dataset.variables) - shared) for dataset in datasets]
     stacked = dim not in datasets[0].dims
     joining: Any = "all" if stacked else "minimal"
-    whole = xr.concat(datasets, dim, joining, "minimal", "override", join="override")
-    return whole
+    return xr.concat(datasets, dim, data_vars=joining, coords="minimal", compat="override", join="override")

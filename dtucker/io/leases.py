@@ -54,7 +54,8 @@ class Lease:
         return self.folder / f"lease-{self.number}"
 
     def sign(self, first: bool = False) -> None:
-        me, (files, key) = psutil.Process(), filesystem(self.place)
+        """Write the lease anew. If it is the `first` time, raise FileExistsError where another job has it."""
+        me = psutil.Process()
         owner = {
             "host": socket.gethostname(),
             "pid": me.pid,
@@ -64,6 +65,7 @@ class Lease:
         data = json.dumps(owner | {"beat": uuid4().hex}).encode()
         with self._lock:
             if isinstance(self.place, Url):
+                files, key = filesystem(self.place)
                 files.pipe_file(key, data, mode="create" if first else "overwrite")
             else:
                 # Without truncating, so that a kill never leaves the lease without an owner.
@@ -74,7 +76,15 @@ class Lease:
 @contextmanager
 def leased(folder: Location, subject: str) -> Iterator[Lease]:
     """Hold `folder`, or raise an InputError if a job that is alive does."""
-    lease, over = _acquire(folder, subject), threading.Event()
+    try:
+        lease = _acquire(folder, subject)
+    except (FileNotFoundError, PermissionError, NotImplementedError) as error:
+        # A lease is the first write to a place, and so finds out what is wrong with it.
+        raise InputError(
+            f"Cannot write {subject} ({error or type(error).__name__}). "
+            "Check that its bucket or folder exists, and that you may write to it."
+        ) from error
+    over = threading.Event()
 
     def beat() -> None:
         while not over.wait(BEAT_SECONDS):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dtucker.errors import InputError
-from dtucker.io.inputs import Form, Input
-from dtucker.io.raw import Labels
+from dtucker.io.forms import Form, Labels
+from dtucker.io.inputs import Input
 from dtucker.io.sources import check_coordinates
 
 
@@ -23,6 +23,7 @@ def mode_order(form: Form, source: Input) -> list[int]:
 
 
 def check_same(form: Form, shape: tuple[int, ...], source: Input) -> None:
+    """`source` must have the shape and coordinates of a model of this `form` and `shape`."""
     order = mode_order(form, source)
     wanted = tuple(shape[mode] for mode in order) if len(order) == len(shape) else shape
     if source.shape != wanted:
@@ -64,7 +65,7 @@ def joined_labels(labels: Labels, new: Labels | None, dim: Hashable) -> Labels:
             f"The model has labels along {dim!r}, but the new data has none. Give it that coordinate."
         )
     if dim in along:
-        _check_following(coords[dim].to_index(), theirs[dim].to_index(), dim)
+        _check_new_labels(coords[dim].to_index(), theirs[dim].to_index(), dim)
     longer = {
         name: xr.Variable.concat([part[name].variable.to_base_variable() for part in (coords, theirs)], dim)
         for name in along
@@ -73,7 +74,7 @@ def joined_labels(labels: Labels, new: Labels | None, dim: Hashable) -> Labels:
     return replace(labels, coords=coords.drop_vars(along).assign_coords(longer).coords.copy())
 
 
-def _check_following(old: Any, new: Any, dim: Hashable) -> None:
+def _check_new_labels(old: Any, new: Any, dim: Hashable) -> None:
     kinds = [
         "number" if i.dtype.kind in "iuf" else "date" if i.dtype.kind == "M" else "text" for i in (old, new)
     ]

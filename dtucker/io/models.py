@@ -1,9 +1,7 @@
 """The stored form of a model: a plain Zarr dataset, described in docs/formats.md."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,12 +11,10 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.errors import InputError
 from dtucker.io.corrections import read_corrections, write_corrections
-from dtucker.io.inputs import Form
+from dtucker.io.forms import Form, Labels
 from dtucker.io.outputs import quiet_zarr
 from dtucker.io.parts import read_parts, write_parts
 from dtucker.io.provenance import plain
-from dtucker.io.raw import Labels
-from dtucker.io.staging import check_place, is_single_file
 from dtucker.kernels.fill import Fill
 from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
@@ -31,6 +27,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Stored:
+    """The fields of `Model`, which is in a higher layer."""
+
     filling: Fill
     spread: Spread | None
     form: Form
@@ -38,12 +36,6 @@ class Stored:
     missing_value: float | None
     options: dict[str, Any]
     held_out: Array | None
-
-
-def check_model_path(given: Any, inputs: Sequence[Location] = ()) -> Location:
-    if is_single_file(path := check_place(given, inputs)):
-        raise InputError(f"A model is a Zarr store, but {given} names a single file. End the path in .zarr.")
-    return path
 
 
 def write_model(model: Stored, draft: Location) -> None:
@@ -80,8 +72,8 @@ def write_model(model: Stored, draft: Location) -> None:
     with quiet_zarr():
         # An absent chunk can then only mean damage, and reads as NaN.
         dataset.to_zarr(draft, mode="w", zarr_format=3, write_empty_chunks=True)
-        write_parts(surface.parts, cast(Path, draft))
-        write_corrections(model.filling, cast(Path, draft))
+        write_parts(surface.parts, draft)
+        write_corrections(model.filling, draft)
 
 
 def read_model(given: Any) -> Stored:
@@ -100,12 +92,12 @@ def read_model(given: Any) -> Stored:
         )
     try:
         with quiet_zarr():
-            return _parse(xr.load_dataset(path, engine="zarr", consolidated=False), cast(Path, path))
+            return _parse(xr.load_dataset(path, engine="zarr", consolidated=False), path)
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"The model at {given} is damaged ({error}). Copy or fit it again.") from error
 
 
-def _parse(dataset: xr.Dataset, path: Path) -> Stored:
+def _parse(dataset: xr.Dataset, path: Location) -> Stored:
     attrs, dims = dataset.attrs, tuple(dataset.attrs["dims"])
     if broken := [name for name, array in dataset.data_vars.items() if array.isnull().any()]:
         raise ValueError(f"{broken[0]} has missing values")

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dtucker.errors import InputError
+from dtucker.io.forms import Labels
 from dtucker.io.listed import from_indices
-from dtucker.io.raw import Access, Labels, Raw
+from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Reading
 from dtucker.io.variables import choose_name, main_variables
 from dtucker.locations import Location

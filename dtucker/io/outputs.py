@@ -20,11 +20,12 @@ from dtucker.execution.data import Data, Tally, Target
 from dtucker.execution.memory import slab_shape
 from dtucker.execution.tree import BLOCK_BYTES, block_shape
 from dtucker.io.exports import export
+from dtucker.io.formats import Format, format_of, is_single_file
+from dtucker.io.forms import error_attrs
 from dtucker.io.inputs import Input, as_dask
 from dtucker.io.provenance import plain
-from dtucker.io.raw import Access, Raw, error_attrs
-from dtucker.io.staging import Draft, is_single_file
-from dtucker.io.suffixes import Format, format_of
+from dtucker.io.raw import Access, Raw
+from dtucker.io.staging import Draft
 from dtucker.kernels.seam import BlockMap
 from dtucker.locations import Location
 

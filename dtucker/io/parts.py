@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import zarr
@@ -14,9 +13,10 @@ from dtucker.errors import InputError
 from dtucker.execution.data import require_visible
 from dtucker.execution.tiles import tile_shape
 from dtucker.execution.tree import Region
+from dtucker.locations import Location
 
 
-def write_parts(parts: Sequence[Part], path: Path) -> None:
+def write_parts(parts: Sequence[Part], path: Location) -> None:
     for part in parts:
         group, shape = zarr.create_group(path / f"part_{part.mode}"), part.coefficients.shape
         group.create_array("factor", data=part.factor, fill_value=np.nan)
@@ -28,11 +28,11 @@ def write_parts(parts: Sequence[Part], path: Path) -> None:
             array[region.box] = part.coefficients[region.box]
 
 
-def read_parts(path: Path, modes: Sequence[int]) -> tuple[Part, ...]:
+def read_parts(path: Location, modes: Sequence[int]) -> tuple[Part, ...]:
     """The coefficients stay in the store."""
     parts = []
     for mode in modes:
-        folder = path.resolve() / f"part_{mode}"
+        folder = path / f"part_{mode}"
         factor, coefficients = (_Checked.open(folder / name) for name in ("factor", "coefficients"))
         parts.append(Part.of(mode, factor[slice(None), slice(None)], coefficients))
     return tuple(parts)
@@ -43,10 +43,10 @@ class _Checked:
     """A stored array in which NaN, which is what a lost chunk reads as, is an error."""
 
     array: "zarr.Array"  # type: ignore[type-arg]
-    path: Path
+    path: Location
 
     @classmethod
-    def open(cls, path: Path) -> "_Checked":
+    def open(cls, path: Location) -> "_Checked":
         return cls(zarr.open_array(path, mode="r"), path)
 
     @property

@@ -43,7 +43,8 @@ def restore(path: Path, old: Path) -> None:
 
 def copy_store(draft: Url, path: Url) -> None:
     """Within an object store, which cannot rename. Metadata is the first to go and the last to come."""
-    (files, source), target = filesystem(draft), filesystem(path)[1]
+    files, source = filesystem(draft)
+    _, target = filesystem(path)
     for keys in _in_waves(files.find(target), target)[::-1]:
         each_file(files, "rm_file", [(target + key,) for key in keys])
     remove(path)

@@ -9,9 +9,9 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
+from dtucker.io.formats import TABLES, Format, format_of
 from dtucker.io.objects import is_a
 from dtucker.io.reading import Reading
-from dtucker.io.suffixes import TABLES, Format, format_of
 from dtucker.locations import locate
 
 

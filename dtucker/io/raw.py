@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from dtucker.io.forms import Labels, Rows
 from dtucker.locations import Location
 
 if TYPE_CHECKING:
@@ -18,51 +17,6 @@ class Access(Enum):
     STORE = auto()  # Anything that can be sent to a worker and indexed there.
     GRAPH = auto()  # A Dask array that is computed.
     LISTED = auto()  # The `Entries` of a tensor that is too large or too thin to hold as a grid.
-
-
-@dataclass(frozen=True)
-class Labels:
-    """What makes a DataArray of an array."""
-
-    dims: tuple[Hashable, ...]
-    coords: "xr.Coordinates"
-    name: Hashable
-    attrs: Mapping[Hashable, Any]
-
-    def attach(self, array: Any) -> "xr.DataArray":
-        import xarray as xr
-
-        result = xr.DataArray(array, self.coords, self.dims, attrs=dict(self.attrs))
-        result.name = self.name
-        return result
-
-
-@dataclass(frozen=True)
-class Rows:
-    """What makes a Series of an array, or a DataFrame with its keys `indexed` or as columns."""
-
-    levels: tuple[Any, ...]
-    series: bool
-    name: Hashable
-    indexed: bool
-
-    def attach(self, array: Any, dims: tuple[Hashable, ...]) -> Any:
-        import pandas as pd
-
-        index = pd.MultiIndex.from_product(self.levels, names=dims)
-        values = pd.Series(np.asarray(array).ravel(), index, name=self.name)
-        return values if self.series else values.to_frame() if self.indexed else values.reset_index()
-
-
-def error_attrs(name: Hashable, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-    """The attributes of a variable's standard error, as CF has them."""
-    result: dict[Hashable, Any] = {
-        key: attrs[key] for key in ("units", "grid_mapping", "coordinates") if key in attrs
-    }
-    result["long_name"] = f"standard error of {attrs.get('long_name', name or 'the values')}"
-    if "standard_name" in attrs:
-        result["standard_name"] = f"{attrs['standard_name']} standard_error"
-    return result
 
 
 @dataclass(frozen=True)

@@ -28,14 +28,12 @@ def readings(data: Any, reading: Mapping[str, Any]) -> tuple[list[dict[str, Any]
 
 def gathered(data: Any, sources: Sequence[Input], results: Sequence[Any]) -> Any:
     """A Dataset that has the input's other variables too, or a DataFrame; without labels, a dict."""
-    named, raw = (
-        {source.name: result for source, result in zip(sources, results, strict=True)},
-        sources[0].raw,
-    )
+    named = {source.name: result for source, result in zip(sources, results, strict=True)}
+    raw = sources[0].raw
     if raw.rows:
-        keys = [] if raw.rows.indexed or raw.rows.series else list(raw.dims or ())
         import pandas as pd
 
+        keys = [] if raw.rows.indexed or raw.rows.series else list(raw.dims or ())
         return pd.concat([results[0], *(result.drop(columns=keys) for result in results[1:])], axis=1)
     if raw.labels is None:
         return named

@@ -5,7 +5,6 @@ Each function takes a column of text whose index is the line of the file.
 
 import logging
 import re
-from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -35,14 +34,16 @@ logger = logging.getLogger(__name__)
 
 
 def _pattern(point: str) -> str:
+    """What matches a number in lower case whose decimal mark is `point`, with or without thousands."""
     group = "[, '’]" if point == "." else "[. '’]"
     whole, mark = f"([0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+)", re.escape(point)
     return f"[-+]?(({whole}({mark}[0-9]*)?|{mark}[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
 
 
-def _first(text: pd.Series, wrong: Any, column: Hashable) -> str:
+def _first(text: pd.Series, wrong: Any) -> str:
+    """The start of a message about the first cell that is `wrong`."""
     line = text.index[np.argmax(np.asarray(wrong))]
-    return f"Line {line} has {text[line]!r} in the column {column!r}"
+    return f"Line {line} has {text[line]!r} in the column {text.name!r}"
 
 
 class NotNumbers(InputError):
@@ -65,7 +66,7 @@ def numbers(text: pd.Series, decimal: str | None, usual: str | None) -> Array:
                 break
         misfits.append(~fits)
     if not readings:
-        where = _first(text[seen], min(misfits, key=np.sum), text.name)
+        where = _first(text[seen], min(misfits, key=np.sum))
         raise NotNumbers(
             f"{where}, which is not a number like the others. "
             "Correct it, or leave the cell empty if the value is missing."
@@ -73,7 +74,7 @@ def numbers(text: pd.Series, decimal: str | None, usual: str | None) -> Array:
     chosen, *others = readings.values()
     if others and (differ := chosen != others[0]).any():
         raise InputError(
-            f"{_first(text[seen], differ, text.name)}, whose mark may be that of decimals or of thousands. "
+            f"{_first(text[seen], differ)}, whose mark may be that of decimals or of thousands. "
             "Give decimal (--decimal) as '.' or ','."
         )
     result[seen.to_numpy()] = chosen
@@ -85,7 +86,7 @@ def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format:
     text = text.str.strip()
     if (empty := text == "").any():
         raise InputError(
-            f"{_first(text, empty, text.name)}, but every row needs a label there. "
+            f"{_first(text, empty)}, but every row needs a label there. "
             "Fill it in, or remove the row if it is a total or a note."
         )
     if (dates := _dates(text, date_format)) is not None:
@@ -102,15 +103,14 @@ def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format:
     elif 0.5 < numeric.mean() < 1:
         if (broken := cells.isin([*GAPS, "inf", "-inf", "infinity"]) | cells.str.startswith("#")).any():
             raise InputError(
-                f"{_first(text, broken, text.name)}, where the other rows have numbers. "
-                "Correct it, or remove the row."
+                f"{_first(text, broken)}, where the other rows have numbers. Correct it, or remove the row."
             )
-        logger.warning("%s, so the numbers there are taken as text.", _first(text, ~numeric, text.name))
+        logger.warning("%s, so the numbers there are taken as text.", _first(text, ~numeric))
     text = text.map(unescape).str.normalize("NFC")
     distinct = text.drop_duplicates()
     if (twins := distinct.str.casefold().duplicated()).any():
         raise InputError(
-            f"{_first(distinct, twins, text.name)}, which differs from an earlier label only in letter case. "
+            f"{_first(distinct, twins)}, which differs from an earlier label only in letter case. "
             "Spell them alike; if they are meant to differ, give the table as Parquet or a DataFrame."
         )
     return pd.Index(text.to_numpy(object), dtype=object)
@@ -122,6 +122,8 @@ def has_codes(text: pd.Series) -> bool:
 
 
 def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
+    """None if the labels are not dates. All spellings that fit every label must give the same dates."""
+
     def parse(cells: pd.Series, spelling: str) -> pd.Series:
         return pd.to_datetime(cells, format=spelling, errors="coerce", utc=True).dt.tz_localize(None)
 
@@ -131,9 +133,7 @@ def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
         # One date among other labels is a label, but one other label among dates is a mistake.
         other = [not re.search(r"\d{4}", label) or not DATE.fullmatch(label) for label in text]
         if sum(other) < len(text) / 2:
-            raise InputError(
-                f"{_first(text, other, text.name)}, where the other rows have dates. Correct it."
-            )
+            raise InputError(f"{_first(text, other)}, where the other rows have dates. Correct it.")
         return None
     else:
         found = [parse(text, "ISO8601").where(text.str.match(r"\d{4}"))]
@@ -149,12 +149,12 @@ def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
         if not date_format and not text.str.contains(r"\d{4}").any():
             return None
         raise InputError(
-            f"{_first(text, wrong, text.name)}, which is not a date like the others. "
+            f"{_first(text, wrong)}, which is not a date like the others. "
             "Spell all dates alike, and give date_format (--date-format) if need be."
         )
     if (differ := np.any([dates != whole[0] for dates in whole], axis=0)).any():
         raise InputError(
-            f"{_first(text, differ, text.name)}, which may have the day or the month first. "
+            f"{_first(text, differ)}, which may have the day or the month first. "
             "Give date_format (--date-format), such as %d/%m/%Y or %m/%d/%Y."
         )
     return pd.Index(whole[0].to_numpy())

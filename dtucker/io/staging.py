@@ -5,13 +5,11 @@ what the draft already holds.
 """
 
 import errno
-import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,61 +17,17 @@ from uuid import uuid4
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError, RunError, Stopped
+from dtucker.io.archives import DAMAGE, archive_bytes, read_archive
+from dtucker.io.destinations import check_free
+from dtucker.io.formats import is_single_file
 from dtucker.io.leases import Lease, leased
 from dtucker.io.publishing import copy_store, is_store, restore, swap
-from dtucker.io.suffixes import Format, format_of
-from dtucker.io.values import DAMAGE, archive_bytes, read_archive
-from dtucker.locations import Location, Url, filesystem, locate, names_in, remove, write_whole
+from dtucker.locations import Location, Url, filesystem, names_in, remove, write_whole
 
 LEDGER, OLD = "ledger.npz", "old"
 LEDGER_SECONDS = 2.0
 # With less than this left, a failure is put down to the disk: HDF5 does not pass on the system's error.
 FULL_BYTES = 2**16
-
-
-def is_single_file(path: Location) -> bool:
-    """Any other output is a Zarr store."""
-    return format_of(path) not in (None, Format.ZARR)
-
-
-def check_place(given: Any, inputs: Sequence[Location] = (), name: str = "output") -> Location:
-    """The absolute path or URL, if it may be written to and is apart from `inputs`."""
-    path = locate(given)
-    for source in map(locate, inputs):
-        if _overlap(path, source):
-            raise InputError(f"The {name} {given} would change {source}. Choose another path.")
-    if isinstance(path, Path):
-        folder = next(parent for parent in path.parents if parent.exists()) if path.parents else path
-        folder = path if name != "output" and path.exists() else folder
-        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-            raise InputError(
-                f"The {name} cannot be written in {folder}. Choose a folder that you may write to."
-            )
-    elif name == "output" and "/" not in path.partition("://")[2]:
-        raise InputError(f"The output {path} is a whole bucket. Give a path inside it.")
-    return path
-
-
-def _overlap(first: Location, second: Location) -> bool:
-    if isinstance(first, Path) and isinstance(second, Path):
-        same = first.exists() and second.exists() and first.samefile(second)
-        return same or first.is_relative_to(second) or second.is_relative_to(first)
-    # One store may go by several schemes, such as s3 and s3a.
-    (ours, a), (theirs, b) = filesystem(first), filesystem(second)
-    return type(ours) is type(theirs) and (Url(a).is_relative_to(Url(b)) or Url(b).is_relative_to(Url(a)))
-
-
-def check_free(path: Location, overwrite: bool) -> None:
-    """Refuse to replace anything but an output of the same kind, and that only with `overwrite`."""
-    if not path.exists() or (path.is_dir() and not names_in(path)):
-        return
-    if not (path.is_file() if is_single_file(path) else is_store(path)):
-        raise InputError(
-            f"{path} exists and is not a {'file' if is_single_file(path) else 'Zarr store'}, "
-            "so it is never replaced. Choose another path."
-        )
-    if not overwrite:
-        raise InputError(f"{path} exists. Choose another path, or replace it with overwrite (--overwrite).")
 
 
 @dataclass
@@ -92,10 +46,12 @@ class Draft:
     _saved: float = field(default_factory=time.monotonic)
 
     def advanced(self) -> None:
+        """Call when `done` has changed. The ledger is written every `LEDGER_SECONDS` at most."""
         if self.stamp and time.monotonic() > self._saved + LEDGER_SECONDS:
             self.save()
 
     def save(self, whole: bool = False) -> None:
+        """Write the ledger. `whole` says that the draft is finished, and is being copied to its place."""
         self.lease.check()
         head = {"stamp": self.stamp, "draft": self.path.name, "whole": whole, "steps": list(self.done)}
         arrays = {f"step_{k}": done for k, done in enumerate(self.done.values())}
@@ -126,9 +82,8 @@ class Claim:
                 place, done = self.folder / f"{uuid4().hex[:12]}-{self.path.name}", {}
                 if isinstance(place, Url) and is_single_file(place):
                     place = Path(stack.enter_context(TemporaryDirectory(prefix="dtucker-")), place.name)
-            draft = Draft(
-                place, self.folder / LEDGER, self.lease, None if is_single_file(place) else stamp, done
-            )
+            stamp = None if is_single_file(place) else stamp
+            draft = Draft(place, self.folder / LEDGER, self.lease, stamp, done)
             with naming_full_disk(place.parent):
                 try:
                     yield draft
@@ -170,16 +125,18 @@ class Claim:
         return bool(self._ledger()[0].get("whole"))
 
     def clear(self) -> None:
+        """Delete all but the lease."""
         # The ledger goes first, so that it never vouches for a draft that is partly deleted.
-        for name in sorted(names_in(self.folder), key=lambda name: name != LEDGER):
+        remove(self.folder / LEDGER)
+        for name in names_in(self.folder):
             if not name.startswith("lease-"):
                 # What a stray task adds meanwhile, the next run removes.
-                with suppress(OSError) if name != LEDGER else ExitStack():
+                with suppress(OSError):
                     remove(self.folder / name)
 
     def _ledger(self) -> tuple[dict[str, Any], dict[str, Array]]:
         try:
-            head, arrays = read_archive(BytesIO((self.folder / LEDGER).read_bytes()))
+            head, arrays = read_archive(self.folder / LEDGER)
             return head, {step: arrays[f"step_{k}"] for k, step in enumerate(head["steps"])}
         except DAMAGE:
             return {}, {}
@@ -192,14 +149,13 @@ def claimed(path: Location, overwrite: bool, resumable: bool = False) -> Iterato
     try:
         with ExitStack() as stack:
             with naming_full_disk(path.parent):
-                claim = Claim(
-                    path, overwrite, folder, stack.enter_context(held(folder, f"the output {path}"))
-                )
+                lease = stack.enter_context(leased(folder, f"the output {path}"))
+            claim = Claim(path, overwrite, folder, lease)
             claim.recover()
             try:
                 yield claim
             except BaseException:
-                if not resumable and claim.lease.held and not claim.moving:
+                if not resumable and lease.held and not claim.moving:
                     claim.clear()
                 raise
             claim.clear()
@@ -210,21 +166,8 @@ def claimed(path: Location, overwrite: bool, resumable: bool = False) -> Iterato
 
 
 @contextmanager
-def held(folder: Location, subject: str) -> Iterator[Lease]:
-    """A lease, which is the first write to a place, and so finds out what is wrong with it."""
-    with ExitStack() as stack:
-        try:
-            lease = stack.enter_context(leased(folder, subject))
-        except (FileNotFoundError, PermissionError, NotImplementedError) as error:
-            raise InputError(
-                f"Cannot write {subject} ({error or type(error).__name__}). "
-                "Check that its bucket or folder exists, and that you may write to it."
-            ) from error
-        yield lease
-
-
-@contextmanager
 def naming_full_disk(folder: Location) -> Iterator[None]:
+    """Turn a failure to write for lack of space into a RunError that says so."""
     try:
         yield
     except (InputError, RunError, Stopped):

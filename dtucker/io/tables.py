@@ -11,8 +11,9 @@ import xarray as xr
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
+from dtucker.io.forms import Labels, Rows
 from dtucker.io.listed import arrange, as_listed, natural, settle
-from dtucker.io.raw import Labels, Raw, Rows
+from dtucker.io.raw import Raw
 from dtucker.io.reading import Reading
 from dtucker.io.variables import choose_name
 

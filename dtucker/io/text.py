@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 import pandas as pd
@@ -24,17 +24,17 @@ SEPARATORS = ",;\t|"
 HEADER_LINES = 100
 
 
-def _open(path: Path, encoding: str | None) -> IO[str]:
+def open_text(path: Path, mode: Literal["rt", "wt"], encoding: str | None) -> IO[str]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding=encoding or "utf-8-sig", newline="")
+    return opener(path, mode, encoding=encoding or "utf-8-sig", newline="")
 
 
 def read_csv(path: Path, reading: Reading) -> pd.DataFrame:
     """A table with typed columns, whose index is the line of the file."""
     try:
-        with _open(path, reading.encoding) as file:
+        with open_text(path, "rt", reading.encoding) as file:
             skipped, separator = _find_header(list(islice(file, HEADER_LINES)), reading.columns, path)
-        with _open(path, reading.encoding) as file:
+        with open_text(path, "rt", reading.encoding) as file:
             header = next(csv.reader(islice(file, skipped, None), delimiter=separator, skipinitialspace=True))
             # A spare column shows the rows that are too long, which pandas would cut short or shift.
             table = pd.read_csv(
@@ -68,7 +68,9 @@ def read_csv(path: Path, reading: Reading) -> pd.DataFrame:
 
 def _find_header(lines: Sequence[str], dims: Sequence[Hashable] | None, path: Path) -> tuple[int, str]:
     """The first line that names all of `dims`, and the separator with which it does."""
-    wanted, best = {fold(dim) for dim in dims or ()}, (-1, 0, [""])
+    wanted = {fold(dim) for dim in dims or ()}
+    # For the error: the line most like a header, as how many of `dims` and of names it has, and the names.
+    best = (-1, 0, [""])
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
@@ -84,6 +86,7 @@ def _find_header(lines: Sequence[str], dims: Sequence[Hashable] | None, path: Pa
 
 
 def _typed(table: pd.DataFrame, reading: Reading, usual: str | None) -> pd.DataFrame:
+    """From text to labels in the keys, and to numbers in the values. `usual` is the likelier decimal mark."""
     if table.empty or table.columns.has_duplicates:
         return table
     keys = set(map(fold, reading.columns or ()))
@@ -96,21 +99,24 @@ def _typed(table: pd.DataFrame, reading: Reading, usual: str | None) -> pd.DataF
             codes, distinct = pd.factorize(text)
             firsts = pd.Series(distinct, text.index[np.unique(codes, return_index=True)[1]], name=name)
             columns[name] = spelling.labels(firsts, reading.decimal, usual, reading.date_format)[codes]
-            continue
-        if alone or fold(name) in needed:
+        elif alone or fold(name) in needed:
             columns[name] = spelling.numbers(text, reading.decimal, usual)
-            continue
-        # A column that is only carried along stays text, unless it is plainly numbers.
-        columns[name] = text.map(spelling.unescape)
-        with suppress(InputError):
-            if not spelling.has_codes(text):
-                columns[name] = spelling.numbers(text, reading.decimal, usual)
+        else:
+            columns[name] = _carried(text, reading.decimal, usual)
     return pd.DataFrame(columns, table.index)
+
+
+def _carried(text: pd.Series, decimal: str | None, usual: str | None) -> Array | pd.Series:
+    """A column that is only carried along stays text, unless it is plainly numbers."""
+    if not spelling.has_codes(text):
+        with suppress(InputError):
+            return spelling.numbers(text, decimal, usual)
+    return text.map(spelling.unescape)
 
 
 def read_tns(path: Path, encoding: str | None, order: int | None = None) -> tuple[Array, Array]:
     """The indices, from zero and as (order, entries), and the values; NaN if `order` leaves none."""
-    with _open(path, encoding) as file:
+    with open_text(path, "rt", encoding) as file:
         first = next((cells for line in file if (cells := line.partition("#")[0].split())), [])
     valued = len(first) != order
     if len(first) - valued < 2:
@@ -119,7 +125,10 @@ def read_tns(path: Path, encoding: str | None, order: int | None = None) -> tupl
             "Give one entry a line: its indices from 1 and then its value, separated by spaces."
         )
     fields = [("index", INDEX, (len(first) - valued,)), *[("value", float)] * valued]
-    with _open(path, encoding) as file, warnings.catch_warnings(action="ignore", category=UserWarning):
+    with (
+        open_text(path, "rt", encoding) as file,
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+    ):
         rows = np.loadtxt(file, np.dtype(fields), ndmin=1)
     if rows["index"].min() < 1:
         entry = rows["index"][np.argmin(rows["index"].min(axis=1))]

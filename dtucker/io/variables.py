@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from dtucker.errors import InputError
 from dtucker.io.decoding import decode_dataset
-from dtucker.io.raw import Access, Labels, Raw
+from dtucker.io.forms import Labels
+from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Reading
 
 if TYPE_CHECKING:

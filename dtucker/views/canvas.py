@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dtucker.algebra.products import Array
-from dtucker.io.inputs import Form
+from dtucker.io.forms import Form
 from dtucker.views.fitted import dim_names, with_units
 
 PANEL_INCHES = (3.5, 2.9)
@@ -72,6 +72,7 @@ class Scale:
         return cls(title, numbers, [spelt(value) for value in values])
 
     def dress(self, axis: Any) -> None:
+        """Give a Matplotlib axis its title and ticks."""
         axis.set_label_text(literal(self.title))
         if self.names is not None:
             step = -(-len(self.names) // MOST_NAMES)

@@ -6,7 +6,8 @@ from typing import Any, Protocol, Self
 from dtucker.algebra.parts import Part
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
-from dtucker.io.inputs import Form, Input
+from dtucker.io.forms import Form
+from dtucker.io.inputs import Input
 from dtucker.kernels.fill import Fill
 from dtucker.kernels.seam import BlockMap
 from dtucker.kernels.spread import Spread, Uncertainty
@@ -14,7 +15,7 @@ from dtucker.report import Report
 
 
 class Fitted(Protocol):
-    """See `Model`."""
+    """The part of `Model` that views use. They cannot import it, since it imports them."""
 
     @property
     def filling(self) -> Fill: ...
@@ -60,4 +61,5 @@ def with_units(text: str, attrs: Mapping[Any, Any]) -> str:
 
 
 def times(sides: Sequence[int]) -> str:
+    """A shape as text, such as 20x30x40."""
     return "x".join(map(str, sides))

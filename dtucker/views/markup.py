@@ -49,7 +49,6 @@ def page(title: str, pieces: Iterable[str]) -> str:
     )
 
 
-def plain(rows: Mapping[str, str]) -> str:
-    """A table as text."""
+def text_table(rows: Mapping[str, str]) -> str:
     width = max(14, *map(len, rows))
     return "\n".join(f"{name:<{width}} {text}" for name, text in rows.items())

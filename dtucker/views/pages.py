@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from dtucker.errors import InputError
 from dtucker.io.inputs import Input
-from dtucker.io.staging import check_place
 from dtucker.locations import Location, write_whole
 from dtucker.version import __version__
 from dtucker.views.fitted import Fitted, name_of
@@ -20,15 +17,6 @@ CAPTIONS = {
     "Spectra": "The strength of each component, for each dimension.",
     "Factors": "The strongest components, for each dimension.",
 }
-
-
-def check_report_path(given: Any, overwrite: bool, apart_from: Sequence[Location] = ()) -> Location:
-    path = check_place(given, apart_from)
-    if not path.name.lower().endswith((".html", ".htm")) or path.is_dir():
-        raise InputError(f"The report {given} is one HTML file. Give the path of a file that ends in .html.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{given} exists. Choose another path, or replace it with overwrite (--overwrite).")
-    return path
 
 
 def write_report(path: Location, subjects: Sequence[tuple[Fitted, Input | None]]) -> None:

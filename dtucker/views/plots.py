@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from dtucker.algebra.products import Array
+from dtucker.algebra.products import Array, multiply, unfold
 from dtucker.errors import InputError
 from dtucker.io.reading import ReadKeywords
 from dtucker.views.canvas import Picture, Scale, literal, panels, value_label, whole_numbers
@@ -148,7 +148,5 @@ class Plots:
             return [np.array(values) for values in given]
         core, factors = self.model.tucker.core, self.model.tucker.factors
         # Non-negative factors are not orthonormal, so each one's triangle goes into the core first.
-        for mode, factor in enumerate(factors):
-            core = np.moveaxis(np.tensordot(np.linalg.qr(factor, "r"), core, (1, mode)), 0, mode)
-        unfolded = (np.moveaxis(core, mode, 0).reshape(core.shape[mode], -1) for mode in self._modes)
-        return [np.linalg.svd(matrix, compute_uv=False) for matrix in unfolded]
+        core = multiply(core, [np.linalg.qr(factor, "r") for factor in factors])
+        return [np.linalg.svd(unfold(core, mode), compute_uv=False) for mode in self._modes]

@@ -68,6 +68,7 @@ class Board:
             self.lines = (*self.close(now), Line(progress, now, now, now))
 
     def close(self, now: float) -> tuple[Line, ...]:
+        """The lines, with the last one ending `now`."""
         return (*self.lines[:-1], *(replace(line, heard=now) for line in self.lines[-1:]))
 
     def table(self) -> Table:

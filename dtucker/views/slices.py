@@ -13,6 +13,7 @@ from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.io.forms import Form
 from dtucker.io.inputs import Input
 from dtucker.kernels.fill import WasFilled
 from dtucker.kernels.seam import BlockMap
@@ -31,7 +32,11 @@ GAP_COLOUR = "0.85"
 def draw_slice(
     model: Fitted, source: Input, at: Mapping[Hashable, Any], truth: Input | None = None
 ) -> Picture:
-    model, tensor, form, shape = model.over(source), source.tensor(None), source.form, source.shape
+    """See `Plots.slice`."""
+    if truth is not None:
+        _check_truth(truth, source)
+    model = model.over(source)
+    tensor = source.tensor(None)
     maps = [model.aligned(model.filling, source)]
     maps += [model.aligned(model.errors(), source)] if model.spread and truth is None else []
     fixed = _fixed_rows(source, at)
@@ -45,10 +50,6 @@ def draw_slice(
         observed = flat(tensor.peek(box))
         filled, *spread = (flat(function(tensor.peek(function.reach(box)), box)) for function in maps)
         if truth is not None:
-            if truth.shape != shape or (truth.raw.dims or source.raw.dims) != (
-                source.raw.dims or truth.raw.dims
-            ):
-                raise InputError(f"truth has shape {truth.shape}. Give the data's shape and order, {shape}.")
             misses = filled - flat(truth.tensor(None).peek(box))
             title, error = "filled − truth, in the gaps", np.where(np.isnan(observed), misses, 0)
         elif spread:
@@ -57,11 +58,26 @@ def draw_slice(
             nothing = np.full([side.stop - side.start for side in maps[0].reach(box)], np.nan, observed.dtype)
             title, error = "model − observed", flat(maps[0](nothing, box)) - observed
 
+    scales = [Scale.of(source.form, source.shape, mode, box[mode]) for mode in shown]
+    picture = _draw(source.form, scales, observed, filled, error, title, signed=not spread)
+    if place := _place(source, box, shown):
+        picture.suptitle(literal(place, 100))
+    return picture
+
+
+def _draw(
+    form: Form,
+    scales: Sequence[Scale],
+    observed: Array,
+    filled: Array,
+    error: Array,
+    title: str,
+    signed: bool,
+) -> Picture:
+    """Three panels, of which the first two share their colours. `title` is that of the error."""
     picture, axes = panels(3, (3.5, 3.7))
-    scales = [Scale.of(form, shape, mode, box[mode]) for mode in shown]
-    low, high = _range(filled)
+    colours = Normalize(*_range(filled))
     largest = _range(np.abs(np.where(error == 0, np.nan, error)))[1]
-    signed, colours = not spread, Normalize(low, high)
     pictures = (
         ("observed", observed, "viridis", colours),
         ("filled", filled, "viridis", colours),
@@ -77,9 +93,15 @@ def draw_slice(
     )
     bars["extend"] = "both" if signed else "max"
     picture.colorbar(meshes[2], ax=axes[2], label=value_label(form, "error"), aspect=20, **bars)
-    if place := _place(source, box, shown):
-        picture.suptitle(literal(place, 100))
     return picture
+
+
+def _check_truth(truth: Input, source: Input) -> None:
+    ours, theirs = source.raw.dims, truth.raw.dims
+    if truth.shape != source.shape:
+        raise InputError(f"truth has shape {truth.shape}. Give it the data's, {source.shape}.")
+    if ours and theirs and ours != theirs:
+        raise InputError(f"truth has the dimensions {theirs}. Give it the data's, in their order: {ours}.")
 
 
 def _paint(panel: Any, scales: Sequence[Scale], title: str, values: Array, colours: str, norm: Any) -> Any:
@@ -102,6 +124,7 @@ def _range(values: Array) -> tuple[float, float]:
 
 
 def _fixed_rows(source: Input, at: Mapping[Hashable, Any]) -> dict[int, int]:
+    """The position in each mode that `at` names."""
     if not isinstance(at, Mapping):
         raise InputError(f"at is {at!r}. Map dimensions to rows, as in {{'time': 3}}.")
     shape, labels, rows = source.shape, source.form.labels, {}
@@ -139,6 +162,7 @@ def _choose_box(
     shown: Sequence[int],
     fixed: Mapping[int, int],
 ) -> Box:
+    """The slice to show, cut to its middle if it is too large to draw or to read."""
     shape, sides = tensor.shape, {mode: tensor.shape[mode] for mode in shown}
 
     def box(share: float) -> Box:
@@ -163,6 +187,7 @@ def _choose_box(
 
 
 def _place(source: Input, box: Box, shown: Sequence[int]) -> str:
+    """Where the slice is along the other modes, in words."""
     words = []
     for mode in (mode for mode in range(len(box)) if mode not in shown):
         scale = Scale.of(source.form, source.shape, mode, box[mode])

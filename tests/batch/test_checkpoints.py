@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 import dtucker
 from dtucker import InputError, Phase, RunError
 from dtucker.io import leases
+from dtucker.io.archives import decode, encode
 from dtucker.io.checkpoints import States
-from dtucker.io.values import decode, encode
 from tests.dense import problem, rms
 
 

@@ -15,6 +15,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from dtucker.algebra.products import Array
+from dtucker.locations import Location
 
 PLAIN_MODULES = ("dtucker.algebra.", "dtucker.kernels.", "dtucker.solvers.", "dtucker.report.")
 # What reading an archive that is cut short or changed can raise.
@@ -30,12 +31,10 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
         kind = type(value)
         if value is None or kind in (bool, int, float, str):
             return value
-        if isinstance(value, np.ndarray | np.generic):
-            return (
-                ["array", keep(value)]
-                if isinstance(value, np.ndarray)
-                else ["scalar", value.dtype.str, value.item()]
-            )
+        if isinstance(value, np.ndarray):
+            return ["array", keep(value)]
+        if isinstance(value, np.generic):
+            return ["scalar", value.dtype.str, value.item()]
         if kind in _SEQUENCES.values():
             return [kind.__name__, *map(walk, value)]
         if kind in _SPANS.values():
@@ -55,6 +54,8 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
 
 
 def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:
+    """The inverse of `encode`. `fetch` gives an array by its name."""
+
     def walk(tree: Any) -> Any:
         match tree:
             case ["array", name]:
@@ -79,6 +80,7 @@ def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:
 
 
 def _plain_class(name: str) -> Any:
+    """The class of this full name, if it is one that a stored value may ask to have built."""
     module, _, attribute = name.rpartition(".")
     try:
         kind: Any = getattr(import_module(module), attribute) if name.startswith(PLAIN_MODULES) else None
@@ -97,8 +99,9 @@ def write_archive(file: IO[bytes], tree: Any, arrays: dict[str, Any]) -> None:
     np.savez(file, tree=np.frombuffer(json.dumps(tree).encode(), np.uint8), **arrays)
 
 
-def read_archive(file: IO[bytes]) -> tuple[Any, dict[str, Array]]:
-    with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+def read_archive(place: Location) -> tuple[Any, dict[str, Array]]:
+    """The tree and the arrays. A file that is damaged or absent raises one of `DAMAGE`."""
+    with np.lib.npyio.NpzFile(BytesIO(place.read_bytes()), allow_pickle=False) as archive:
         # A damaged header could end a member early, before its checksum is compared.
         if archive.zip is None or archive.zip.testzip():
             raise ValueError("wrong checksum")

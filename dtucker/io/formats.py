@@ -1,8 +1,11 @@
-"""Which format a path names."""
+"""Which format a path names, and the libraries that only some formats need."""
 
 from enum import StrEnum
+from importlib import import_module
 from pathlib import PurePath
 from typing import Any
+
+from dtucker.errors import InputError
 
 
 class Format(StrEnum):
@@ -29,8 +32,25 @@ SUFFIXES = {
     Format.TNS: (".tns", ".tns.gz"),
 }
 TABLES = (Format.CSV, Format.PARQUET, Format.TNS)
+EXTRAS = {"h5py": ("hdf5", "HDF5 and MATLAB v7.3 files"), "pyarrow.parquet": ("parquet", "Parquet files")}
 
 
 def format_of(path: Any) -> Format | None:
     name = PurePath(str(path)).name.lower()
     return next((kind for kind, suffixes in SUFFIXES.items() if name.endswith(suffixes)), None)
+
+
+def is_single_file(path: Any) -> bool:
+    """Whether an output at `path` is one file. Any other is a Zarr store."""
+    return format_of(path) not in (None, Format.ZARR)
+
+
+def require(module: str) -> Any:
+    """Import one of `EXTRAS`, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        extra, subject = EXTRAS[module]
+        raise InputError(
+            f"{subject} need {module.partition('.')[0]}. Install it with: pip install 'dtucker[{extra}]'"
+        ) from error
