@@ -186,8 +186,6 @@ overwrite = option("--overwrite", is_flag=True, help="Replace an existing output
 report = option("--report", metavar="FILE.html", help="Also write the report, with plots, as one page.")
 output = together(overwrite, batch, report, as_json)
 model = option("--model", "saved", metavar="MODEL", required=True, help="A model that `dtucker fit` saved.")
-
-
 dim = option(
     "--dim",
     metavar="DIM",

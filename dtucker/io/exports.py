@@ -106,18 +106,24 @@ def _write_matlab(dataset: xr.Dataset, path: Path) -> None:
     from scipy.io import savemat
 
     variables: dict[str, Any] = {}
-    for name, variable in dataset.variables.items():
+    # Names that MATLAB allows come first, so that they are kept where another is changed to the same.
+    for name in sorted(dataset.variables, key=lambda name: _matlab_name(str(name)) != name):
         # `name/field` is a field of a structure.
-        *parents, last = (
-            re.sub(r"^(?![A-Za-z])|(?a:\W)", lambda m: "_" if m[0] else "x", part)
-            for part in str(name).split("/")
-        )
+        *parents, last = map(_matlab_name, str(name).split("/"))
         level = variables
         for parent in parents:
             level = level.setdefault(parent, {})
-        level[last] = np.asarray(_storable(variable))
+        while last in level:
+            last += "_"
+        level[last] = np.asarray(_storable(dataset.variables[name]))
     with path.open("wb") as file:
         savemat(file, variables, long_field_names=True)
+
+
+def _matlab_name(name: str) -> str:
+    """A letter, and then letters, digits and underscores."""
+    name = re.sub(r"\W", "_", name, flags=re.ASCII)
+    return name if name[:1].isalpha() else f"x{name}"
 
 
 def _rows(dataset: xr.Dataset, results: Sequence[str], numbered: bool) -> Iterator[pd.DataFrame]:

@@ -11,6 +11,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.errors import InputError
 from dtucker.io.corrections import read_corrections, write_corrections
+from dtucker.io.decoding import decode_dataset
 from dtucker.io.forms import Form, Labels
 from dtucker.io.outputs import quiet_zarr
 from dtucker.io.parts import read_parts, write_parts
@@ -92,7 +93,12 @@ def read_model(given: Any) -> Stored:
         )
     try:
         with quiet_zarr():
-            return _parse(xr.load_dataset(path, engine="zarr", consolidated=False), path)
+            # Times are decoded as those of the data were, since some units have no calendar dates.
+            durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+            stored = xr.load_dataset(
+                path, engine="zarr", consolidated=False, decode_times=False, decode_timedelta=durations
+            )
+            return _parse(decode_dataset(stored).load(), path)
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"The model at {given} is damaged ({error}). Copy or fit it again.") from error
 

@@ -92,7 +92,8 @@ def from_table(given: Any, reading: Reading, where: str = "The table") -> Raw:
     asked = [name for name in (reading.name, *reading.companions) if name is not None]
     spelt = {fold(name): name for name in asked if name not in table}
     # Columns are known by the caller's names for them, whatever their case in the table.
-    columns = {spelt.get(fold(name), name): _values(table[name]) for name in table if name not in keys}
+    others = {spelt.get(fold(name), name): table[name] for name in table if name not in keys}
+    columns = {name: _values(column, name in asked) for name, column in others.items()}
     numeric = [name for name, values in columns.items() if values.dtype.kind != "O"]
     if reading.name is not None and reading.name not in columns:
         raise no_column(reading.name, list(table), where)
@@ -129,10 +130,11 @@ def from_table(given: Any, reading: Reading, where: str = "The table") -> Raw:
     )
 
 
-def _values(column: pd.Series) -> Array:
-    """Floats, if the column holds numbers, and otherwise text."""
+def _values(column: pd.Series, asked: bool) -> Array:
+    """Floats or text. Integers that a float would round, such as ids, are text unless `asked` for."""
     kind = pd.api.types.infer_dtype(column)
-    if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
+    rounded = kind == "integer" and not asked and (column.dropna().abs() > 2**53).any()
+    if not rounded and kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
         narrow = str(column.dtype).lower().startswith("float32")
         return np.asarray(column.to_numpy(np.float32 if narrow else float, na_value=np.nan))
     return np.asarray(column.astype(str).where(column.notna(), ""), object)

@@ -148,5 +148,6 @@ class Plots:
             return [np.array(values) for values in given]
         core, factors = self.model.tucker.core, self.model.tucker.factors
         # Non-negative factors are not orthonormal, so each one's triangle goes into the core first.
-        core = multiply(core, [np.linalg.qr(factor, "r") for factor in factors])
+        triangles: list[Any] = [np.linalg.qr(factor, "r") for factor in factors]
+        core = multiply(core, triangles)
         return [np.linalg.svd(unfold(core, mode), compute_uv=False) for mode in self._modes]

@@ -56,11 +56,12 @@ def test_a_table_comes_back_whole_and_its_labels_stay_text(truth, gappy, labelle
     table = (
         labelled.assign_coords(station=names).to_series().dropna().reset_index().assign(note="=x", code="007")
     )
-    table.to_parquet("in.parquet")
+    table.assign(serial=2**60 + 1).to_parquet("in.parquet")
     run("complete in.parquet out.csv --dims day,station,depth --value heat")
     written = pd.read_csv("out.csv", dtype=str)
     assert set(written.station) == {"'=1+1", "'+a", "'-b", "'@c", "''=d", *names[5:]}
     assert written.note.value_counts().to_dict() == {"'=x": len(table)}
+    assert set(written.serial.dropna()) == {str(2**60 + 1)}
     assert_completes(read("out.csv", dims=labelled.dims, var="heat").sel(station=names), truth, gappy)
 
 
@@ -87,6 +88,13 @@ def test_arrays_without_labels_are_carried_along(truth, gappy, out):
     run(f"complete in.mat {out} --var X")
     assert_completes(read(out, var="X" if out == "out.mat" else "X_data"), truth, gappy)
     assert_array_equal(read(out, var="other"), np.eye(3))
+
+
+def test_names_that_matlab_does_not_allow_lose_no_variable(labelled):
+    xr.Dataset({"heat": labelled, "a-b": 1, "a_b": 2, "10m": 3}).to_netcdf("in.nc")
+    run("complete in.nc out.mat --max-passes 2")
+    written = scipy.io.loadmat("out.mat")
+    assert [written[name].item() for name in ("a_b_", "a_b", "x10m")] == [1, 2, 3]
 
 
 def test_files_that_are_joined_come_out_as_one(truth, gappy, labelled):

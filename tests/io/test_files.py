@@ -197,6 +197,23 @@ def test_a_range_that_arithmetic_has_left_behind_makes_no_gaps(tmp_path):
     assert_array_equal(read(xr.load_dataarray(tmp_path / "v.nc") - 273), 7)
 
 
+@pytest.mark.parametrize(
+    "time",
+    [
+        ("day", np.arange(20), {"units": "months since 2000-01-01"}),
+        ("day", np.arange(20), {"units": "days"}),
+        np.arange(20).astype("m8[h]").astype("m8[ns]"),
+        np.datetime64("2020-01-01", "ns") + np.arange(20) ** 9,
+        xr.date_range("2000", periods=20, calendar="noleap", use_cftime=True),
+    ],
+    ids=["months", "days", "durations", "nanoseconds", "calendar"],
+)
+def test_a_saved_model_keeps_every_kind_of_time(tmp_path, labelled, time):
+    data = labelled.assign_coords(day=time)
+    dtucker.fit(data, max_passes=2).save(tmp_path / "model.zarr")
+    xr.testing.assert_identical(dtucker.load(tmp_path / "model.zarr").reconstruct().day, data.day)
+
+
 def test_what_netcdf_never_wrote_is_a_gap(tmp_path):
     with netCDF4.Dataset(tmp_path / "v.nc", "w") as file:
         file.createDimension("a", 2), file.createDimension("b", 2)
