@@ -37,9 +37,8 @@ def sea(days=40, side=72):
     values = da.where(waves(1, side, 2, 0.05, 0, 2).compute() < 1.2, values, np.float32("nan"))
     truth = xr.DataArray(values, coords, ("time", "lat", "lon"), "sst", {"units": "K"})
     noise = 0.05 * da.random.default_rng(0).standard_normal(values.shape, chunks=values.chunks, dtype="f4")
-    return truth, truth.copy(
-        data=da.where(waves(days, side, 0.8, 0.08, 2, 3) < 0.25, values + noise, np.float32("nan"))
-    )
+    clear = waves(days, side, 0.8, 0.08, 2, 3) < 0.25
+    return truth, truth.copy(data=da.where(clear, values + noise, np.float32("nan")))
 
 
 if __name__ == "__main__":
