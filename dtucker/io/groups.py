@@ -63,7 +63,8 @@ def from_group(group: zarr.Group, reading: Reading, where: str = "The group") ->
     listed = dict(zarr.open_group(store, path=group.path, mode="r", use_consolidated=False).members(None))
     nodes = listed or dict(group.members(None))
     members = {name: from_zarr(node) for name, node in sorted(nodes.items()) if isinstance(node, zarr.Array)}
-    inner = choose_group([name for name, raw in members.items() if len(raw.shape) > 1], reading, where)
+    arrays = [name for name, raw in members.items() if len(raw.shape) > 1]
+    inner = choose_group(arrays, list(members), reading, where)
     siblings = [raw for name, raw in members.items() if name.rpartition("/")[0] == inner]
     if not siblings or any(raw.dims is None and raw.shape for raw in siblings):
         return replace(from_members(members, reading, where), path=path)

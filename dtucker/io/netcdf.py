@@ -1,6 +1,7 @@
 """NetCDF files, whose library crashes if two threads are in it at once."""
 
 import os
+import posixpath
 import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from dtucker.io.raw import Raw
 from dtucker.io.reading import Reading
-from dtucker.io.variables import choose_group, choose_name, from_undecoded, main_variables
+from dtucker.io.variables import choose_group, from_undecoded, main_variables
 
 # What NetCDF gives for floats that were never written, unless a variable has a fill value of its own.
 UNWRITTEN = netCDF4.default_fillvals["f8"]
@@ -44,14 +45,11 @@ class _Lock:
 
 def from_netcdf(path: Path, reading: Reading) -> Raw:
     groups = _open_groups(path)
+    known = [posixpath.join(key, str(name)) for key, one in groups.items() for name in one.variables]
     arrays = [
-        f"{group}/{name}".lstrip("/")
-        for group, one in groups.items()
-        for name in main_variables(one, reading)
+        posixpath.join(key, str(name)) for key, one in groups.items() for name in main_variables(one, reading)
     ]
-    group = choose_group(arrays, reading, str(path))
-    if group not in groups:
-        choose_name(arrays, arrays, reading.name, str(path))
+    group = choose_group(arrays, known, reading, str(path))
     dataset, root = groups[group], groups[""]
     # A group takes the coordinates that it lacks from the root.
     for dim, length in dataset.sizes.items():

@@ -47,20 +47,19 @@ def choose_name(
     return arrays[0] if var is None else var
 
 
-def choose_group(arrays: Sequence[str], reading: Reading, where: str) -> str:
-    """The group that holds the variable, or "" for the root. `arrays` are the paths of the candidates.
+def choose_group(arrays: Sequence[str], known: Sequence[str], reading: Reading, where: str) -> str:
+    """The group that holds the variable, or "" for the root.
 
-    `reading` may name the variable by its path, by its last part alone, or by a group that holds no other.
+    `known` are the paths of all variables, and `arrays` those that could be the data. `reading` may name any
+    variable by its path, and one of `arrays` by its last part alone or by a group that holds no other.
     """
     name = str(reading.name or "").strip("/")
-    if name not in arrays and any("/" in array for array in arrays):
+    if name not in known and any("/" in path for path in (name, *arrays)):
         if name:
-            matches = [
-                array for array in arrays if array.startswith(f"{name}/") or array.endswith(f"/{name}")
-            ]
+            matches = [path for path in arrays if path.startswith(f"{name}/") or path.endswith(f"/{name}")]
         else:
-            matches = arrays = [array for array in arrays if array not in reading.companions]
-        name = matches[0] if len(matches) == 1 else str(choose_name(arrays, arrays, name or None, where))
+            matches = arrays = [path for path in arrays if path not in reading.companions]
+        name = matches[0] if len(matches) == 1 else str(choose_name(arrays, known, name or None, where))
     return name.rpartition("/")[0]
 
 
@@ -68,6 +67,7 @@ def from_undecoded(dataset: "xr.Dataset", group: str, reading: Reading, where: s
     """The variable of a dataset that was opened from `group` without CF decoding. Its labels are decoded."""
     decoded = decode_dataset(dataset)
     wanted = str(reading.name).rpartition("/")[2] if reading.name else None
+    # The name may be that of the group, which then holds only one variable.
     if wanted == group.rpartition("/")[2] and wanted not in decoded.variables:
         wanted = None
     name = choose_name(main_variables(decoded, reading), list(decoded.variables), wanted, where)

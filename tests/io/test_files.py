@@ -96,10 +96,13 @@ def test_a_mask_is_that_of_the_variable_s_own_group(tmp_path, gappy, name):
     dims, path = ("a", "b", "c"), tmp_path / name
     own = xr.Dataset({"heat": (dims, np.nan_to_num(gappy)), "seen": (dims, (gappy == gappy).astype("i1"))})
     other = xr.ones_like(own[["seen"]])
-    tree = xr.DataTree.from_dict({"/": other, "run": own, "alone": other})
+    tree = xr.DataTree.from_dict({"/": other.assign(heat=own.heat), "run": own, "alone": other})
     tree.to_netcdf(path) if name.endswith("nc") else tree.to_zarr(path)
     assert_array_equal(read(path, var="run/heat", mask="seen"), gappy)
+    assert_array_equal(read(path, var="heat", mask="seen"), own.heat)
     assert_array_equal(read(path, var="alone"), 1)
+    with pytest.raises(InputError, match="no variable 'typo/heat'"):
+        open_input(path, var="typo/heat")
     with pytest.raises(InputError, match="mask must be a single array"):
         open_input(gappy, mask=path)
 
