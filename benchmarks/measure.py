@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 DTUCKER = [sys.executable, "-m", "dtucker"]
+COPY = [sys.executable, "-m", "benchmarks.dask_copy"]
 
 
 @dataclass(frozen=True)

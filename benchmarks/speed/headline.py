@@ -1,16 +1,12 @@
 """Complete a 4 GiB store on two small workers, beside a Dask copy of it."""
 
-import argparse
 import json
 import shutil
-import sys
 from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import zarr
 
-from benchmarks.measure import DTUCKER, header, row, run
+from benchmarks.measure import COPY, DTUCKER, header, row, run
 from benchmarks.stores import gap_error, low_rank, write_gappy
 from dtucker.algebra.tucker import balance, hosvd
 from dtucker.execution.threads import single_threaded_blas
@@ -32,41 +28,30 @@ def best_possible(truth, data, mask):
     return gap_error(truth, lambda box: last.model.crop(box).dense(), data, mask)
 
 
-def measure(folder, side, masked, repeats):
+def measure(folder, masked, seed):
     data, out, mask = folder / "data.zarr", folder / "out.zarr", folder / "mask.zarr" if masked else None
-    truth = low_rank((side,) * 3, 10, seed=1)
+    truth = low_rank((1024,) * 3, 10, seed)
     write_gappy(data, truth, (128,) * 3, observed=0.3, noise=0.05, mask_path=mask)
     floor = best_possible(truth, data, mask)
     files = [data, out, *(["--mask", mask] if masked else [])]
-    copy = [sys.executable, "-m", "benchmarks.dask_copy", *files]
+    copy = [*COPY, *files]
     complete = [*DTUCKER, "complete", *files, "--workers", 2, "--memory-limit", LIMIT, "--json"]
 
     def fresh(command, watch_memory=False):
         shutil.rmtree(out, ignore_errors=True)
         return run(command, watch_memory)
 
-    copies = [fresh(command).seconds for command in [copy, [*copy, "--memory-limit", LIMIT]] * repeats]
+    copies = [fresh(command).seconds for command in (copy, [*copy, "--memory-limit", LIMIT])]
     for rank in (["--rank", 20], []):
         memory = fresh([*complete, *rank], watch_memory=True)
-        seconds = min(fresh([*complete, *rank]).seconds for _ in range(repeats))
-        report, error = (
-            json.loads(memory.stdout),
-            gap_error(truth, zarr.open_array(out).__getitem__, data, mask),
-        )
+        seconds = fresh([*complete, *rank]).seconds
+        report = json.loads(memory.stdout)
+        error = gap_error(truth, zarr.open_array(out).__getitem__, data, mask)
         figures = seconds, min(copies), seconds / min(copies), report["reads"], error / floor
         row("mask" if masked else "NaN", rank[-1] if rank else "none", *figures, memory.peak_bytes / 2**30)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--side", type=int, default=1024)
-    parser.add_argument("--repeats", type=int, default=1)
-    flags = parser.parse_args()
-    header("gaps", "rank given", "seconds", "copy, seconds", "ratio", "reads", "error / best", "PSS, GiB")
-    for masked in (False, True):
-        with TemporaryDirectory() as folder:
-            measure(Path(folder), flags.side, masked, flags.repeats)
-
-
-if __name__ == "__main__":
-    main()
+def beside_copy(folder, chosen, seed):
+    header("gaps", "rank given", "seconds", "copy", "ratio", "reads", "error / best", "PSS, GiB")
+    for masked in chosen({"NaN": False, "mask": True}).values():
+        measure(folder, masked, seed)

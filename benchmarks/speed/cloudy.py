@@ -1,31 +1,28 @@
 """Complete a 4 GiB sea surface with land and clouds with no options, beside a Dask copy and interpolation."""
 
-import argparse
 import json
 import shutil
-import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import zarr
 from scipy.interpolate import griddata
 from scipy.ndimage import binary_dilation
 
-from benchmarks.measure import DTUCKER, header, rms, row, run
+from benchmarks.measure import COPY, DTUCKER, header, rms, row, run
 from benchmarks.ocean import ocean
 from dtucker.algebra.interpolation import interpolate
 
+STEPS = SIDE = 1024
 SCORED_STEPS, SCORED_ROWS = 8, slice(None, None, 16)
 
 
-def write_ocean(path, steps, side):
+def write_ocean(path, steps, side, seed):
     """Return the truth of a few steps, half of them at multiples of 32, where a seam would show."""
     layout = {"chunks": (1, side, side), "fill_value": np.nan, "dimension_names": ("time", "lat", "lon")}
     array = zarr.create_array(path, shape=(steps, side, side), dtype="f4", **layout)
     middles = np.linspace(0, steps, SCORED_STEPS + 2)[1:-1].astype(int)
     scored, truths = {*(middles[::2] // 32 * 32), *(middles[1::2] // 32 * 32 + 16)}, {}
-    for step, (truth, observed) in enumerate(ocean(steps, side)):
+    for step, (truth, observed) in enumerate(ocean(steps, side, seed)):
         array[step] = observed
         if step in scored:
             truths[step] = truth
@@ -64,33 +61,14 @@ def jumps_at_edges(data, out, truths):
     return float(np.nanmean(jumps[..., 127::128]) / np.nanmean(jumps))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1024)
-    parser.add_argument("--side", type=int, default=1024)
-    flags = parser.parse_args()
-    with TemporaryDirectory() as folder:
-        data, out = Path(folder, "data.zarr"), Path(folder, "out.zarr")
-        truths = write_ocean(data, flags.steps, flags.side)
-        copy = run([sys.executable, "-m", "benchmarks.dask_copy", data, out]).seconds
-        shutil.rmtree(out)
-        ours = run([*DTUCKER, "complete", data, out, "--workers", 2, "--memory-limit", "2GB", "--json"])
-        report = json.loads(ours.stdout)
-        print({key: report[key] for key in ("rank", "choices", "seconds", "validation_rmse")})
-        header(
-            "seconds",
-            "copy",
-            "ratio",
-            "reads",
-            "RMSE",
-            "in time",
-            "in space",
-            "at edges in time",
-            "jumps at edges",
-        )
-        times = ours.seconds, copy, ours.seconds / copy, report["reads"]
-        row(*times, *score(data, out, truths), jumps_at_edges(data, out, truths))
-
-
-if __name__ == "__main__":
-    main()
+def beside_copy(folder, chosen, seed):
+    data, out = folder / "data.zarr", folder / "out.zarr"
+    truths = write_ocean(data, STEPS, SIDE, seed)
+    copy = run([*COPY, data, out]).seconds
+    shutil.rmtree(out)
+    ours = run([*DTUCKER, "complete", data, out, "--workers", 2, "--memory-limit", "2GB", "--json"])
+    report = json.loads(ours.stdout)
+    errors = "reported", "RMSE", "in time", "in space", "at edges in time", "jumps at edges"
+    header("seconds", "copy", "ratio", "reads", *errors)
+    times = ours.seconds, copy, ours.seconds / copy, report["reads"]
+    row(*times, report["validation_rmse"], *score(data, out, truths), jumps_at_edges(data, out, truths))

@@ -1,0 +1,1 @@
+"""Every method, verb and interface, timed beside its limit or its fastest peer."""
