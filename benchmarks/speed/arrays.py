@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from tensorly import tucker_to_tensor
 from tensorly.decomposition import tucker
+from threadpoolctl import threadpool_limits
 
 import dtucker
 from benchmarks.measure import header, rms, row, timed
@@ -51,7 +52,7 @@ CASES = {
     "120³, rank 30, 30%, noisy": Case((120,) * 3, 30, 0.3, 0.1),
     "200³, rank 100, 70%": Case((200,) * 3, 100, 0.7),
     "150³, rank 3, 1%": Case((150,) * 3, 3, 0.01),
-    "45⁴, rank 3, 0.1%": Case((45,) * 4, 3, 0.001),
+    "45⁴, rank 3, 0.3%": Case((45,) * 4, 3, 0.003),
     "900×700, rank 12, 30%": Case((900, 700), 12, 0.3),
     "900×700, rank 12, 30%, noisy": Case((900, 700), 12, 0.3, 0.1),
     "36⁴, rank 5, 10%": Case((36,) * 4, 5, 0.1),
@@ -64,14 +65,21 @@ def tensorly_seconds(case, gappy, error_of, target, patience):
     """The time and the error of TensorLy's first iterate that reaches `target`, or of its last."""
     mask, values = (~np.isnan(gappy)).astype(gappy.dtype), np.nan_to_num(gappy)
     run = partial(tucker, values, [case.rank] * values.ndim, mask=mask, tol=0, random_state=0)
-    model, total, steps, error = "svd", 0.0, 0, np.inf
-    while error > target and total < patience:
-        stride = 1 + steps // 20
-        model, seconds = timed(partial(run, init=model, n_iter_max=stride))
-        total, steps, error = total + seconds, steps + stride, error_of(tucker_to_tensor(model))
-    if total < 2:
-        # Short runs are timed again as one call, without the cost of stopping and starting.
-        total = timed(partial(run, n_iter_max=steps), repeats=3)[1]
+    model, total = timed(partial(run, n_iter_max=1))
+    steps, error = 1, error_of(tucker_to_tensor(model))
+    # It gets one BLAS thread or all, whichever is faster.
+    with threadpool_limits(1):
+        alone = timed(partial(run, init=model, n_iter_max=1), repeats=2)[1]
+    with threadpool_limits(
+        1 if alone < timed(partial(run, init=model, n_iter_max=1), repeats=2)[1] else None
+    ):
+        while error > target and total < patience:
+            stride = 1 + steps // 20
+            model, seconds = timed(partial(run, init=model, n_iter_max=stride))
+            total, steps, error = total + seconds, steps + stride, error_of(tucker_to_tensor(model))
+        if total < 3:
+            # Short runs are timed again as one call, without the cost of stopping and starting.
+            total = timed(partial(run, n_iter_max=steps), repeats=9 if total < 0.3 else 1)[1]
     return total, error
 
 

@@ -1,6 +1,7 @@
 """Mode products and unfoldings."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Shape = tuple[int, ...]
 
 THIN = 8
 
@@ -31,29 +33,45 @@ def outer(vectors: Sequence[Array]) -> Array:
     return result
 
 
-def _around(tensor: Array, mode: int) -> Array:
-    return tensor.reshape(prod(tensor.shape[:mode]), tensor.shape[mode], prod(tensor.shape[mode + 1 :]))
+def around(tensor: Array, mode: int) -> Array:
+    """`tensor` with three modes: all those before `mode`, that one, and all those after it."""
+    shape = tensor.shape
+    return tensor.reshape(prod(shape[:mode]), shape[mode], prod(shape[mode + 1 :]))
 
 
 def mode_product(tensor: Array, matrix: Array, mode: int) -> Array:
     """`X ×ₙ A`: every fibre along `mode` is multiplied by `matrix`."""
-    stack = _around(tensor, mode)
-    before, length, after = stack.shape
-    if after == 1 or (after < THIN and before > 1 and min(matrix.shape) > 4 * THIN):
-        # One wide product and two transposes beat a stack of thin products.
-        fibres = stack.transpose(0, 2, 1).reshape(before * after, length) @ matrix.T
-        result: Array = np.ascontiguousarray(fibres.reshape(before, after, len(matrix)).transpose(0, 2, 1))
+    stack, shape, transposed = _plan_product(tensor.shape, len(matrix), mode)
+    result: Array
+    if not transposed:
+        result = matrix @ tensor.reshape(stack)
+    elif stack[2] == 1:
+        result = tensor.reshape(stack[:2]) @ matrix.T
     else:
-        result = matrix @ stack
-    return result.reshape(*tensor.shape[:mode], matrix.shape[0], *tensor.shape[mode + 1 :])
+        before, length, after = stack
+        fibres = tensor.reshape(stack).transpose(0, 2, 1).reshape(before * after, length) @ matrix.T
+        result = np.ascontiguousarray(fibres.reshape(before, after, len(matrix)).transpose(0, 2, 1))
+    return result.reshape(shape)
+
+
+# On small tensors, working out shapes takes longer than multiplying.
+@lru_cache(1024)
+def _plan_product(shape: Shape, rows: int, mode: int) -> tuple[Shape, Shape, bool]:
+    """The shape `around` the mode, that of the result, and whether the fibres are multiplied as rows."""
+    before, length, after = prod(shape[:mode]), shape[mode], prod(shape[mode + 1 :])
+    # One wide product and two transposes beat a stack of thin products.
+    transposed = after == 1 or (after < THIN and before > 1 and min(rows, length) > 4 * THIN)
+    return (before, length, after), (*shape[:mode], rows, *shape[mode + 1 :]), transposed
 
 
 def mode_inner(left: Array, right: Array, mode: int) -> Array:
     """`X₍ₙ₎ Y₍ₙ₎ᵀ` for two tensors that differ in shape only along `mode`."""
-    first, second = _around(left, mode), _around(right, mode)
+    first, second = around(left, mode), around(right, mode)
     result: Array
     if first.shape[2] == 1:
         result = first[:, :, 0].T @ second[:, :, 0]
+    elif len(first) == 1:
+        result = first[0] @ second[0].T
     elif 2 * first.shape[2] >= min(first.shape[1], second.shape[1]):
         # The stack of products is no larger than twice an operand, and saves two transposes.
         result = (first @ second.transpose(0, 2, 1)).sum(axis=0)
@@ -62,15 +80,18 @@ def mode_inner(left: Array, right: Array, mode: int) -> Array:
     return result
 
 
-def cheapest_order(matrices: Sequence[Array]) -> list[int]:
+def cheapest_order(matrices: Sequence[Array]) -> tuple[int, ...]:
     """The order of modes in which multiplying by `matrices` takes the fewest flops.
 
     Swapping two neighbours shows that `1/columns − 1/rows` must ascend.
     """
-    return sorted(
-        range(len(matrices)),
-        key=lambda mode: 1 / max(matrices[mode].shape[1], 1) - 1 / max(matrices[mode].shape[0], 1),
-    )
+    return _cheapest_order(*[matrix.shape for matrix in matrices])
+
+
+@lru_cache(1024)
+def _cheapest_order(*shapes: Shape) -> tuple[int, ...]:
+    gains = [1 / max(columns, 1) - 1 / max(rows, 1) for rows, columns in shapes]
+    return tuple(sorted(range(len(shapes)), key=gains.__getitem__))
 
 
 def multiply(tensor: Array, matrices: Sequence[Array], skip: int | None = None) -> Array:

@@ -48,8 +48,8 @@ class Tucker:
         return replace(self, factors=tuple(f[r] for f, r in zip(self.factors, rows, strict=True)))
 
     def astype(self, dtype: DTypeLike) -> Self:
-        factors = tuple(factor.astype(dtype, copy=False) for factor in self.factors)
-        return replace(self, core=self.core.astype(dtype, copy=False), factors=factors)
+        factors = tuple([factor.astype(dtype, copy=False) for factor in self.factors])
+        return type(self)(self.core.astype(dtype, copy=False), factors, self.offset)
 
     def dense(self) -> Array:
         result = multiply(self.core, self.factors)

@@ -10,11 +10,13 @@ from dtucker.algebra.tucker import Box
 from dtucker.execution.data import Target
 from dtucker.execution.threads import in_threads, thread_count
 from dtucker.execution.tree import BLOCK_BYTES, HALO_BLOCK_BYTES, Region, map_shape
-from dtucker.kernels.seam import BlockMap, Each, Kernel, Result
+from dtucker.kernels.seam import BlockMap, Each, Kernel, Result, gathers
 
 # Below this, handing a block to another thread costs more than it saves.
 SMALLEST_BLOCK_BYTES = 2**20
 BLOCKS_WANTED = 4
+# Up to this size, joining what was gathered from blocks costs more than threads save.
+GATHERED_CELLS = 2**23
 
 
 def slab_shape(shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int, ...]:
@@ -46,7 +48,7 @@ class ArrayTensor:
         return Region.whole(self.shape, slab_shape(self.shape, self.values.itemsize, target))
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        if self._region.block == self.shape:
+        if self._region.block == self.shape or (gathers(kernel) and self.values.size <= GATHERED_CELLS):
             return kernel(self.values)
         parts = list(self._region.parts())
         results = in_threads(lambda part: kernel.crop(part.box)(self.values[part.box]), parts)

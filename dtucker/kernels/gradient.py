@@ -1,6 +1,8 @@
 """The masked Tucker loss and all its gradients in one sweep (Filipović and Jukić, equations 15 to 17)."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -58,7 +60,7 @@ class Gradient:
         units = np.array([self.centre, 1 / self.scale, model.offset], values.dtype)
         fibres, factor = expanded.reshape(-1, model.rank[swept]), np.ascontiguousarray(model.factors[swept])
         matrix = frozen(values)
-        if any(values.shape[mode] > 1 for mode in range(swept + 1, values.ndim)):
+        if prod(values.shape[swept + 1 :]) > 1:
             squares, total, last, back = sweep(matrix.reshape(len(factor), -1), factor, fibres, units)
         else:
             squares, total, back, last = sweep(matrix.reshape(-1, len(factor)), fibres, factor, units)
@@ -68,7 +70,7 @@ class Gradient:
         for axis in reversed(order):
             gradients[others[axis]] = mode_inner(back, partial.pop(), axis)
             back = mode_product(back, factors[axis].T, axis)
-        core = back.transpose(np.argsort(layout))
+        core = back.transpose([layout.index(mode) for mode in range(values.ndim)])
         gradient = Tucker(core, tuple(gradients[mode] for mode in range(values.ndim)), total)
         return Slope(squares, gradient.astype(np.float64))
 
@@ -82,6 +84,7 @@ class Gradient:
         return Slope(first.squares + second.squares, gradient)
 
 
+@lru_cache(256)
 def _swept_mode(shape: tuple[int, ...], rank: tuple[int, ...]) -> int:
     """The cheaper of the two modes along which a block is a matrix without being transposed."""
     long_modes = [mode for mode, length in enumerate(shape) if length > 1] or [0]

@@ -53,8 +53,17 @@ def hide(values: Array, mask: Array) -> Array:
 
 
 def zero_gaps(values: Array) -> Array:
-    """`values`, changed in place to have zeros for NaN."""
-    return np.add(np.fmax(values, 0), np.fmin(values, 0, out=values), out=values)
+    """`values`, which is contiguous in some order of its modes, changed in place to have zeros for NaN."""
+    _zero(values.transpose(np.argsort(values.strides)[::-1]).reshape(-1, copy=False))
+    return values
+
+
+@njit(nogil=True, cache=True)
+def _zero(values: Array) -> None:
+    zero = values.dtype.type(0)
+    for i in range(len(values)):
+        value = values[i]
+        values[i] = value if value == value else zero
 
 
 @njit(nogil=True, cache=True)

@@ -42,6 +42,10 @@ class Survey:
     grids: tuple[Grid, ...] = ()
     along: int | None = None
 
+    @property
+    def gathers(self) -> bool:
+        return bool(self.grids)
+
     def crop(self, box: Box) -> Self:
         return replace(self, grids=tuple(_crop(grid, box) for grid in self.grids))
 

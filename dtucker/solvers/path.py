@@ -20,6 +20,7 @@ from dtucker.solvers.rank import (
 )
 from dtucker.solvers.sample import Sample, Split
 from dtucker.solvers.stage import PROPORTIONAL, STEEPEST_CUT, Setting, Stage, run_stage, working_type
+from dtucker.solvers.texture import has_ended, is_exhausted
 
 # Starting low and growing recovers thin samples that a generous start overfits.
 START_RANK = 8
@@ -38,6 +39,8 @@ TRIM = 100
 FAINT, DOMINANT = 3.0, 0.25
 # A stalled path tries a lower penalty if shrinkage is at least this share of the squared residual.
 RETRY_SHRINKAGE = 0.05
+# A residual is tested for being noise if shrinkage is less than this share of it.
+MOSTLY_NOISE = 0.25
 CLEARLY_WORSE = 1.03
 OUTLIERS = 0.02
 
@@ -74,7 +77,10 @@ def huber(misses: Array, knee: float) -> Array:
 
 @dataclass(frozen=True)
 class PathState:
-    """The path between two stages. `upcoming` is where the next descent starts."""
+    """The path between two stages. `upcoming` is where the next descent starts.
+
+    Once the residual is `exhausted` of directions, only the penalty is left to be found.
+    """
 
     upcoming: Stage
     last: Stage | None = None
@@ -82,6 +88,7 @@ class PathState:
     cut: float = CUT
     stale: int = 0
     retried: bool = False
+    exhausted: bool = False
     finished: bool = False
     stages: int = 0
 
@@ -110,7 +117,7 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
     predicted = stage.model.astype(dtype).dense()
     scored = Scored(stage, split.misses(predicted))
     setting.monitor.validated(scored.error)
-    shrunk = stage.error > 0 and stage.bias(problem) > NEGLIGIBLE * stage.model.unknowns / problem.observed
+    shrunk = _excess_bias(stage, problem) > 1
     best = state.best or scored
     if state.best is None or scored.beats(best):
         state = replace(state, best=scored, stale=0, retried=False)
@@ -121,7 +128,7 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
         worse = scored.error > CLEARLY_WORSE * best.error
         state = replace(state, stale=state.stale + 1 + worse)
     assert state.best is not None
-    if stage.error <= setting.floor or setting.monitor.halted:
+    if stage.error <= setting.floor or setting.monitor.halted or (state.exhausted and not shrunk):
         return replace(state, finished=True)
     if state.stale >= PATIENCE:
         kept = state.best.stage
@@ -155,6 +162,12 @@ def _steer(
         # Nothing is missing from the model: only shrinkage keeps it from the data.
         return onward(_trim(stage, problem), stage.penalty, faster)
 
+    # The bias is the square of what the penalty leaves.
+    needed = float(np.clip(CUT / sqrt(max(_excess_bias(stage, problem), 1)), STEEPEST_CUT, CUT))
+    relaxed = replace(stage, penalty=stage.penalty * needed)
+    if state.exhausted:
+        return replace(state, upcoming=relaxed, last=stage)
+
     residual = split.training.residual(predicted)
     model = stage.model.astype(residual.dtype)
     found = missing_directions(model, residual, problem.share, setting.room(model.rank), rng)
@@ -169,6 +182,9 @@ def _steer(
         least = 0.0 if white or state.stale else DOMINANT
         if more := missing_component(model, residual, problem.share, setting.room(model.rank), least, rng):
             return onward(more[0], min(more[1] / CUT, stage.penalty), CUT)
+    noisy = white and stage.bias(problem) < MOSTLY_NOISE and has_ended(model, stage.error**2 / problem.share)
+    if noisy and not state.stale and is_exhausted(model, residual, problem.share):
+        return replace(state, upcoming=relaxed, last=stage, exhausted=True, finished=not shrunk)
     # What looks like noise may be a signal of high rank, so growth is tried even then; but only once the
     # present rank has had its best chance.
     if strongest > GROWTH_MARGIN * stage.penalty and not (white and shrunk and level):
@@ -179,4 +195,10 @@ def _steer(
 
 def _trim(stage: Stage, problem: Problem) -> Tucker:
     """Without the directions that are small enough to be fitting only what shrinkage leaves."""
-    return balance(prune(stage.model, TRIM * stage.error**2 / problem.share))
+    trimmed = prune(stage.model, TRIM * stage.error**2 / problem.share)
+    return stage.model if trimmed.rank == stage.model.rank else balance(trimmed)
+
+
+def _excess_bias(stage: Stage, problem: Problem) -> float:
+    """The bias that the penalty leaves, over one that would be negligible."""
+    return stage.error and stage.bias(problem) * problem.observed / (NEGLIGIBLE * stage.model.unknowns)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dtucker.algebra.products import Array, mode_inner, multiply, outer
+from dtucker.algebra.products import Array, mode_inner, multiply, outer, rotate
 from dtucker.algebra.tucker import Tucker
 from dtucker.solvers.objective import Problem
 
@@ -42,17 +42,12 @@ def preconditioner(
     of that motion is kept. Zero gives a Gauss-Newton step; a little lets unneeded directions die quickly.
     """
     dtype, share = model.core.dtype, problem.share
-    weights = [(count / count.mean()).astype(dtype)[:, None] for count in problem.counts]
-    spectra, bases = zip(
-        *(
-            _eigen(factor.T @ (weight * factor))
-            for factor, weight in zip(model.factors, weights, strict=True)
-        ),
-        strict=True,
-    )
+    weights = [weight.astype(dtype) for weight in problem.row_weights]
+    grams = (factor.T @ (weight * factor) for factor, weight in zip(model.factors, weights, strict=True))
+    spectra, bases = zip(*map(_eigen, grams), strict=True)
     inverse_bases = [basis.T for basis in bases]
     core_inverse = 1 / (share * outer(spectra) + penalty)
-    weighted = multiply(model.core, inverse_bases) * outer([np.sqrt(spectrum) for spectrum in spectra])
+    weighted = rotate(model.core, inverse_bases) * outer([np.sqrt(spectrum) for spectrum in spectra])
 
     rows, spans = [], []
     for mode, (basis, spectrum, weight) in enumerate(zip(bases, spectra, weights, strict=True)):
@@ -64,7 +59,7 @@ def preconditioner(
         rows.append(_Rows(rotation, roots, spans[-1] * np.sqrt(weight), repeated))
 
     def solve_blocks(gradient: Tucker) -> Array:
-        core = multiply(multiply(gradient.core, inverse_bases) * core_inverse, bases)
+        core = rotate(rotate(gradient.core, inverse_bases) * core_inverse, bases)
         return Tucker(core, tuple(r.solve(f) for r, f in zip(rows, gradient.factors, strict=True))).flatten()
 
     if not free_offset:

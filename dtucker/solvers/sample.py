@@ -9,10 +9,12 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
+from dtucker.kernels.entries import Entries
 from dtucker.kernels.gradient import Gradient, Slope
+from dtucker.kernels.held import THIN, apply
 from dtucker.kernels.means import CentredGradient
 from dtucker.kernels.packing import zero_gaps
-from dtucker.kernels.seam import Tensor
+from dtucker.kernels.seam import Kernel, Result, Tensor
 from dtucker.kernels.survey import count
 from dtucker.kernels.weighted import WeightedGradient, slice_sums
 from dtucker.solvers.gaps import Gaps
@@ -25,6 +27,8 @@ HELD_WANTED = 500
 MOST_HELD = 0.75
 # A draw has at least this many patches.
 PATCHES = 8
+# A pass over so few cells takes less time than loading the sparse kernels would.
+SMALL_CELLS = 2**18
 
 
 class Hold(Protocol):
@@ -33,6 +37,20 @@ class Hold(Protocol):
     def __call__(self, values: Array, /) -> Tensor: ...
 
     def each(self, function: Callable[[Any], Any], items: Sequence[Any], /) -> Iterable[Any]: ...
+
+
+@dataclass(frozen=True)
+class _Listed:
+    """A thin array, which a kernel gets as the list of its entries."""
+
+    values: Array
+
+    @cached_property
+    def entries(self) -> Entries:
+        return Entries.of_block(self.values)
+
+    def reduce(self, kernel: Kernel[Result]) -> Result:
+        return apply(kernel, self.entries)
 
 
 @dataclass(frozen=True)
@@ -57,12 +75,14 @@ class Sample:
                     self.values, weights
                 ),
             )
-        coarse, fine = self.hold(self.coarse), self.hold(self.values)
+        counts = count(self.values)
+        thin = counts[0].sum() <= THIN * self.values.size and self.values.size > SMALL_CELLS
+        coarse, fine = map(_Listed if thin else self.hold, (self.coarse, self.values))
 
         def slope(model: Tucker) -> Slope:
             return (coarse if model.core.dtype == np.float32 else fine).reduce(Gradient(model))
 
-        return Problem(count(self.values), slope)
+        return Problem(counts, slope)
 
     def residual(self, predicted: Array) -> Array:
         """What the data asks of `predicted`, with zeros in the gaps. It takes the place of `predicted`."""

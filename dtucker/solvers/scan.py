@@ -10,6 +10,7 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.errors import check_finite, check_observed
 from dtucker.kernels.seam import Tensor
+from dtucker.kernels.statistics import moments
 from dtucker.kernels.survey import Census, Grid, Survey, take
 from dtucker.solvers.grids import Grids, size, within
 from dtucker.solvers.monitor import Monitor
@@ -34,13 +35,15 @@ class Units:
         """`centre` has the data's type and `scale` is a power of two, so standardising adds no error."""
         limits = np.finfo(values.dtype)
         largest = max(abs(census.lowest), abs(census.highest))
-        seen = values[~np.isnan(values)].astype(np.float64) / largest
-        if len(seen) == 0 or seen.min() == seen.max():
-            seen = np.array([census.lowest, census.highest]) / largest
-        exponent = np.round(np.log2(seen.std()) + np.log2(largest))
+        mean = moments(values, 0.0, largest).mean
+        spread = moments(values, mean, largest).spread
+        if spread < np.finfo(float).eps:
+            ends = np.array([census.lowest, census.highest]) / largest
+            mean, spread = ends.mean(), ends.std()
+        exponent = np.round(np.log2(spread) + np.log2(largest))
         scale = float(2 ** np.clip(exponent, limits.minexp + 1, limits.maxexp - 2))
-        size = np.sqrt(np.mean(seen**2)) * (largest / scale)
-        return cls(float(values.dtype.type(seen.mean() * largest)), scale, float(2 * limits.eps * size))
+        size = np.hypot(mean, spread) * (largest / scale)
+        return cls(float(values.dtype.type(mean * largest)), scale, float(2 * limits.eps * size))
 
     def standardise(self, values: Array) -> Array:
         result = values - self.centre
@@ -83,7 +86,7 @@ def levels(
     if not usual.arms:
         yield usual, "last"
         return
-    if np.count_nonzero(~np.isnan(usual.values)) >= USUAL_OBSERVED:
+    if moments(usual.values).count >= USUAL_OBSERVED:
         yield usual, "usual"
     yield (
         monitor.recall("level", lambda: gather(tensor, grids.occupied(census.counts), LARGEST_CELLS)[1]),

@@ -8,6 +8,7 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import balance
 from dtucker.kernels.means import FibreSums
+from dtucker.kernels.statistics import moments
 from dtucker.solvers import path
 from dtucker.solvers.gaps import Gaps
 from dtucker.solvers.means import most_telling_mode, shrunk_means
@@ -154,7 +155,8 @@ def _is_ample(scored: path.Scored, sample: Sample, kind: str) -> bool:
 def _is_enough(fits: Fits, sample: Sample, kind: str) -> bool:
     if kind != "usual":
         return kind == "last"
-    return _is_ample(fits.scored, sample, kind) and fits.scored.error < UNEXPLAINED * np.nanstd(sample.coarse)
+    explained = fits.scored.error < UNEXPLAINED * moments(sample.coarse).spread
+    return explained and _is_ample(fits.scored, sample, kind)
 
 
 def _is_starved(scored: path.Scored) -> bool:
@@ -192,6 +194,9 @@ def _sharp(folds: Folds, fold: int, kind: str, setting: Setting, given: tuple[in
         assert state.best is not None
         return state.best
 
+    if kind == "last":
+        # This path grows only while the data asks for it, so the core may be as large as the entries support.
+        setting = replace(setting, largest_core=max(setting.largest_core, sample.problem.observed / 3))
     best = follow(f"{folds.name} path {fold}", setting)
     # Taking out the mean can cost a direction in each mode. Where the limit has none to spare, a model
     # with no offset may do better.

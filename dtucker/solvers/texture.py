@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
-from dtucker.algebra.products import Array
+from dtucker.algebra.products import Array, around, mode_inner
 from dtucker.algebra.tucker import Tucker, hosvd
-from dtucker.kernels.packing import zero_gaps
+from dtucker.kernels.statistics import moments
 
 # A mode is smooth if neighbouring slices share this much of what sets slices apart.
 SMOOTH, FAINTLY_SMOOTH, SHORTEST_SMOOTH = 0.5, 0.25, 4
@@ -17,6 +17,8 @@ CORRELATED = 0.05
 HIGHEST_KURTOSIS = 3.5
 # A spectrum has ended, and has not merely sunk into the noise, if its last power is this far above it.
 CLEAR = 6
+# Slices are compared in pairs, at most so many of them, where a pair shares at least so many entries.
+MOST_SLICES, FEWEST_SHARED = 192, 30
 
 
 def neighbour_likeness(model: Tucker, counts: Sequence[Array]) -> list[float]:
@@ -35,21 +37,55 @@ def neighbour_likeness(model: Tucker, counts: Sequence[Array]) -> list[float]:
 def is_correlated(residual: Array, mode: int) -> bool:
     """Whether neighbours along `mode` in a residual with NaN gaps are alike."""
     along = np.moveaxis(residual, mode, 0)
-    products = along[1:] * along[:-1]
-    pairs = np.count_nonzero(products == products)
-    power = float(np.square(zero_gaps(residual.copy())).sum()) / max(
-        int(np.count_nonzero(residual == residual)), 1
+    single, pairs = moments(residual), moments(along[1:] * along[:-1])
+    return pairs.count > 0 and pairs.mean > single.power * max(CORRELATED, 4 / pairs.count**0.5)
+
+
+def is_exhausted(model: Tucker, residual: Array, share: float) -> bool:
+    """Whether a residual with zeros in its gaps surely holds no direction that `model` lacks.
+
+    A missing component of any rank short of full makes slices alike, in each mode in which it is new. So
+    their products outside the factor's span are held against those of independent noise. Data that is
+    too thin to show this is not exhausted. One such mode may pass, since `missing_directions` sees what
+    is new in one mode alone.
+    """
+    open_modes = [mode for mode, length in enumerate(model.shape) if model.rank[mode] < length]
+    testable = [
+        mode
+        for mode in open_modes
+        if share**2 * residual.size >= FEWEST_SHARED * model.shape[mode]
+        and model.rank[mode] + 1 < min(model.shape[mode], MOST_SLICES)
+    ]
+    return len(testable) >= len(open_modes) - 1 and not any(
+        _slices_are_alike(residual, model.factors[mode], mode) for mode in testable
     )
-    return bool(zero_gaps(products).sum() > power * max(CORRELATED * pairs, 4 * pairs**0.5))
+
+
+def _slices_are_alike(residual: Array, factor: Array, mode: int) -> bool:
+    slices, factor = around(residual, mode)[:, :MOST_SLICES], factor[:MOST_SLICES]
+    gram, squares = mode_inner(slices, slices, 1).astype(np.float64), np.square(slices)
+    np.fill_diagonal(gram, 0)
+    # The variance that an entry of the Gram matrix has if the residual's signs are independent.
+    fibres, length = squares.sum(axis=1), len(factor)
+    variance = float(np.vdot(fibres, fibres) - np.vdot(squares, squares)) / (length * (length - 1))
+    outside = np.linalg.qr(factor, mode="complete")[0][:, factor.shape[1] :]
+    values = np.linalg.eigvalsh(outside.T @ gram @ outside)
+    values, size = values - values.mean(), len(values)
+    # Noise gives Marchenko and Pastur's law. Many weak directions widen it, and strong ones stand outside it.
+    edge = 2 + (size / fibres.size) ** 0.5 + 2 / size ** (2 / 3)
+    widened = np.mean(values**2) > size * variance * (1 + 8 / size)
+    return bool(widened or values[-1] > (size * variance) ** 0.5 * edge)
 
 
 def is_plain(model: Tucker, residual: Array) -> bool:
     """Whether the data is `model` plus white Gaussian noise, so that nothing more is to be had from it."""
-    squares = np.square(residual[residual == residual], dtype=np.float64)
-    power = float(squares.mean())
-    if np.mean(squares**2) > (HIGHEST_KURTOSIS + 20 / len(squares) ** 0.5) * power**2:
-        return False
-    noise = power * residual.size / len(squares)
+    found = moments(residual)
+    gaussian = found.fourth <= (HIGHEST_KURTOSIS + 20 / found.count**0.5) * found.power**2
+    return gaussian and has_ended(model, found.power * residual.size / found.count)
+
+
+def has_ended(model: Tucker, noise: float) -> bool:
+    """Whether every direction of `model` stands clear of noise of variance `noise` in every cell."""
     for spectrum, length in zip(hosvd(model)[1], model.shape, strict=True):
         chance = (length**0.5 + (prod(model.rank) / len(spectrum)) ** 0.5) ** 2
         if spectrum[-1] ** 2 < CLEAR * noise * chance:
