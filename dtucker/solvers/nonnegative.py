@@ -9,11 +9,10 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from dtucker.algebra.products import Array, mode_inner, multiply, outer, unfold
-from dtucker.algebra.tucker import Tucker, absorb
+from dtucker.algebra.tucker import Tucker, absorb, hosvd
 from dtucker.kernels.gradient import Gradient, Slope
 from dtucker.kernels.seam import Tensor
 from dtucker.report import StopReason
-from dtucker.solvers.marks import mark, marked
 from dtucker.solvers.moments import summarise
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.objective import Problem
@@ -25,7 +24,11 @@ ROUND_PASSES = 100
 # A round that gains less than this share of the squared residual is the last.
 LEAST_GAIN = 1e-3
 # On the unconstrained model a pass costs no read, so several starts are tried there first.
-STARTS, START_ROUNDS, REHEARSAL_ROUNDS = 4, 3, 30
+STARTS, START_ROUNDS = 4, 3
+# The best start then runs legs of so many rounds: twice as many legs if it sees only some rows.
+LEGS, LEG_ROUNDS = 10, 3
+# The rows of a long mode that a start sees at first.
+FEWEST_ROWS, ROWS_PER_COLUMN = 200, 20
 
 
 @dataclass(frozen=True)
@@ -64,17 +67,16 @@ def solve(
     def passed(best: State, squares: float) -> bool:
         monitor.passed(rank, sqrt(squares / problem.observed))
         exact = squares <= problem.observed * floor**2
-        mark(monitor, "nonnegative", replace(best, settled=exact))
+        monitor.note("nonnegative", replace(best, settled=exact))
         return monitor.halted is not None or exact
 
-    if (state := marked(monitor, "nonnegative")) is None:
-        state = State(
-            _rehearse(replace(free, core=free.core / summary.scale), rank, monitor.rng("nonnegative"))
-        )
+    target = replace(free, core=free.core / summary.scale)
+    state = monitor.recall("nonnegative", lambda: State(_start(target, rank, monitor.rng("nonnegative"))))
     if monitor.halted:
         state = replace(state, squares=problem.slope(state.model).squares)
     while not (state.settled or monitor.halted):
-        mark(monitor, "nonnegative", state := advance(state, problem, passed))
+        state = advance(state, problem, passed)
+        monitor.note("nonnegative", state)
     error, model = sqrt(state.squares / problem.observed), _normalise(state.model)
     reason = StopReason.EXACT if error <= floor else monitor.halted or StopReason.STATIONARY
     model = replace(model, core=model.core * summary.scale)
@@ -109,20 +111,44 @@ def advance(state: State, problem: Problem, passed: Callable[[State, float], boo
     return replace(best, settled=best.squares >= (1 - LEAST_GAIN) * state.squares)
 
 
-def _rehearse(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:
-    """The best of several non-negative approximations of `target`, whose factors are orthonormal."""
+def _start(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:
+    """The best of several non-negative approximations of `target`.
+
+    A long mode is thinned, so the cost hardly depends on its length. Few of its rows constrain the answer:
+    those that would turn negative, which are added after each leg.
+    """
+    sizes = [max(FEWEST_ROWS, ROWS_PER_COLUMN * r) for r in target.rank]
+    rows = [
+        np.arange(length) if length <= 2 * size else rng.choice(length, size, replace=False)
+        for length, size in zip(target.shape, sizes, strict=True)
+    ]
+    thin = hosvd(target.crop(rows))[0]
+    starts = [_approximate(thin, State(_draw(thin, rank, rng)), START_ROUNDS) for _ in range(STARTS)]
+    state = min(starts, key=lambda start: start.squares)
+    for _ in range(LEGS if thin.shape == target.shape else 2 * LEGS):
+        state = _approximate(thin, state, LEG_ROUNDS)
+        factors = list(state.model.factors)
+        for mode, basis in enumerate(target.factors):
+            if len(rows[mode]) < len(basis):
+                whole = basis @ np.linalg.lstsq(basis[rows[mode]], factors[mode], rcond=None)[0]
+                lowest = np.argsort(whole.min(axis=1))[: sizes[mode] // 4]
+                factors[mode], rows[mode] = np.maximum(whole, 0), np.union1d(rows[mode], lowest)
+        model = Tucker(state.model.core, tuple(factors))
+        if thin.shape != target.shape:
+            thin, state = hosvd(target.crop(rows))[0], State(model.crop(rows))
+    return model
+
+
+def _approximate(target: Tucker, state: State, rounds: int) -> State:
+    """Up to `rounds` rounds towards `target`, whose factors are orthonormal."""
     cells = prod(target.shape)
     problem = Problem(tuple(np.full(n, cells // n) for n in target.shape), partial(_distance, target))
     # The distance is a difference of squares, which rounding hides below about this.
     floor = 1e-13 * float(np.sum(target.core**2))
-
-    def follow(state: State, rounds: int) -> State:
-        for _ in range(rounds):
-            state = state if state.settled else advance(state, problem, lambda _, squares: squares <= floor)
-        return state
-
-    starts = [follow(State(_draw(target, rank, rng)), START_ROUNDS) for _ in range(STARTS)]
-    return follow(min(starts, key=lambda state: state.squares), REHEARSAL_ROUNDS).model
+    for _ in range(rounds):
+        if not state.settled:
+            state = advance(state, problem, lambda _, squares: squares <= floor)
+    return state
 
 
 def _draw(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:

@@ -54,3 +54,12 @@ def test_nonnegative_denoises_data_that_dips_below_zero():
 def test_nonnegative_on_negative_data_is_zero():
     model = dtucker.fit(-1 - np.random.default_rng(0).random((6, 7, 8)), 2, nonnegative=True)
     np.testing.assert_allclose(model.reconstruct(), 0, atol=1e-6)
+
+
+def test_nonnegative_recovers_a_mode_longer_than_its_start_sees():
+    rng = np.random.default_rng(0)
+    truth = np.einsum("ir,jr,kr->ijk", *(rng.random((n, 2)) ** 2 for n in (1000, 8, 6)))
+    gappy = with_gaps(truth, 0.8)
+    model = dtucker.fit(gappy, 2, nonnegative=True, tol=1e-6)
+    assert min(part.min() for part in model.tucker.factors) >= 0
+    assert gap_error(model.fill(gappy), truth, gappy) < 1e-4
