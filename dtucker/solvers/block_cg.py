@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from math import prod, sqrt
+from math import sqrt
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from dtucker.kernels.projection import Impute
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.workspace import DATA, OpenWorkspace, Slot, Workspace
 from dtucker.report import Phase, StopReason
-from dtucker.solvers.marks import mark, marked
 from dtucker.solvers.moments import Summary, summarise
 from dtucker.solvers.monitor import Monitor
+from dtucker.solvers.rank import feasible
 from dtucker.solvers.solution import Solution
 from dtucker.solvers.spectrum import leading, project
 
@@ -66,24 +66,23 @@ def solve(
     tensor: Tensor, limit: tuple[int, ...], monitor: Monitor, along: int | None, workspace: OpenWorkspace
 ) -> Solution:
     """Fit a Tucker model of rank `limit`, with no penalty and no offset."""
-    if (resumed := marked(monitor, "block-cg")) is None:
+
+    def first() -> tuple[Summary, State]:
         monitor.enter(Phase.SCAN)
         with workspace(COPIES) as space:
             summary = summarise(space, along)
             start = begin(space, summary, limit, monitor.options.start == "random", monitor.rng("start"))
-        resumed = summary, State(start)
-    summary, state = resumed
-    monitor.scale, observed, floor = (
-        summary.scale,
-        summary.census.observed,
-        summary.floor(monitor.options.tolerance),
-    )
+        return summary, State(start)
 
+    summary, state = monitor.recall("block-cg", first)
+    observed, floor = summary.census.observed, summary.floor(monitor.options.tolerance)
+    monitor.scale = summary.scale
     monitor.enter(Phase.POLISH)
     while True:
-        mark(monitor, "block-cg", (summary, state))
+        monitor.note("block-cg", (summary, state))
         state = step(state, tensor, summary)
-        monitor.passed(state.model.rank, error := sqrt(state.squares / observed))
+        error = sqrt(state.squares / observed)
+        monitor.passed(state.model.rank, error)
         # Within a block the residual is only inferred, so an exact fit is judged where it is measured.
         exact = error <= floor and not (state.search and state.search.steps)
         if exact or monitor.halted or state.stationary:
@@ -98,10 +97,11 @@ def begin(
     space: Workspace, summary: Summary, rank: tuple[int, ...], random: bool, rng: np.random.Generator
 ) -> Tucker:
     """The truncated HOSVD of the data with its gaps set to the mean, or to normal draws about it."""
-    filled, keys = Slot("filled"), tuple(rng.integers(2**64, size=n, dtype=np.uint64) for n in space.shape)
+    filled = Slot("filled")
+    keys = tuple(rng.integers(2**64, size=n, dtype=np.uint64) for n in space.shape)
     space.sweep(Impute(summary.scale, summary.mean, summary.spread * random, keys), [DATA], [filled])
-    limit = [min(r, prod(rank) // r) for r in rank]
-    return project(space, filled, [leading(space, filled, mode, r, 0.0, rng) for mode, r in enumerate(limit)])
+    factors = [leading(space, filled, mode, r, 0.0, rng) for mode, r in enumerate(feasible(rank))]
+    return project(space, filled, factors)
 
 
 def step(state: State, tensor: Tensor, summary: Summary) -> State:
@@ -115,7 +115,8 @@ def step(state: State, tensor: Tensor, summary: Summary) -> State:
     search, block, position = state.search, _span(state), state.model.flatten()
     gradient, direction = search.gradient, search.direction
     # A trial of the block's own length keeps the difference of gradients well above rounding.
-    reach, trial = float(np.linalg.norm(position[block]) / np.linalg.norm(direction)) or 1.0, position.copy()
+    reach = float(np.linalg.norm(position[block]) / np.linalg.norm(direction)) or 1.0
+    trial = position.copy()
     trial[block] += reach * direction
     slope = tensor.reduce(Gradient(state.model.unflatten(trial), 0.0, summary.scale))
     bend = (slope.gradient.flatten()[block] - gradient) / reach

@@ -7,7 +7,6 @@ from dtucker.kernels.weighted import Pairs
 from dtucker.kernels.workspace import OpenWorkspace
 from dtucker.method_options import mode_weights
 from dtucker.solvers import auto
-from dtucker.solvers.marks import mark, marked
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.sample import Hold
 from dtucker.solvers.solution import Geometry, Guess, Solution
@@ -39,9 +38,8 @@ def solve(
             return block_cg.solve(tensor, limit, monitor, along, workspace)
         from dtucker.solvers.convex import solve as convex
 
-        return convex.solve(
-            limit, mode_weights(options, len(limit), geometry.dims), monitor, along, workspace
-        )
+        weights = mode_weights(options, len(limit), geometry.dims)
+        return convex.solve(limit, weights, monitor, along, workspace)
 
     if not options.nonnegative:
         return unconstrained()
@@ -49,6 +47,5 @@ def solve(
 
     if options.method == "auto":
         monitor.options = replace(options, mean_along=False, local=False)
-    if (free := marked(monitor, "unconstrained")) is None:
-        mark(monitor, "unconstrained", free := nonnegative.without_offset(unconstrained()))
+    free = monitor.recall("unconstrained", lambda: nonnegative.without_offset(unconstrained()))
     return nonnegative.solve(tensor, free, tuple(map(min, free.rank, limit)), monitor, along)

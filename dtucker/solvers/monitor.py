@@ -18,6 +18,7 @@ class Journal(Protocol):
     """The named values that a fit would need to go on after a stop.
 
     A value is built of frozen dataclasses, tuples, dicts, enums, arrays and numbers, and is never changed.
+    The monitor's history is kept with it, so a resumed fit counts its passes on from the last value put.
     """
 
     def get(self, name: str) -> Any:
@@ -67,6 +68,13 @@ class Monitor:
             self.note(name, value := compute())
         result: T = value
         return result
+
+    def rewind(self, passes: int) -> None:
+        """Forget all but the first `passes`, for a solver that resumes from further back than its journal."""
+        del self.history[passes:]
+        self.latest = self.history[-1] if self.history else Progress(self.latest.phase)
+        if self.halted is StopReason.MAX_PASSES:
+            self.halted = None
 
     def enter(self, phase: Phase) -> None:
         self._publish(replace(self.latest, phase=phase, done=None))

@@ -32,17 +32,23 @@ class Killed(BaseException):
 
 @dataclass
 class Journal:
-    """Only what was flushed outlives a kill."""
+    """Only what was flushed outlives a kill. As in a checkpoint, the history is kept with each note."""
 
     every: float = 0.0
     values: dict = field(default_factory=dict)
     flushed: dict = field(default_factory=dict)
 
+    def attach(self, monitor):
+        self.monitor, monitor.journal = monitor, self
+        if "record" in self.values:
+            monitor.history[:], monitor.latest, monitor.halted = self.values["record"]
+
     def get(self, name):
         return self.values.get(name)
 
     def put(self, name, value):
-        self.values[name] = value
+        monitor = self.monitor
+        self.values |= {name: value, "record": (tuple(monitor.history), monitor.latest, monitor.halted)}
 
     def flush(self):
         self.flushed = dict(self.values)
@@ -61,7 +67,9 @@ def run(data, journal=None, vault=None, at=None, end=Stopped, client=None, rank=
         if progress.passes == at and (error := end()):
             raise error
 
-    monitor, source = Monitor(Options(callback=callback, **options), journal=journal), open_input(data)
+    monitor, source = Monitor(Options(callback=callback, **options)), open_input(data)
+    if journal:
+        journal.attach(monitor)
     tensor, form = source.tensor(client), source.form
     where = (tensor, form.dtype, form.chunks, runner_for(client), monitor.options.scratch)
     workspace = partial(open_workspace, *where, progress=monitor.read, vault=vault)
@@ -119,7 +127,7 @@ def test_a_kill_in_the_middle_of_a_snapshot(writes, small_tiles, monkeypatch):
         patch.setattr(InVault, "put", mortal)
         with pytest.raises(Killed):
             run(GAPPY, journal, vault, **CONVEX)
-    saved = max((s.mark.state.iteration for s in journal.flushed.get("snapshots", ())), default=0)
+    saved = max((s.state.iteration for s in journal.flushed.get("snapshots", ())), default=0)
     resumed = run(GAPPY, journal.reopened(), vault, **CONVEX)
     assert_same(resumed, run(GAPPY, **CONVEX))
     assert resumed[2] == 12 - saved

@@ -11,7 +11,6 @@ from typing import Protocol, cast
 
 from dtucker.kernels.workspace import Workspace
 from dtucker.solvers.convex.admm import State
-from dtucker.solvers.marks import Mark, rewind
 from dtucker.solvers.monitor import Journal, Monitor
 
 NOTE = "snapshots"
@@ -31,13 +30,17 @@ class Stored(Journal, Protocol):
 
 @dataclass(frozen=True)
 class Snapshot:
-    mark: Mark
+    """A state whose arrays are in the checkpoint under `name`."""
+
+    state: State
     name: str
     checksum: int
 
 
 @dataclass
 class Snapshots:
+    """`saved` and `offered` are the times of the last calls of `save` and `offer`."""
+
     space: Workspace
     monitor: Monitor
     latest: Snapshot | None = None
@@ -51,13 +54,13 @@ class Snapshots:
     def restore(self) -> State | None:
         """The newest state that is whole, with its arrays back in the workspace."""
         for snapshot in (self.journal and self.journal.get(NOTE)) or ():
-            state: State = snapshot.mark.state
+            state: State = snapshot.state
             if self.space.load(state.slots, snapshot.name) == snapshot.checksum:
                 self.latest = snapshot
-                snapshot.mark.restore(self.monitor)
+                self.monitor.rewind(state.iteration)
                 return state
             logger.warning("The saved state of iteration %d is damaged, and is passed over.", state.iteration)
-        rewind(self.monitor, ())
+        self.monitor.rewind(0)
         return None
 
     def offer(self, state: State) -> None:
@@ -68,13 +71,11 @@ class Snapshots:
         self.offered = time.monotonic()
 
     def save(self, state: State) -> None:
-        journal, earlier = self.journal, (self.latest,) if self.latest else ()
-        known = self.latest.mark.state.iteration if self.latest else 0
-        if journal is None or state.iteration == known:
+        journal, before = self.journal, self.latest
+        if journal is None or state.iteration == (before.state.iteration if before else 0):
             return
-        name = "odd" if self.latest and self.latest.name == "even" else "even"
-        mark = Mark(state, tuple(self.monitor.history[: state.iteration]))
-        self.latest = Snapshot(mark, name, self.space.save(state.slots, name))
-        journal.put(NOTE, (self.latest, *earlier))
+        name = "odd" if before and before.name == "even" else "even"
+        self.latest = Snapshot(state, name, self.space.save(state.slots, name))
+        journal.put(NOTE, (self.latest, before) if before else (self.latest,))
         journal.flush()
         self.saved = time.monotonic()
