@@ -82,16 +82,15 @@ def run_evaluation(fitting: Fitting, max_cells: int, fit: Callable[[Fitting], Mo
     if not (isinstance(max_cells, Integral) and max_cells >= 1000):
         raise InputError(f"max_cells is {max_cells!r}. Give a whole number of 1000 or more.")
     rng = Monitor(fitting.options).rng("evaluation")
-    return (
-        _of_entries(fitting, rng, fit)
-        if fitting.source.form.listed
-        else _of_grid(fitting, max_cells, rng, fit)
-    )
+    if fitting.source.form.listed:
+        return _of_entries(fitting, rng, fit)
+    return _of_grid(fitting, max_cells, rng, fit)
 
 
 def _of_grid(
     fitting: Fitting, max_cells: int, rng: np.random.Generator, fit: Callable[[Fitting], Model]
 ) -> Evaluation:
+    """The test on a box of at most `max_cells`, beside the mean and interpolation along each dimension."""
     source, geometry = fitting.source, fitting.geometry
     box, values = _part(source.tensor(None), max_cells, rng)
     weights = np.broadcast_to(source.weights.numbers(box), values.shape) if source.weights else None
@@ -112,7 +111,7 @@ def _of_grid(
     model = fit(Fitting(open_input(training, weights=weights), geometry, fitting.options, limit))
 
     # A location whose every entry was hidden is no land.
-    filling, covered, names = replace(model.filling, domain=()), None, dim_names(source.raw.dims, len(box))
+    filling, covered = replace(model.filling, domain=()), None
     with single_threaded_blas():
         misses = split.misses(ArrayTensor(training).map(filling))
         if model.spread:
@@ -123,6 +122,7 @@ def _of_grid(
         "dtucker": _rms(misses),
         "the mean": _rms((np.nanmean(training, dtype=float) - split.values) * split.emphasis),
     }
+    names = dim_names(source.raw.dims, len(box))
     for mode in (mode for mode, length in enumerate(values.shape) if length > 1):
         lines = interpolate(training, mode, places[mode])
         scores[f"interpolation along {names[mode]}"] = _rms(split.misses(lines))
@@ -135,9 +135,8 @@ def _of_grid(
 def _of_entries(fitting: Fitting, rng: np.random.Generator, fit: Callable[[Fitting], Model]) -> Evaluation:
     """A list that is too thin for a grid has no neighbours to interpolate, and is all in memory already."""
     source = fitting.source
-    entries = source.entries()
-    counted = entries.values == entries.values
-    observed = np.flatnonzero(counted if entries.weights is None else counted & (entries.weights > 0))
+    entries = source.entries().counted()
+    observed = np.flatnonzero(entries.values == entries.values)
     hidden = np.sort(rng.choice(observed, round(HELD_SHARE * len(observed)), replace=False))
     _require(len(hidden))
     values, truth = entries.values.copy(), entries.values[hidden]
@@ -159,7 +158,8 @@ def _part(tensor: Data, max_cells: int, rng: np.random.Generator) -> tuple[Box, 
     for shares in (np.full(len(shape), 0.5), *rng.random((PLACES - 1, len(shape)))):
         starts = (round(share * (n - side)) for share, n, side in zip(shares, shape, lengths, strict=True))
         box = tuple(slice(start, start + side) for start, side in zip(starts, lengths, strict=True))
-        if (seen := 1 - np.isnan(values := tensor.peek(box)).mean()) >= ENOUGH:
+        values = tensor.peek(box)
+        if (seen := 1 - np.isnan(values).mean()) >= ENOUGH:
             return box, np.ascontiguousarray(values)
         tried.append((seen, box))
     box = max(tried, key=lambda pair: pair[0])[1]

@@ -78,11 +78,10 @@ class Update:
         copies, number = count if self.tied else 1, data.dtype.type
         give = 1 / (1 + self.slack * copies**2 / count)
         terms = (self.tied, 1 / copies, copies / count, 1 / count, 1 / self.scale, self.slack, give)
-        constants, steps = (
-            np.array(terms, number),
-            np.array([self.tied, self.relaxation, self.rescale], number),
-        )
-        values, observed, squares = frozen(data).reshape(-1), np.zeros(4), np.zeros((count, 2))
+        constants = np.array(terms, number)
+        steps = np.array([self.tied, self.relaxation, self.rescale], number)
+        values = frozen(data).reshape(-1)
+        observed, squares = np.zeros(4), np.zeros((count, 2))
         for start in range(0, len(values), RUN):
             zs, vs = ([array[start : start + RUN] for array in arrays] for arrays in (lows, states))
             primal, dual = _total(zs), _total(vs)

@@ -51,6 +51,10 @@ class Entries:
         """Other values at the same indices."""
         return replace(self, values=values)
 
+    def counted(self) -> Self:
+        """With gaps in place of the entries that have no weight."""
+        return self if self.weights is None else self.holding(np.where(self.weights > 0, self.values, np.nan))
+
     def astype(self, dtype: DTypeLike) -> Self:
         weights = None if self.weights is None else self.weights.astype(dtype, copy=False)
         return replace(self, values=self.values.astype(dtype, copy=False), weights=weights)

@@ -59,6 +59,10 @@ def _run(
     units: tuple[float, float],
     predictions: Array | None = None,
 ) -> tuple[float, Tucker]:
+    """Lay the model out for `_sweep`, and its sums back out as a gradient. `units` is (centre, 1 / scale).
+
+    `levels` is the core as a matrix, with room below it for the core times a row of each leading factor.
+    """
     dtype, layout, nothing = entries.dtype, list(entries.layout), np.empty(0, entries.dtype)
     rank = [model.rank[mode] for mode in layout]
     width = padded(max(rank[-2:]), dtype.itemsize)
@@ -130,11 +134,9 @@ def _sweep(
     rank, last_rank, top = plan[1, depth], plan[1, depth + 1], plan[3, depth]
     matrix, matrix_sum, factor_sums = levels[top:], sums[0][top:], sums[2]
     transposed = _zeros(last_rank, width, dtype)
-    gathered, fibres, pulls = (
-        _zeros(TILE, width, dtype),
-        _zeros(TILE, width, dtype),
-        _zeros(TILE, width, dtype),
-    )
+    gathered = _zeros(TILE, width, dtype)
+    fibres = _zeros(TILE, width, dtype)
+    pulls = _zeros(TILE, width, dtype)
     fibre_of, row_of, errors = np.empty(TILE, np.int64), np.empty(TILE, np.int64), np.empty(TILE, dtype)
     offset, zero, one = units[2], dtype.type(0), dtype.type(1)
     flat_pulls, squares, total = pulls.reshape(-1), 0.0, 0.0

@@ -6,6 +6,7 @@ from math import ceil, hypot, prod, sqrt
 
 import numpy as np
 
+from dtucker.algebra.building import constant
 from dtucker.algebra.parts import Part
 from dtucker.algebra.tucker import Tucker
 from dtucker.errors import InputError, Stopped
@@ -62,7 +63,7 @@ def solve(
         lows = [low.cut(int(np.sum(low.values > floor))) for low in outcome.lows]
         model = _as_tucker(space, program, state.slots[0], lows, limit, floor, monitor.rng("answer"))
         if model is None:
-            model = Tucker(np.zeros((1,) * len(shape)), tuple(np.full((n, 1), n**-0.5) for n in shape))
+            model = constant(shape)
             parts, squares = _as_parts(space, program, state.slots, lows, limit, summary.scale)
         else:
             parts, squares = (), space.reduce(Gradient(model, 0.0, summary.scale)).squares
@@ -101,7 +102,8 @@ def _run(
             # The answer is in the scratch files, so a resumed job makes it again from the state before.
             snapshots.save(state)
             return following, outcome, reason
-        snapshots.offer(state := following)
+        state = following
+        snapshots.offer(state)
 
 
 def _stop_reason(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numba import njit
@@ -22,9 +23,13 @@ ENTRIES_PER_ROW, SMALLEST_PART = 4, 50_000
 CAUCHY = 2.385
 MEDIAN_OF_NORMAL = 0.6745
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Pool:
+    """The threads among which a pass is shared out."""
+
     each: Each = map
     threads: int = 1
 
@@ -46,10 +51,8 @@ class Listing:
 
         def slope(model: Tucker) -> Slope:
             entries = coarse if model.core.dtype == np.float32 else fine
-            squares, gradients = zip(
-                *_parts(pool, fine, lambda p: sparse.slope(model, entries, p)), strict=True
-            )
-            return Slope(sum(squares), _total(list(gradients)))
+            parts = _parts(pool, entries, lambda part: sparse.slope(model, entries, part))
+            return Slope(sum(squares for squares, _ in parts), _total([gradient for _, gradient in parts]))
 
         if fine.weights is None:
             return Problem(fine.counts(), slope)
@@ -88,7 +91,8 @@ def typical_size(values: Array) -> float:
     return float(np.nanmedian(sizes) / MEDIAN_OF_NORMAL or np.nanmean(sizes))
 
 
-def _parts(pool: Pool, entries: Entries, work: Callable[[slice], object]) -> list:  # type: ignore[type-arg]
+def _parts(pool: Pool, entries: Entries, work: Callable[[slice], T]) -> list[T]:
+    """The results of `work` on even runs of the entries, one for each thread that is worth using."""
     size = len(entries.values)
     count = int(np.clip(size // max(SMALLEST_PART, ENTRIES_PER_ROW * sum(entries.shape)), 1, pool.threads))
     return list(pool.each(work, [slice(size * k // count, size * (k + 1) // count) for k in range(count)]))
@@ -111,10 +115,9 @@ def hold_out(listing: Listing, seed: int) -> Split:
     """Which entries are held out depends only on their indices, their number and the seed."""
     entries = listing.entries
     share = min(HELD_SHARE, MOST_HELD / len(entries.values))
-    chosen = _chosen(entries.indices, np.uint64(seed % 2**64), share) & (entries.values == entries.values)
-    positions = np.flatnonzero(
-        chosen if np.count_nonzero(entries.values == entries.values) >= 1 / HELD_SHARE else []
-    )
+    seen = entries.values == entries.values
+    chosen = seen & _chosen(entries.indices, np.uint64(seed % 2**64), share)
+    positions = np.flatnonzero(chosen if np.count_nonzero(seen) >= 1 / HELD_SHARE else [])
     training = entries.values.copy()
     training[positions] = np.nan
     return Split(listing.holding(training), Listing(entries.take(positions), listing.pool), positions)

@@ -25,7 +25,10 @@ ALTERNATIONS = 4
 
 @dataclass(frozen=True)
 class Pairs:
-    """The entries that share a fibre along one mode. Only they relate two of its rows without a model."""
+    """The entries that share a fibre along one mode. Only they relate two of its rows without a model.
+
+    `positions` are their places in the list, fibre by fibre, and fibre k begins at `positions[starts[k]]`.
+    """
 
     positions: Array
     starts: Array
@@ -56,10 +59,8 @@ class Pairs:
         # Rows with many or large entries would draw the vectors to themselves.
         damping = 1 / np.sqrt(energy + energy.mean())
         values *= damping[rows].astype(np.float32)
-        matrix, diagonal = (
-            csr_array((values, rows, self.starts), (len(self.starts) - 1, length)),
-            energy * damping**2,
-        )
+        matrix = csr_array((values, rows, self.starts), (len(self.starts) - 1, length))
+        diagonal = energy * damping**2
         if length <= max(SHORT, 2 * count):
             return np.linalg.eigh((matrix.T @ matrix).toarray() - np.diag(diagonal))[1][:, : -count - 1 : -1]
 
@@ -111,13 +112,10 @@ def extra_columns(rank: Sequence[int], limit: Sequence[int], wanted: int, larges
     extra = [0] * len(rank)
     for _ in range(wanted):
         for mode, most in enumerate(limit):
-            # The level that is tried with the new columns counts too.
-            wider = [
-                r + e + (m == mode) + bool(e or m == mode)
-                for m, (r, e) in enumerate(zip(rank, extra, strict=True))
-            ]
-            if rank[mode] + extra[mode] == 0 or (
-                rank[mode] + extra[mode] < most and prod(wider) <= largest_core
-            ):
-                extra[mode] += 1
+            tried = [more + (m == mode) for m, more in enumerate(extra)]
+            # A mode that grows also tries a level, which takes one more column.
+            core = prod(r + more + (more > 0) for r, more in zip(rank, tried, strict=True))
+            columns = rank[mode] + extra[mode]
+            if columns == 0 or (columns < most and core <= largest_core):
+                extra = tried
     return extra

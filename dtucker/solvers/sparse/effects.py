@@ -14,7 +14,8 @@ def fit_effects(listing: Listing) -> Tucker:
     entries, counts = listing.entries, listing.problem.counts
     residual, observed = listing.residual(None, np.float64), listing.problem.observed
     weights = 1.0 if entries.weights is None else entries.weights
-    effects, ridges, mean = [np.zeros(length) for length in entries.shape], np.ones(entries.ndim), 0.0
+    effects = [np.zeros(length) for length in entries.shape]
+    ridges, mean = np.ones(entries.ndim), 0.0
     for _ in range(SWEEPS):
         freedom = np.zeros(entries.ndim)
         for mode, rows in enumerate(entries.indices):
@@ -31,10 +32,3 @@ def fit_effects(listing: Listing) -> Tucker:
     core = np.zeros((2,) * entries.ndim)
     core[tuple(np.eye(entries.ndim, dtype=int))] = 1
     return Tucker(core, tuple(np.column_stack([np.ones(len(effect)), effect]) for effect in effects), mean)
-
-
-def add(first: Tucker, second: Tucker) -> Tucker:
-    core = np.pad(first.core, [(0, r) for r in second.rank])
-    core[tuple(slice(r, None) for r in first.rank)] = second.core
-    factors = tuple(np.hstack(pair) for pair in zip(first.factors, second.factors, strict=True))
-    return Tucker(core, factors, first.offset + second.offset)

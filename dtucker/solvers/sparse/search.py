@@ -6,6 +6,7 @@ from math import sqrt
 
 import numpy as np
 
+from dtucker.algebra.building import constant
 from dtucker.algebra.products import Array, multiply
 from dtucker.algebra.tucker import Tucker, balance
 from dtucker.kernels import sparse
@@ -53,7 +54,10 @@ class Start:
 
 @dataclass(frozen=True)
 class State:
-    """The path between two stages. `upcoming` is where the next descent starts."""
+    """The path between two stages. `upcoming` is where the next descent starts.
+
+    `stale` counts the stages since the last gain, and `cut` is the factor by which `shrinkage` last fell.
+    """
 
     best: Trial
     upcoming: Tucker | None = None
@@ -67,7 +71,7 @@ class State:
 
 @dataclass(frozen=True)
 class Search:
-    """`pairs` gives those of each mode when they are first needed."""
+    """One path on `split`. `pairs` gives the `Pairs` of each mode, which are found when first needed."""
 
     split: Split
     setting: Setting
@@ -82,7 +86,8 @@ class Search:
                 state = replace(state, upcoming=start.model, shrinkage=start.shrinkage or START_SHRINKAGE)
         while not (state.finished or monitor.halted):
             state = self._advance(state, monitor.rng(f"{name} {state.turn}"))
-            monitor.note(name, state := replace(state, turn=state.turn + 1))
+            state = replace(state, turn=state.turn + 1)
+            monitor.note(name, state)
         best: Trial = state.best
         return best
 
@@ -100,17 +105,20 @@ class Search:
         )
 
     def _advance(self, state: State, rng: np.random.Generator) -> State:
+        """Run one stage, score it, and choose the rank and shrinkage of the next."""
         setting, monitor = self.setting, self.setting.monitor
         if (model := state.upcoming or self._grow(None, self._training(None), rng)) is None:
             return replace(state, finished=True)
         training, passes = self._training(model), len(monitor.history)
-        problem, error = training.problem, state.last.error * state.cut if state.last else state.shrinkage
+        problem = training.problem
+        expected = state.last.error * state.cut if state.last else state.shrinkage
         # A start has only a part of the data's size, and the penalty must follow as it gains the rest.
         for most in (STAGE_PASSES,) if state.upcoming else (WARM_PASSES, WARM_PASSES, STAGE_PASSES):
             model = model if setting.free_offset else replace(model, offset=setting.origin)
-            start = Stage(model, penalty_for(state.shrinkage, model, problem.observed), error)
-            model = (stage := run_stage(problem, start, setting, OVERLAP, most_passes=most)).model
-            if monitor.halted or (dead := _is_dead(stage, problem.observed, state.shrinkage)):
+            start = Stage(model, penalty_for(state.shrinkage, model, problem.observed), expected)
+            stage = run_stage(problem, start, setting, OVERLAP, most_passes=most)
+            model, dead = stage.model, _is_dead(stage, problem.observed, state.shrinkage)
+            if dead or monitor.halted:
                 break
         trial, exact = Trial(stage, self.loss(model)), stage.error <= setting.floor
         monitor.validated(trial.loss)
@@ -137,7 +145,7 @@ class Search:
     def _grow(self, model: Tucker | None, training: Listing, rng: np.random.Generator) -> Tucker | None:
         """`model` and the leading part of its residual, if the held-out entries bear that part out."""
         setting, shape, observed = self.setting, training.entries.shape, training.problem.observed
-        base = model or _nothing(shape, 0.0 if setting.free_offset else setting.origin)
+        base = model or constant(shape, 0.0 if setting.free_offset else setting.origin)
         rank = model.rank if model else (0,) * len(shape)
         wanted = max(LEAST_GROWTH, max(rank) // 2) if model else START_RANK
         wanted = int(np.clip(observed / (ENTRIES_PER_UNKNOWN * sum(shape)), 1, wanted))
@@ -162,10 +170,6 @@ def _is_dead(stage: Stage, observed: int, shrinkage: float) -> bool:
 
 def _trim(model: Tucker, error: float, problem: Problem) -> Tucker:
     return balance(prune(model, TRIM * error**2 / problem.share))
-
-
-def _nothing(shape: tuple[int, ...], offset: float) -> Tucker:
-    return Tucker(np.zeros((1,) * len(shape)), tuple(np.zeros((length, 1)) for length in shape), offset)
 
 
 def _agreement(part: Tucker, residual: Listing) -> tuple[float, float]:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dtucker.algebra.building import add, constant
 from dtucker.algebra.tucker import Tucker, absorb, balance, hosvd, truncate
 from dtucker.errors import InputError, check_finite
 from dtucker.kernels.entries import Entries
+from dtucker.kernels.listed import census_of
 from dtucker.kernels.spread import Spread
-from dtucker.kernels.survey import Census
 from dtucker.report import Choices, Phase, StopReason
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.polish import FINAL_GAIN, polish
@@ -20,7 +21,7 @@ from dtucker.solvers.scan import Units
 from dtucker.solvers.solution import Guess, Solution
 from dtucker.solvers.sparse.data import MOST_HELD, Listing, Pool, Split, hold_out, typical_size
 from dtucker.solvers.sparse.directions import Pairs
-from dtucker.solvers.sparse.effects import add, fit_effects
+from dtucker.solvers.sparse.effects import fit_effects
 from dtucker.solvers.sparse.search import Search, Start, Trial
 from dtucker.solvers.stage import Setting, Stage, penalty_for, run_stage
 
@@ -51,25 +52,23 @@ def is_thin(tensor: Any) -> bool:
 
 def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor, guess: Guess | None = None) -> Solution:
     """Fit a model of rank at most `limit` to a tensor that `is_thin`."""
-    options, entries = monitor.options, tensor.entries
+    options, entries = monitor.options, tensor.entries.counted()
     for name in ("smooth", "mean_along", "local"):
         if (value := getattr(options, name)) is not None and value is not False and value not in ([], ()):
             raise InputError(f"{name} does not apply to entries as sparse as these. Leave it out.")
     monitor.enter(Phase.SCAN)
-    census = _census(entries)
+    census = census_of(entries)
+    if not census.observed:
+        raise InputError("The data has no observed entries, or none with any weight. Check the value column.")
+    check_finite(census.lowest, census.highest)
     if census.lowest == census.highest:
-        constant = Tucker(
-            np.zeros((1,) * entries.ndim), tuple(np.full((n, 1), n**-0.5) for n in entries.shape)
-        )
-        model = replace(constant, offset=census.lowest)
+        model = constant(entries.shape, census.lowest)
         return Solution(model, census.observed, StopReason.EXACT, 0.0, 0.0, census=census, spread=Spread(0.0))
     units = Units.of(entries.values[:: len(entries.values) // MOST_HELD + 1], census)
-    monitor.scale, floor = units.scale, max(options.tolerance, units.precision)
-    setting, robust = (
-        Setting(limit, -units.centre / units.scale, floor, monitor),
-        options.robust,
-    )
-    pool = Pool(tensor.each, tensor.threads)
+    monitor.scale = units.scale
+    floor = max(options.tolerance, units.precision)
+    setting = Setting(limit, -units.centre / units.scale, floor, monitor)
+    pool, robust = Pool(tensor.each, tensor.threads), options.robust
 
     monitor.enter(Phase.SEARCH)
     start = _start(guess, units, limit) if guess else None
@@ -77,10 +76,7 @@ def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor, guess: Guess | 
     monitor.enter(Phase.POLISH)
     whole = _listing(entries, units, pool)
     model, stage = _refit(whole, choice, replace(setting, free_offset=choice.free_offset), robust)
-    squares = np.square(residual := whole.residual(model, np.float64), out=residual)
-    far = squares > (OUTLYING * max(typical_size(np.sqrt(squares)), floor)) ** 2 if robust else np.False_
-    squares[far], outliers = np.nan, int(np.count_nonzero(far))
-    error = sqrt(np.nanmean(squares))
+    error, outliers = _training_error(whole, model, floor, robust)
     exact = (error if stage is None else stage.error) <= floor
     model = hosvd(model)[0]
     model = truncate(model, feasible(list(map(min, model.rank, limit))))
@@ -112,30 +108,26 @@ def _start(guess: Guess, units: Units, limit: tuple[int, ...]) -> Start | None:
     return Start(balance(model), shrinkage) if model.core.any() else None
 
 
-def _census(entries: Entries) -> Census:
-    census = Census(
-        entries.counts(),
-        np.fmin.reduce(entries.values, initial=np.nan),
-        np.fmax.reduce(entries.values, initial=np.nan),
-        (),
-    )
-    if census.observed == 0 or (entries.weights is not None and not entries.weights.any()):
-        raise InputError("The data has no observed entries, or none with any weight. Check the value column.")
-    check_finite(census.lowest, census.highest)
-    return replace(census, lowest=float(census.lowest), highest=float(census.highest))
+def _training_error(listing: Listing, model: Tucker, floor: float, robust: bool) -> tuple[float, int]:
+    """The RMS residual, and the number of outliers that a `robust` fit leaves out of it."""
+    residual = listing.residual(model, np.float64)
+    far = np.abs(residual) > OUTLYING * max(typical_size(residual), floor) if robust else np.False_
+    residual[far] = np.nan
+    return sqrt(np.nanmean(np.square(residual, out=residual))), int(np.count_nonzero(far))
 
 
 def _listing(entries: Entries, units: Units, pool: Pool) -> Listing:
     values, weights = units.standardise(entries.values), entries.weights
     if weights is not None:
-        values[weights == 0] = np.nan
         weights = weights / weights.max()
         weights /= weights[weights > 0].mean()
     return Listing(replace(entries, values=values, weights=weights), pool)
 
 
 def _choose(listing: Listing, setting: Setting, robust: bool, start: Start | None) -> Choice:
+    """Search with a free offset, perhaps without one, and perhaps on top of row effects; keep the best."""
     split, shape = hold_out(listing, setting.monitor.options.random_state), listing.entries.shape
+    # The split has its own copy of the values.
     del listing
     pairs = cache(lambda: [Pairs.of(split.training.entries, mode) for mode in range(len(shape))])
     search = Search(split, setting, pairs, robust)
@@ -179,10 +171,10 @@ def _effects(listing: Listing, setting: Setting, robust: bool) -> Tucker:
 
 
 def _refit(whole: Listing, choice: Choice, setting: Setting, robust: bool) -> tuple[Tucker, Stage | None]:
-    effects, stage = _effects(whole, setting, robust) if choice.effects else None, choice.trial.stage
-    if stage is None:
-        shape, mean = whole.entries.shape, float(np.nanmean(whole.entries.values))
-        flat = Tucker(np.zeros((1,) * len(shape)), tuple(np.ones((n, 1)) for n in shape), mean)
+    """The chosen model on all the entries, and the stage of its Tucker part if it has one."""
+    effects = _effects(whole, setting, robust) if choice.effects else None
+    if (stage := choice.trial.stage) is None:
+        flat = constant(whole.entries.shape, float(np.nanmean(whole.entries.values)))
         return prune(effects or flat, 0), None
     listing = rest = _less(whole, effects)
     if shrinkage := setting.monitor.options.shrinkage:
