@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dtucker.algebra.building import with_factor
 from dtucker.algebra.parts import require_core
 from dtucker.algebra.products import Array
-from dtucker.errors import check_finite
+from dtucker.errors import InputError, check_finite
 from dtucker.execution.data import Data
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.forms import Form
@@ -20,12 +21,12 @@ from dtucker.kernels.fill import Fill
 from dtucker.kernels.resizing import appended
 from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
-from dtucker.kernels.survey import Survey
-from dtucker.kernels.trimming import Trimmed
 from dtucker.report import Report
 from dtucker.solvers.bridges import bridged_rows, with_bridges
-from dtucker.solvers.extension import new_slices, usual_slices
-from dtucker.solvers.outliers import trimmed_rounds
+from dtucker.solvers.extension import Errors, new_slices, usual_slices
+from dtucker.solvers.extent import outside_cells
+from dtucker.solvers.observed import Observed
+from dtucker.solvers.outliers import trimmed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -44,67 +45,68 @@ class Fitted:
 
 def extended(model: Fitted, source: Input, tensor: Data, mode: int, client: "Client | None") -> Fitted:
     """With the slices of `source`, which has been checked, after the others along `mode`."""
-    fill, spread, form, report, options = model.filling, model.spread, model.form, model.report, model.options
+    fill, spread, report = model.filling, model.spread, model.report
     require_core(fill.surface.parts)
-    old, order, labels = fill.surface.tucker.shape, mode_order(form, source), form.labels
-    errors = report.training_rmse, report.validation_rmse or 0.0
-    # A limit that was only the length of the mode grows with it.
-    limit = options["rank"][mode]
-    room = limit - fill.surface.tucker.rank[mode] if limit < old[mode] else source.shape[order.index(mode)]
-    weighted = None if source.form.listed else source.weighted(client)
-    land_along, surface, along = (
-        options.get("land_along"),
-        fill.surface.transpose(order),
-        order.index(mode),
-    )
-
-    def slices(reference: Surface | None, farthest: float, room: int) -> tuple[Surface, Array]:
-        data, pairs = (
-            t if t is None or reference is None else Trimmed(t, reference, farthest)
-            for t in (tensor, weighted)
-        )
-        assert data is not None
-        return new_slices(surface, data, pairs, along, errors, room)
-
+    order, land_along = mode_order(model.form, source), model.options.get("land_along")
+    data = Observed(tensor, source.weighted(client))
     with single_threaded_blas():
-        census = tensor.reduce(Survey(along=None if land_along is None else order.index(land_along)))
+        census = data.census(None if land_along is None else order.index(land_along))
+        if not census.observed:
+            raise InputError("The new data has no observed entries. Check the variable and the mask.")
         check_finite(census.lowest, census.highest)
-        reference, farthest = None, np.inf
-        if options.get("robust") and census.observed and prod(source.shape) <= MOST_FILLED_CELLS:
-            least = max(*errors, 1e-6 * (report.trivial_rmse or 0))
-            start = usual_slices(surface, along, source.shape[along])
-            reference, farthest = trimmed_rounds(
-                tensor, start, least, lambda near, far: slices(near, far, 0)[0]
-            )
-        new, counts = slices(reference, farthest, max(room, 0))
-    new, length = new.transpose(np.argsort(order).tolist()), old[mode] + len(counts)
+        new, empty = _fit_slices(model, data, mode, order)
+    known = fill.surface.tucker.shape[mode]
+    length = known + len(empty)
 
-    marks = None
+    labels, coordinates = model.form.labels, None
     if labels:
-        labels = joined_labels(labels, source.raw.labels, dim := labels.dims[mode])
-        marks = labels.coords[dim].to_numpy() if dim in labels.coords else None
-    positions, empty = positions_of(marks, length), counts == 0
+        dim = labels.dims[mode]
+        labels = joined_labels(labels, source.raw.labels, dim)
+        coordinates = labels.coords[dim].to_numpy() if dim in labels.coords else None
+    positions = positions_of(coordinates, length)
     smooth = report.choices is not None and mode in report.choices.smooth
     if smooth and empty.any():
         new = _bridged(fill.surface, new, mode, positions, empty)
     ever = None if census.ever is None else census.ever.transpose(np.argsort(order))
     fill = _appended(fill, new, mode, positions, ~empty | smooth, land_along, ever)
-    if census.lowest < 0 and fill.bounds[0] == 0 and options.get("bounds") is None:
+    if census.lowest < 0 and fill.bounds[0] == 0 and model.options.get("bounds") is None:
         fill, report = _signed(fill), replace(report, bounds=(None, report.bounds[1]))
     if smooth:
-        every = np.concatenate([np.zeros(old[mode], bool), empty])
-        spread = with_bridges(spread, fill.surface.tucker, mode, every, positions, report.training_rmse)
+        bridged = np.concatenate([np.zeros(known, bool), empty])
+        spread = with_bridges(spread, fill.surface.tucker, mode, bridged, positions, report.training_rmse)
     report = replace(
         report,
-        cells=report.cells // old[mode] * length,
+        cells=report.cells // known * length,
         observed=report.observed + census.observed,
         empty_slices=report.empty_slices + int(empty.sum()),
         bridged_slices=report.bridged_slices + int(empty.sum()) * smooth,
         rank=fill.surface.tucker.rank,
-        outside_cells=outside_cells(fill),
+        outside_cells=outside_cells(fill.domain, fill.surface.tucker.shape),
     )
-    limits = [length if n == mode and most >= old[n] else most for n, most in enumerate(options["rank"])]
-    return Fitted(fill, spread, form.relabelled(labels, mode), report, {**options, "rank": limits})
+    options = model.options | {"rank": _limits(model, mode, length)}
+    return Fitted(fill, spread, model.form.relabelled(labels, mode), report, options)
+
+
+def _limits(model: Fitted, mode: int, length: int) -> list[int]:
+    """The rank limits once `mode` has `length` slices. A limit that was only its length grows with it."""
+    limits = list(model.options["rank"])
+    if limits[mode] >= model.filling.surface.tucker.shape[mode]:
+        limits[mode] = length
+    return limits
+
+
+def _fit_slices(model: Fitted, data: Observed, mode: int, order: list[int]) -> tuple[Surface, Array]:
+    """The surface of the new slices, and which are empty. Mode k of `data` is the model's `order[k]`."""
+    report, surface, along = model.report, model.filling.surface.transpose(order), order.index(mode)
+    errors = Errors(report.training_rmse, max(report.training_rmse, report.validation_rmse or 0.0))
+    if model.options.get("robust") and prod(data.shape) <= MOST_FILLED_CELLS:
+        least = max(errors.unseen, 1e-6 * (report.trivial_rmse or 0))
+        start = usual_slices(surface, along, data.shape[along])
+        data = trimmed(data, start, least, lambda kept: new_slices(surface, kept, along, errors, 0)[0])
+    limit = _limits(model, mode, surface.tucker.shape[along] + data.shape[along])[mode]
+    room = max(limit - surface.tucker.rank[along], 0)
+    new, counts = new_slices(surface, data, along, errors, room)
+    return new.transpose(np.argsort(order).tolist()), counts == 0
 
 
 def _appended(
@@ -133,26 +135,10 @@ def _signed(fill: Fill) -> Fill:
     return replace(fill, bounds=(-np.inf, fill.bounds[1]), local=None if rooted else fill.local)
 
 
-def outside_cells(fill: Fill) -> int:
-    """The cells that a fill leaves alone, counted without an array of the data's size."""
-    shape = fill.surface.tucker.shape
-    varying = [[mode for mode, n in enumerate(part.shape) if n > 1] for part in fill.domain]
-    operands = [
-        x
-        for part, modes in zip(fill.domain, varying, strict=True)
-        for x in (part.squeeze().astype(float), modes)
-    ]
-    inside = round(float(np.einsum(*operands, [], optimize=True))) if operands else 1
-    return prod(shape) - inside * prod(
-        n for mode, n in enumerate(shape) if not any(mode in modes for modes in varying)
-    )
-
-
 def _bridged(old: Surface, new: Surface, mode: int, positions: Array, empty: Array) -> Surface:
     """Empty slices get their rows from their neighbours."""
     spare = new.tucker.rank[mode] - old.tucker.rank[mode]
     rows = np.vstack([np.pad(old.tucker.factors[mode], [(0, 0), (0, spare)]), new.tucker.factors[mode]])
     known = np.concatenate([np.ones(len(rows) - len(empty), bool), ~empty])
     rows = bridged_rows(rows, known, positions)[-len(empty) :]
-    factors = (*new.tucker.factors[:mode], rows, *new.tucker.factors[mode + 1 :])
-    return replace(new, tucker=replace(new.tucker, factors=factors))
+    return replace(new, tucker=with_factor(new.tucker, mode, rows))

@@ -1,15 +1,19 @@
 """New slices from a fitted model."""
 
 import copy
+from functools import reduce
 
 import numpy as np
 import pytest
 import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import gaussian_filter
 
 import dtucker
 from dtucker import InputError
+from dtucker.solvers.extent import outside_cells
 from tests.dense import assert_completes, gap_error, problem
 
 
@@ -49,6 +53,23 @@ def test_weights_keep_bad_new_entries_out(truth, gappy):
     bad = np.random.default_rng(0).random((3, 20, 20)) < 0.3
     longer = dtucker.fit(gappy[:17]).extend(gappy[17:] + 50 * bad, 0, weights=~bad)
     assert_allclose(longer.reconstruct(), truth, atol=1e-5)
+
+
+def test_new_entries_of_no_weight_steer_neither_means_nor_bounds(gappy):
+    gappy -= np.nanmin(gappy)
+    model = dtucker.fit(gappy[:17], mean_along=1, shrinkage=0.01, local=False)
+    bad = np.random.default_rng(0).random((3, 20, 20)) < 0.3
+    weighted = model.extend(np.where(bad, -1e6, gappy[17:]), 0, weights=~bad)
+    without = model.extend(np.where(bad, np.nan, gappy[17:]), 0)
+    assert_allclose(weighted.reconstruct(), without.reconstruct(), atol=1e-6)
+    assert weighted.report == without.report
+
+
+@given(st.lists(st.tuples(*[st.booleans()] * 3), max_size=4), st.integers(0, 99))
+def test_the_cells_outside_a_domain_are_counted(varying, seed):
+    rng, shape = np.random.default_rng(seed), (4, 5, 3)
+    domain = [rng.random(np.where(modes, shape, 1)) < 0.8 for modes in varying]
+    assert outside_cells(domain, shape) == np.sum(~reduce(np.logical_and, domain, np.ones(shape, bool)))
 
 
 def test_an_empty_new_slice_stays_missing(gappy):

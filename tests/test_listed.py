@@ -9,6 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dtucker
 from dtucker import InputError, StopReason
+from dtucker.kernels.entries import Entries
+from dtucker.kernels.listed import census_of
+from dtucker.kernels.survey import Survey
 from tests.dense import assert_completes, random_model, rms
 
 SHAPE = (300, 200, 400)
@@ -62,12 +65,28 @@ def test_right_weights_beat_none_on_thin_entries():
     assert error(weighted) < error(plain) / 5
 
 
+def test_thin_entries_of_no_weight_steer_nothing():
+    indices, values = drawn(66_000, 0)
+    weights = 1.0 * (np.arange(len(values)) % 10 > 0)
+    table = pd.DataFrame(dict(zip("abc", indices, strict=True), v=np.where(weights, values, 1e12), w=weights))
+    assert error(dtucker.fit(table, dims=list("abc"), value="v", weights="w")) < 1e-6
+
+
+@pytest.mark.parametrize("along", [None, 0, 2])
+def test_the_census_of_a_list_is_that_of_its_grid(gappy, along):
+    entries = Entries.of_block(gappy[:3, :, :4])
+    entries.values[::3] = np.nan
+    np.testing.assert_equal(vars(census_of(entries, along)), vars(Survey(along=along)(entries.unpack())))
+
+
 def test_ratings_with_a_few_entries_a_row_beat_the_mean():
     rng, shape = np.random.default_rng(0), (3000, 4000, 5000)
     indices = drawn(22_000, 0, shape)[0]
     values = 3 + rng.standard_normal(shape[0])[indices[0]] + rng.standard_normal(indices.shape[1])
     model = dtucker.fit(sparse.COO(indices[:, 2000:], values[2000:], shape))
     assert rms(model.predict(indices[:, :2000].T) - values[:2000]) < 0.85 * values.std()
+    # A pass over the cells of these slices would take minutes.
+    assert model.extend(sparse.COO(indices[:, :2000], values[:2000], shape), 0).report.observed == 22_000
     with pytest.raises(InputError, match="predict"):
         model.reconstruct()
     with pytest.raises(InputError, match="predict"):

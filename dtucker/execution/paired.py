@@ -10,6 +10,7 @@ from dtucker.algebra.tucker import Box
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
 from dtucker.kernels.packing import zero_gaps
+from dtucker.kernels.wrapper import Wrapper
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,12 @@ class StackedPair:
         return self.stack.reads
 
     def reduce(self, kernel: Any) -> Any:
-        return self.stack.reduce(_Weighted(kernel))  # type: ignore[arg-type]
+        unstacked: Any = _Unstacked(kernel)
+        return self.stack.reduce(unstacked)
 
 
 @dataclass(frozen=True)
-class _Beside:
-    kernel: Any
+class _Beside(Wrapper):
     weights: Array
 
     def crop(self, box: Box) -> Self:
@@ -58,15 +59,9 @@ class _Beside:
     def __call__(self, values: Array) -> Any:
         return self.kernel(values, self.weights)
 
-    @property
-    def merge(self) -> Any:
-        return self.kernel.merge
-
 
 @dataclass(frozen=True)
-class _Weighted:
-    kernel: Any
-
+class _Unstacked(Wrapper):
     def crop(self, box: Box) -> Self:
         return type(self)(self.kernel.crop(box[1:]))
 

@@ -9,6 +9,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.kernels.packing import hide
 from dtucker.kernels.surface import Surface, crop_broadcast
+from dtucker.kernels.wrapper import Wrapper
 
 
 def trim(values: Array, predicted: Array, farthest: float) -> Array:
@@ -16,10 +17,9 @@ def trim(values: Array, predicted: Array, farthest: float) -> Array:
 
 
 @dataclass(frozen=True)
-class Trimming:
+class Trimming(Wrapper):
     """`kernel` of the values within `farthest` of `surface`. Weights, if there are any, are passed on."""
 
-    kernel: Any
     surface: Surface
     farthest: float
 
@@ -30,23 +30,3 @@ class Trimming:
     def __call__(self, values: Array, *weights: Array) -> Any:
         predicted = self.surface.predict(whole_box(values.shape), values.dtype)
         return self.kernel(trim(values, predicted, self.farthest), *weights)
-
-    @property
-    def merge(self) -> Any:
-        return self.kernel.merge
-
-
-@dataclass(frozen=True)
-class Trimmed:
-    """`tensor`, with or without weights, as kernels see it through `Trimming`."""
-
-    tensor: Any
-    surface: Surface
-    farthest: float
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.tensor.shape)
-
-    def reduce(self, kernel: Any) -> Any:
-        return self.tensor.reduce(Trimming(kernel, self.surface, self.farthest))

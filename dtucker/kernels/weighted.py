@@ -1,7 +1,7 @@
 """Passes over data that comes with a weight for each entry."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from dtucker.kernels.gradient import Gradient, Slope
 from dtucker.kernels.means import CentredGradient
 from dtucker.kernels.packing import hide, zero_gaps
 from dtucker.kernels.rows import merge_rows
-from dtucker.kernels.seam import Kernel, Result
 from dtucker.kernels.survey import Survey, take
+from dtucker.kernels.wrapper import Wrapper
 
 
 class Pairs(Protocol):
@@ -30,20 +30,11 @@ def slice_sums(weights: Array) -> tuple[Array, ...]:
 
 
 @dataclass(frozen=True)
-class Counted(Generic[Result]):
+class Counted(Wrapper):
     """`kernel` of the values whose weight is not zero."""
 
-    kernel: Kernel[Result]
-
-    def crop(self, box: Box) -> Self:
-        return replace(self, kernel=self.kernel.crop(box))
-
-    def __call__(self, values: Array, weights: Array) -> Result:
+    def __call__(self, values: Array, weights: Array) -> Any:
         return self.kernel(hide(values, weights > 0))
-
-    @property
-    def merge(self) -> Any:
-        return self.kernel.merge
 
 
 @dataclass(frozen=True)

@@ -4,99 +4,108 @@ The rows that the model has are taken as draws from a normal distribution, which
 new ones. A slice with few entries so comes out like the usual one, in any units.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from dtucker.algebra.building import with_factor
 from dtucker.algebra.products import Array
-from dtucker.errors import InputError, check_finite
 from dtucker.kernels.means import FibreSums
 from dtucker.kernels.normal import Equations, Less, Normal, predict_at
-from dtucker.kernels.seam import Tensor
 from dtucker.kernels.surface import Surface
-from dtucker.solvers.novelty import novelty, with_novelty
+from dtucker.solvers.novelty import RowProblem, novelty, with_novelty
+from dtucker.solvers.observed import Observed
 
+# New slices with means of their own get those and their rows in turn, so many times.
 ALTERNATIONS = 3
 # Keeps the equations of exact data solvable where a slice has fewer entries than unknowns.
 LEAST_RIDGE = 1e-13
+# Novelty may account for the error on unseen entries down to this share of it.
 QUIETEST = 0.5
+
+
+@dataclass(frozen=True)
+class Errors:
+    """A model's RMS errors on the entries that it was fitted to, and on unseen ones."""
+
+    training: float
+    unseen: float
 
 
 def usual_slices(surface: Surface, mode: int, length: int) -> Surface:
     """`length` slices along `mode` that are each the mean of those of `surface`."""
-    factors = list(surface.tucker.factors)
-    factors[mode] = np.tile(factors[mode].mean(axis=0), (length, 1))
-    return Surface(replace(surface.tucker, factors=tuple(factors)), surface.offset.mean(mode, keepdims=True))
+    rows = np.tile(surface.tucker.factors[mode].mean(axis=0), (length, 1))
+    offset = surface.offset.mean(mode, keepdims=True)
+    if surface.offset.shape[mode] > 1:
+        offset = offset.repeat(length, mode)
+    return Surface(with_factor(surface.tucker, mode, rows), offset)
 
 
 def new_slices(
-    surface: Surface, tensor: Tensor, weighted: Any, mode: int, errors: tuple[float, float], room: int
+    surface: Surface, data: Observed, mode: int, errors: Errors, room: int
 ) -> tuple[Surface, Array]:
-    """The surface of the slices of `tensor`, and the number of entries in each.
+    """The surface of the slices of `data`, whose values are finite, and the number of entries in each.
 
-    Its core is that of `surface`, and up to `room` more slices along `mode`. `errors` are the model's RMS
-    errors on its own entries and on unseen ones. `weighted` is `tensor` with its weights.
+    Its core is that of `surface`, and up to `room` more slices along `mode`.
     """
-    noise = max(errors)
-    old, length = surface.tucker.factors[mode], tensor.shape[mode]
-    usual, offset = old.mean(axis=0), surface.offset.mean(mode, keepdims=True)
-    # The last term allows for directions that the old rows do not vary in.
-    covariance = (old - usual).T @ (old - usual) / len(old) + np.diag(np.mean(old**2, axis=0)) / len(old)
-    ridge = noise**2 * np.linalg.pinv(covariance, hermitian=True)
-
-    def surface_of(rows: Array, offset: Array) -> Surface:
-        factors = (*surface.tucker.factors[:mode], rows, *surface.tucker.factors[mode + 1 :])
-        return Surface(replace(surface.tucker, factors=factors), offset)
-
-    rows = start = np.tile(usual, (length, 1))
-    spread = float(surface.offset.var(mode).mean())
-    offset = usual_offset = offset.repeat(length, mode) if surface.offset.shape[mode] > 1 else offset
-    for _ in range(ALTERNATIONS if spread else 1):
-        if spread:
-            along = max(
-                (n for n, side in enumerate(offset.shape) if side == 1 and n != mode),
-                key=tensor.shape.__getitem__,
-            )
-            sums: Any = tensor.reduce(Less(FibreSums(along), surface_of(rows, usual_offset)))  # type: ignore[arg-type]
-            offset = usual_offset + sums.totals / np.maximum(sums.counts + noise**2 / spread, 1)
-        equations = _equations(surface_of(start, offset), tensor, weighted, mode)
-        if not equations.counts.any():
-            raise InputError("The new data has no observed entries. Check the variable and the mask.")
-        check_finite(0, np.inf if not np.isfinite(equations.pulls).all() else 0)
+    length, noise = data.shape[mode], errors.unseen
+    ridge = noise**2 * _precision(surface.tucker.factors[mode])
+    start = fitted = usual = usual_slices(surface, mode, length)
+    variance = float(surface.offset.var(mode).mean())
+    for _ in range(ALTERNATIONS if variance else 1):
+        if variance:
+            means = _means(Surface(fitted.tucker, usual.offset), data, mode, noise**2 / variance)
+            start = Surface(usual.tucker, usual.offset + means)
+        equations = _equations(start, data, mode)
         # The weights count as relative, as they do in a fit.
-        weight = equations.weight / equations.counts.sum()
-        diagonals = LEAST_RIDGE * np.einsum("nii->ni", equations.grams) + np.finfo(float).tiny ** 0.5
-        systems = equations.grams + weight * ridge + diagonals[:, None] * np.eye(len(usual))
-        rows = start + np.linalg.solve(systems, equations.pulls[..., None])[..., 0]
-    counts, listed = equations.counts, getattr(tensor, "entries", None) is not None
-    # The squared residual of the rows, for each entry that they did not use up.
-    steps = rows - start
-    gained = np.sum(steps * (2 * equations.pulls - np.einsum("nij,nj->ni", equations.grams, steps)))
-    spare = max(counts.sum() - rows.size, counts.sum() / 2)
-    left = (equations.squares - gained) / (weight * spare) - errors[0] ** 2
-    if listed or not room or (variances := novelty(surface.tucker, mode, length, noise, left)) is None:
-        return surface_of(rows, offset), counts
+        weight = equations.weight / max(equations.counts.sum(), 1)
+        least = LEAST_RIDGE * np.einsum("nii->ni", equations.grams) + np.finfo(float).tiny ** 0.5
+        grams = equations.grams + least[:, None] * np.eye(len(ridge))
+        steps = np.linalg.solve(grams + weight * ridge, equations.pulls[..., None])[..., 0]
+        fitted = Surface(with_factor(usual.tucker, mode, usual.tucker.factors[mode] + steps), start.offset)
+    if data.entries is not None or not room or not weight:
+        return fitted, equations.counts
+
+    unexplained = _mean_square(equations, steps) / weight - errors.training**2
+    if (variances := novelty(surface.tucker, mode, length, noise, unexplained)) is None:
+        return fitted, equations.counts
     # Much of the error on unseen entries is that novelty itself, and is no longer noise.
-    quieter = weight * max(errors[0] / noise, QUIETEST) ** 2
-    systems += (quieter - weight) * ridge
+    quieter = weight * max(errors.training / noise, QUIETEST) ** 2
     penalties = quieter * noise**2 / np.maximum(variances, 1e-12 * variances.max())
-    shares, begun = weight * counts * (length / prod(tensor.shape)), surface_of(start, offset)
-    return with_novelty(
-        begun, weighted or tensor, mode, systems, quieter * ridge, penalties, shares, room
-    ), counts
+    shares = weight * equations.counts * (length / prod(data.shape))
+    problem = RowProblem(grams, quieter * ridge, shares)
+    return with_novelty(start, data, mode, problem, penalties, room), equations.counts
 
 
-def _equations(surface: Surface, tensor: Tensor, weighted: Any, mode: int) -> Equations:
-    """Those of the step from `surface`."""
-    normal, entries = Normal(surface.tucker, mode), getattr(tensor, "entries", None)
-    with np.errstate(invalid="ignore"):
-        if entries is not None:
-            equations = normal.on_entries(
-                entries.holding(entries.values - predict_at(surface, entries.indices))
-            )
-        else:
-            kernel: Any = Less(normal, surface)
-            equations = (weighted or tensor).reduce(kernel)
+def _precision(rows: Array) -> Array:
+    """The inverse of the covariance of `rows`, widened for the directions in which they do not vary."""
+    centred = rows - rows.mean(axis=0)
+    covariance = (centred.T @ centred + np.diag(np.mean(rows**2, axis=0))) / len(rows)
+    return np.linalg.pinv(covariance, hermitian=True)
+
+
+def _means(surface: Surface, data: Observed, mode: int, doubt: float) -> Array:
+    """The means of the data less `surface`, in the offset's shape, as if each also had `doubt` zeros."""
+    flat_modes = (n for n, side in enumerate(surface.offset.shape) if side == 1 and n != mode)
+    kernel: Any = Less(FibreSums(max(flat_modes, key=lambda n: data.shape[n])), surface)
+    sums: Any = data.reduce(kernel)
+    return np.asarray(sums.totals / np.maximum(sums.counts + doubt, 1))
+
+
+def _equations(surface: Surface, data: Observed, mode: int) -> Equations:
+    """The normal equations of the step from the rows of `surface`."""
+    normal, entries = Normal(surface.tucker, mode), data.entries
+    if entries is None:
+        equations: Equations = data.reduce_weighted(Less(normal, surface))
+    else:
+        equations = normal.on_entries(entries.holding(entries.values - predict_at(surface, entries.indices)))
     return equations
+
+
+def _mean_square(equations: Equations, steps: Array) -> float:
+    """The weighted squared residual after `steps`, for each entry that the rows did not use up."""
+    gained = np.sum(steps * (2 * equations.pulls - np.einsum("nij,nj->ni", equations.grams, steps)))
+    observed = equations.counts.sum()
+    return float((equations.squares - gained) / max(observed - steps.size, observed / 2))

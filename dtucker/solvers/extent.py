@@ -1,5 +1,6 @@
 """Where a fill is allowed, and which values it may take."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Self
@@ -8,10 +9,12 @@ import numpy as np
 
 from dtucker.algebra.products import Array, along
 from dtucker.errors import InputError
+from dtucker.kernels.surface import take_broadcast
 from dtucker.kernels.survey import Census
 from dtucker.report import StopReason
 from dtucker.solvers.solution import Geometry, Solution
 
+# The share of the data's range by which it may leave the valid range through rounding.
 ROUNDING = 1e-3
 
 
@@ -37,8 +40,10 @@ class Extent:
         for mode, counts in enumerate(census.counts):
             others = tuple(other for other in range(len(shape)) if other != mode)
             wanted = int(np.count_nonzero((counts == 0) & inside.any(others)))
-            empty, bridged = empty + wanted, bridged + wanted * (mode in smooth)
-            if wanted and mode not in smooth:
+            empty += wanted
+            if mode in smooth:
+                bridged += wanted
+            elif wanted:
                 domain.append(along(counts > 0, mode, len(shape)))
         if bounds is None:
             # An exact model needs no help, and may truly be negative where nothing was observed.
@@ -48,14 +53,8 @@ class Extent:
         slack = ROUNDING * (census.highest - census.lowest)
         if geometry.valid[0] - slack <= census.lowest and census.highest <= geometry.valid[1] + slack:
             bounds = narrowed(bounds, geometry.valid)
-        outside = prod(shape) - _count_inside(domain, shape)
-        return cls(
-            tuple(part for part in domain if not part.all()),
-            bounds,
-            outside,
-            empty,
-            bridged,
-        )
+        limiting = tuple(part for part in domain if not part.all())
+        return cls(limiting, bounds, outside_cells(limiting, shape), empty, bridged)
 
 
 def narrowed(bounds: tuple[float, float], valid: tuple[float, float]) -> tuple[float, float]:
@@ -68,13 +67,14 @@ def narrowed(bounds: tuple[float, float], valid: tuple[float, float]) -> tuple[f
     return low, high
 
 
-def _count_inside(domain: list[Array], shape: tuple[int, ...]) -> int:
-    """All parts but the first vary along one mode only, so nothing larger than the first is made."""
-    inside, repeats = domain[0], [n if m == 1 else 1 for n, m in zip(shape, domain[0].shape, strict=True)]
-    for part in domain[1:]:
-        mode = int(np.argmax(part.shape))
-        if inside.shape[mode] > 1:
-            inside = inside & part
+def outside_cells(domain: Sequence[Array], shape: tuple[int, ...]) -> int:
+    """The cells in which some part of `domain` is false, counted without an array of the data's size."""
+    rows, rest = [np.ones(length, bool) for length in shape], np.ones((1,) * len(shape), bool)
+    for part in domain:
+        if part.size == max(part.shape):
+            rows[int(np.argmax(part.shape))] &= part.ravel()
         else:
-            repeats[mode] = int(np.count_nonzero(part))
-    return int(np.count_nonzero(inside)) * prod(repeats)
+            rest = rest & part
+    grid = [np.flatnonzero(kept) for kept in rows]
+    repeats = prod(len(kept) for kept, side in zip(grid, rest.shape, strict=True) if side == 1)
+    return prod(shape) - repeats * int(np.count_nonzero(take_broadcast(rest, grid)))

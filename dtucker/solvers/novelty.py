@@ -4,14 +4,17 @@ Where a model's rank along a mode is near its length, a refit would give new sli
 Here each gets its own slice of the core, whose prior is what the last old slices added to those before them.
 """
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from dtucker.algebra.building import with_factor
 from dtucker.algebra.products import Array, outer, unfold
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.normal import Less, SlicePull
 from dtucker.kernels.surface import Surface
+from dtucker.solvers.observed import Observed
 
 # Novelty is fitted if it is this share of the noise's variance or more, and its core has at most these cells.
 WORTHWHILE, LARGEST = 0.1, 2**24
@@ -20,11 +23,20 @@ STEPS, TOLERANCE = 100, 1e-4
 FEWEST_SHARE, MOST_SHARE = 0.05, 0.25
 
 
-def novelty(model: Tucker, mode: int, count: int, noise: float, left: float) -> Array | None:
+@dataclass(frozen=True)
+class RowProblem:
+    """For each new slice the Gram matrix of its row and its observed share, and the ridge on all the rows."""
+
+    grams: Array
+    ridge: Array
+    shares: Array
+
+
+def novelty(model: Tucker, mode: int, count: int, noise: float, unexplained: float) -> Array | None:
     """The variance of each entry of a slice's own core, as a product over the other modes; None if slight.
 
-    `noise` is the model's RMS error on unseen entries. `left` is the mean square that the old slices leave of
-    the new ones, beyond what the model leaves of its own.
+    There are `count` new slices. `noise` is the model's RMS error on unseen entries. `unexplained` is the
+    mean square that the old slices leave of the new ones, beyond what the model leaves of its own.
     """
     rows, core = model.factors[mode], unfold(model.core, mode)
     length, cells = len(rows), np.prod(model.shape, dtype=float) / len(rows)
@@ -40,7 +52,7 @@ def novelty(model: Tucker, mode: int, count: int, noise: float, left: float) -> 
         return None
     gram = slices[:-last].T @ slices[:-last] / floor + np.eye(len(strengths))
     squares = np.mean((np.linalg.solve(gram, slices[-last:].T).T @ directions) ** 2, axis=0)
-    energy = max(squares.sum(), left * cells)
+    energy = max(squares.sum(), unexplained * cells)
     if energy <= WORTHWHILE * noise**2 * cells + 10 * rounding or not squares.any():
         return None
     squares = squares.reshape([r for n, r in enumerate(model.rank) if n != mode])
@@ -50,35 +62,28 @@ def novelty(model: Tucker, mode: int, count: int, noise: float, left: float) -> 
 
 
 def with_novelty(
-    start: Surface,
-    tensor: Any,
-    mode: int,
-    systems: Array,
-    ridge: Array,
-    penalties: Array,
-    shares: Array,
-    most: int,
+    start: Surface, data: Observed, mode: int, problem: RowProblem, penalties: Array, most: int
 ) -> Surface:
     """Minimise `‖X − start − (steps·core + own)‖² + steps·ridge·steps + Σ penalties·own²` for each slice.
 
-    `systems` are the slices' equations for the steps alone, and `shares` their observed shares. The result
-    has up to `most` more directions along `mode`.
+    `steps` move the slice's factor row, and `own` is its own slice of the core. The result has up to `most`
+    more directions along `mode`.
     """
-    model, length = start.tucker, start.tucker.shape[mode]
+    model, ridge = start.tucker, problem.ridge
     core, rank = unfold(model.core, mode), model.rank[mode]
     others = [r for n, r in enumerate(model.rank) if n != mode]
-    inverses = np.linalg.inv(systems)
+    inverses = np.linalg.inv(problem.grams + ridge)
 
     def folded(slices: Array) -> Array:
         return np.moveaxis(slices.reshape(len(slices), *others), 0, mode)
 
     def pulled(kernel: Any) -> Array:
-        pull = unfold(tensor.reduce(kernel).slices, mode)
+        pull = unfold(data.reduce_weighted(kernel).slices, mode)
         return np.hstack([pull @ core.T, pull])
 
     def precondition(vector: Array) -> Array:
         steps = np.einsum("nij,nj->ni", inverses, vector[:, :rank])
-        return np.hstack([steps, vector[:, rank:] / (shares[:, None] + penalties)])
+        return np.hstack([steps, vector[:, rank:] / (problem.shares[:, None] + penalties)])
 
     # Conjugate gradients, for all slices at once.
     residual = pulled(Less(SlicePull(model.factors, mode), start))
@@ -97,10 +102,9 @@ def with_novelty(
         direction = reduced + _ratio(size, before) * direction
 
     left, values, right = np.linalg.svd(solution[:, rank:], full_matrices=False)
-    kept = slice(min(most, length))
-    rows = np.hstack([model.factors[mode] + solution[:, :rank], left[:, kept]])
-    wider = folded(np.vstack([core, values[kept, None] * right[kept]]))
-    return Surface(Tucker(wider, (*model.factors[:mode], rows, *model.factors[mode + 1 :])), start.offset)
+    rows = np.hstack([model.factors[mode] + solution[:, :rank], left[:, :most]])
+    wider = folded(np.vstack([core, values[:most, None] * right[:most]]))
+    return Surface(with_factor(replace(model, core=wider), mode, rows), start.offset)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

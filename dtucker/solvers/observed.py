@@ -7,11 +7,13 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
+from dtucker.kernels.entries import Entries
 from dtucker.kernels.gradient import Gradient, Slope
+from dtucker.kernels.listed import census_of
 from dtucker.kernels.means import CentredGradient
 from dtucker.kernels.seam import Kernel, Result, Tensor
 from dtucker.kernels.surface import Surface
-from dtucker.kernels.survey import Grid, Survey
+from dtucker.kernels.survey import Census, Grid, Survey
 from dtucker.kernels.trimming import Trimming
 from dtucker.kernels.weighted import Counted, Pairs, WeightedGradient, WeightSurvey
 from dtucker.solvers.objective import Problem
@@ -40,14 +42,31 @@ class Observed:
     def shape(self) -> tuple[int, ...]:
         return self.plain.shape
 
+    @property
+    def entries(self) -> Entries | None:
+        """The list of the entries, if the data is one and no outliers are to be left out."""
+        return getattr(self.plain, "entries", None) if self.reference is None else None
+
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        result: Result = self._reduce(Counted(kernel) if self.weighted else kernel)
+        """One pass of a kernel that knows nothing of weights."""
+        result: Result = self.reduce_weighted(Counted(kernel) if self.weighted else kernel)
         return result
+
+    def reduce_weighted(self, kernel: Any) -> Any:
+        """One pass of a kernel that takes the weights, if there are any, after the values."""
+        if self.reference is not None:
+            kernel = Trimming(kernel, self.reference, self.farthest)
+        return (self.weighted or self.plain).reduce(kernel)
+
+    def census(self, along: int | None) -> Census:
+        """`along` is as in `Survey`. A list is counted without visiting its gaps."""
+        entries = self.entries
+        return self.reduce(Survey(along=along)) if entries is None else census_of(entries.counted(), along)
 
     def weights(self, grid: Grid, observed: int) -> Weights | None:
         if self.weighted is None:
             return None
-        sums, sample = self._reduce(WeightSurvey(Survey((grid,))))
+        sums, sample = self.reduce_weighted(WeightSurvey(Survey((grid,))))
         usual = float(sums[0].sum()) / observed
         return Weights(tuple(total / usual for total in sums), sample / usual, usual)
 
@@ -61,12 +80,9 @@ class Observed:
             kernel: Any = Gradient(model, units.centre, units.scale)
             if weights or means is not None:
                 kernel = CentredGradient(kernel, shift)
-            result: Slope = self._reduce(WeightedGradient(kernel, weights.usual) if weights else kernel)
+            result: Slope = self.reduce_weighted(
+                WeightedGradient(kernel, weights.usual) if weights else kernel
+            )
             return result
 
         return Problem(weights.sums if weights else counts, slope)
-
-    def _reduce(self, kernel: Any) -> Any:
-        if self.reference is not None:
-            kernel = Trimming(kernel, self.reference, self.farthest)
-        return (self.weighted or self.plain).reduce(kernel)

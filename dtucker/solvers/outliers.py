@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
+from dtucker.algebra.building import constant
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Tucker
-from dtucker.kernels.seam import Tensor
 from dtucker.kernels.surface import Surface, take_broadcast
 from dtucker.kernels.survey import Survey, count
 from dtucker.kernels.trimming import trim
 from dtucker.report import Choices
 from dtucker.solvers.grids import Grids
 from dtucker.solvers.low_rank import Task, first_read, fit_low_rank
+from dtucker.solvers.observed import Observed
 from dtucker.solvers.scan import USUAL_CELLS, Level
 from dtucker.solvers.solution import Guess
 
@@ -26,6 +26,7 @@ NARROWING, MOST_ROUNDS = 0.8, 12
 QUARTILE = 1.15
 # A slice with fewer entries than this may be mostly outliers by chance.
 TELLING = 8
+# The rounds of `trimmed`, whose fits only solve for a few rows.
 SHORT_ROUNDS = 3
 
 
@@ -33,34 +34,34 @@ def without_outliers(task: Task, usual: Level) -> Task:
     """The task for the entries that are no outliers, with the last round's model to start from."""
     monitor, shape, guess = task.monitor, task.data.shape, task.guess
     median, farthest = _first_cut(usual)
-    flat = Tucker(np.zeros((1,) * len(shape)), tuple(np.ones((n, 1)) for n in shape), median)
-    data = replace(task.data, reference=Surface.of(flat), farthest=farthest)
+    data = replace(task.data, reference=Surface.of(constant(shape, median)), farthest=farthest)
     for turn in range(MOST_ROUNDS):
         with monitor.within(f"round {turn} "):
-            found, farthest, done = monitor.recall("result", partial(_round, replace(task, data=data)))
+            found, farthest, exact = monitor.recall("result", partial(_round, replace(task, data=data)))
             monitor.note("scan", None)
         if found is None or (monitor.halted and turn):
             break
-        guess, before, data = found, data.farthest, replace(data, reference=found.surface, farthest=farthest)
-        if done or monitor.halted or (turn and farthest > NARROWING * before):
+        settled = turn > 0 and farthest > NARROWING * data.farthest
+        guess, data = found, replace(data, reference=found.surface, farthest=farthest)
+        if exact or settled or monitor.halted:
             break
     return replace(task, data=data, guess=guess)
 
 
-def trimmed_rounds(
-    tensor: Tensor, start: Surface, least: float, fit: Callable[[Surface, float], Surface]
-) -> tuple[Surface, float]:
-    """The reference and the distance for data that `fit` describes, given those of the round before."""
-    grid = Grids.draw(tensor.shape, np.random.default_rng(0)).centre(USUAL_CELLS)
-    (sample,), surface = tensor.reduce(Survey((grid,))).samples, start
+def trimmed(data: Observed, start: Surface, least: float, fit: Callable[[Observed], Surface]) -> Observed:
+    """`data` without its outliers, for a cheap `fit`. Errors are taken to spread by `least` or more."""
+    grid = Grids.draw(data.shape, np.random.default_rng(0)).centre(USUAL_CELLS)
+    (sample,) = data.reduce(Survey((grid,))).samples
 
-    def distance(surface: Surface) -> float:
+    def near(surface: Surface) -> Observed:
         residual = sample - surface.tucker.crop(grid).dense() - take_broadcast(surface.offset, grid)
-        return FROM_MODEL * max(_deviation(residual[residual == residual]), least)
+        deviation = max(_deviation(residual[residual == residual]), least)
+        return replace(data, reference=surface, farthest=FROM_MODEL * deviation)
 
+    kept = near(start)
     for _ in range(SHORT_ROUNDS):
-        surface = fit(surface, distance(surface))
-    return surface, distance(surface)
+        kept = near(fit(kept))
+    return kept
 
 
 def _first_cut(usual: Level) -> tuple[float, float]:
@@ -69,16 +70,19 @@ def _first_cut(usual: Level) -> tuple[float, float]:
     median = float(np.median(seen)) if len(seen) else 0.0
     farthest = FROM_MEDIAN * _deviation(seen - median) or np.inf
     for values in (usual.values, *(arm for _, arm in usual.arms.values())):
-        counts = np.concatenate(count(values))
-        while np.any(
-            2 * np.concatenate(count(trim(values, np.array(median), farthest))) < counts,
-            where=counts >= TELLING,
-        ):
+        counts = _slice_counts(values)
+        needed = np.where(counts >= TELLING, counts / 2, 0)
+        while np.any(_slice_counts(trim(values, np.array(median), farthest)) < needed):
             farthest *= 4
     return median, farthest
 
 
+def _slice_counts(values: Array) -> Array:
+    return np.concatenate(count(values))
+
+
 def _round(task: Task) -> tuple[Guess | None, float, bool]:
+    """One fit, the distance from it at which outliers begin, and whether it is exact."""
     grids, census, usual = first_read(task)
     if census.lowest == census.highest:
         return None, 0.0, True
@@ -86,11 +90,8 @@ def _round(task: Task) -> tuple[Guess | None, float, bool]:
     # Held-out errors, since a close fit would otherwise call every entry that it has not seen an outlier.
     deviation = max(_deviation(fit.found.fits.misses) or fit.stage.error, 100 * fit.setting.floor)
     choices = Choices("", fit.stage.shrinkage_share(census.observed), fit.found.mean_along, (), False)
-    return (
-        Guess(Surface.of(*fit.in_units(fit.stage.model)), choices),
-        FROM_MODEL * deviation * fit.units.scale,
-        fit.exact,
-    )
+    guess = Guess(Surface.of(*fit.in_units(fit.stage.model)), choices)
+    return guess, FROM_MODEL * deviation * fit.units.scale, fit.exact
 
 
 def _deviation(errors: Array) -> float:
