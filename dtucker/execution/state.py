@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import prod
-from typing import Generic, Self, cast
+from typing import Any, Self, cast
 from uuid import uuid4
 from zlib import crc32
 
@@ -23,10 +23,14 @@ from dtucker.execution.tiles import InMemory, InVault, OnDisk, Shelf, Tiled, Vau
 from dtucker.execution.tree import Region
 from dtucker.kernels.seam import Each, Kernel, Result
 from dtucker.kernels.workspace import DATA, Slot, StateKernel
+from dtucker.kernels.wrapper import Wrapper, innermost
 from dtucker.method_options import Folder
 
-# With chunked input. Partial sums of this size also wait on the workers, a few to each.
+# The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.
 DRIVER_CELLS = 2**22
+
+# An array, and the mode in which it is taken whole.
+_Aligned = tuple[Tiled, int | None]
 
 
 def _ignore(done: float) -> None:
@@ -58,7 +62,7 @@ class TiledWorkspace:
         return self.vault is not None
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        reading: StateKernel[Result] = _Reading[Result](kernel)
+        reading: StateKernel[Result] = _Reading(kernel)
         return self.sweep(reading, [DATA])
 
     def sweep(
@@ -89,8 +93,8 @@ class TiledWorkspace:
     def run(
         self,
         kernel: StateKernel[Result],
-        inputs: Sequence["_Aligned"],
-        outputs: Sequence["_Aligned"],
+        inputs: Sequence[_Aligned],
+        outputs: Sequence[_Aligned],
         progress: Callable[[float], None],
         whole: int | None = None,
     ) -> Result:
@@ -99,13 +103,13 @@ class TiledWorkspace:
         def task(part: Region) -> Callable[[], Result]:
             return partial(_sweep, kernel.crop(part.box), part, inputs, outputs)
 
-        name, region = type(kernel).__name__.strip("_").lower(), Region.whole(self.shape, block)
-        return self.runner.run(Job(name, region, task, kernel.merge, progress))
+        name = type(innermost(kernel)).__name__.strip("_").lower()
+        return self.runner.run(Job(name, Region.whole(self.shape, block), task, kernel.merge, progress))
 
-    def existing(self, slot: Slot) -> "_Aligned":
+    def existing(self, slot: Slot) -> _Aligned:
         return self._on(self.shelves[slot.name], slot)
 
-    def fresh(self, slot: Slot) -> "_Aligned":
+    def fresh(self, slot: Slot) -> _Aligned:
         """`slot`, to be written anew.
 
         Its files get a new address, so a worker that was given up for dead cannot write into them.
@@ -126,11 +130,11 @@ class TiledWorkspace:
             self.shelves[slot.name] = InMemory({key: np.ascontiguousarray(values, self.dtype)})
         return result
 
-    def _saved(self, slots: Sequence[Slot], name: str) -> list["_Aligned"]:
+    def _saved(self, slots: Sequence[Slot], name: str) -> list[_Aligned]:
         assert self.vault is not None
         return [self._on(InVault(self.vault, f"{name}/{k}"), slot) for k, slot in enumerate(slots)]
 
-    def _on(self, shelf: Shelf, slot: Slot) -> "_Aligned":
+    def _on(self, shelf: Shelf, slot: Slot) -> _Aligned:
         shape, tile = (
             tuple(slot.length if mode == slot.mode else side for mode, side in enumerate(sides))
             for sides in (self.shape, self.tile)
@@ -164,7 +168,7 @@ def open_workspace(
         if vault is not None:
             vault["scratch"] = files.folder.name.encode()
         space = TiledWorkspace(shape, dtype, runner, files, vault, progress)
-        # Chunks and tiles may cross so that only the whole tensor is made of both. Decoded chunks can be
+        # Chunks and tiles may cross so that only the whole tensor is made of both. Decoded blocks can be
         # read in part, so they are stored first and then cut again.
         shelf = OnDisk.create(files, "decoded")
         decoded = Tiled(shelf, shape, chunks, dtype)
@@ -178,10 +182,6 @@ def open_workspace(
 
 def scratch_bytes(shape: Sequence[int], dtype: np.dtype, copies: int) -> int:
     return (1 + copies) * prod(shape) * dtype.itemsize
-
-
-# An array, and the mode in which it is taken whole.
-_Aligned = tuple[Tiled, int | None]
 
 
 def _sweep(
@@ -202,21 +202,16 @@ def _sweep(
 
 
 @dataclass(frozen=True)
-class _Reading(Generic[Result]):
-    kernel: Kernel[Result]
+class _Reading(Wrapper):
+    """A plain kernel as one that reads a single array and writes none."""
 
-    def crop(self, box: Box) -> Self:
-        return replace(self, kernel=self.kernel.crop(box))
-
-    def __call__(self, blocks: Sequence[Array]) -> tuple[Result, Sequence[Array]]:
+    def __call__(self, blocks: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
         return self.kernel(blocks[0]), ()
-
-    @property
-    def merge(self) -> Callable[[Result, Result, int], Result]:
-        return self.kernel.merge
 
 
 class _Same:
+    """The map that changes nothing."""
+
     grain = None
 
     def reach(self, box: Box) -> Box:
