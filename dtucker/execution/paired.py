@@ -10,6 +10,7 @@ from dtucker.algebra.tucker import Box
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
 from dtucker.kernels.packing import zero_gaps
+from dtucker.kernels.weighted import Beside
 from dtucker.kernels.wrapper import Wrapper
 
 
@@ -26,7 +27,7 @@ class ArrayPair:
         return self.values.shape
 
     def reduce(self, kernel: Any) -> Any:
-        beside: Any = _Beside(kernel, self.weights)
+        beside: Any = Beside(kernel, self.weights)
         return ArrayTensor(self.values).reduce(beside)
 
 
@@ -47,17 +48,6 @@ class StackedPair:
     def reduce(self, kernel: Any) -> Any:
         unstacked: Any = _Unstacked(kernel)
         return self.stack.reduce(unstacked)
-
-
-@dataclass(frozen=True)
-class _Beside(Wrapper):
-    weights: Array
-
-    def crop(self, box: Box) -> Self:
-        return type(self)(self.kernel.crop(box), self.weights[box])
-
-    def __call__(self, values: Array) -> Any:
-        return self.kernel(values, self.weights)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Slope:
 
 @dataclass(frozen=True)
 class Gradient:
-    """The slope of `model` against `(values − centre) / scale`.
+    """The slope of `model` against `(values − centre) / scale`, with `weights` on the squares if given.
 
     The core is multiplied out in all modes but one, which leaves a matrix factorization for `sweep`; the
     chain rule then runs back through those products. Memory is twice the partly expanded core.
@@ -44,7 +44,7 @@ class Gradient:
 
     # A trial step that is far too long can overflow. The descent sees that in the loss, and backs off.
     @np.errstate(over="ignore", invalid="ignore")
-    def __call__(self, values: Array) -> Slope:
+    def __call__(self, values: Array, weights: Array | None = None) -> Slope:
         model = self.model.astype(values.dtype)
         swept = _swept_mode(values.shape, model.rank)
         others = [mode for mode in range(values.ndim) if mode != swept]
@@ -59,11 +59,14 @@ class Gradient:
 
         units = np.array([self.centre, 1 / self.scale, model.offset], values.dtype)
         fibres, factor = expanded.reshape(-1, model.rank[swept]), np.ascontiguousarray(model.factors[swept])
-        matrix = frozen(values)
-        if prod(values.shape[swept + 1 :]) > 1:
-            squares, total, last, back = sweep(matrix.reshape(len(factor), -1), factor, fibres, units)
+        wide = prod(values.shape[swept + 1 :]) > 1
+        matrix = frozen(values).reshape((len(factor), -1) if wide else (-1, len(factor)))
+        if weights is not None:
+            weights = frozen(weights.astype(values.dtype, copy=False)).reshape(matrix.shape)
+        if wide:
+            squares, total, last, back = sweep(matrix, weights, factor, fibres, units)
         else:
-            squares, total, back, last = sweep(matrix.reshape(-1, len(factor)), fibres, factor, units)
+            squares, total, back, last = sweep(matrix, weights, fibres, factor, units)
 
         gradients = {swept: last}
         back = back.reshape(expanded.shape)

@@ -55,7 +55,7 @@ class CentredGradient:
     def crop(self, box: Box) -> Self:
         return replace(self, gradient=self.gradient.crop(box), means=crop_broadcast(self.means, box))
 
-    def __call__(self, values: Array) -> Slope:
-        return self.gradient(values - self.means.astype(values.dtype))
+    def __call__(self, values: Array, weights: Array | None = None) -> Slope:
+        return self.gradient(values - self.means.astype(values.dtype), weights)
 
     merge = staticmethod(Gradient.merge)

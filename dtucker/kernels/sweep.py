@@ -24,27 +24,40 @@ def _aligned(height: int, width: int, like: Array) -> Array:
 # Full fast-math would assume that there is no NaN, and could subtract a large centre too late.
 @njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
 def _subtract(
-    tile: Array, values: Array, top: int, height: int, left: int, width: int, units: Array, sums: Array
+    tile: Array,
+    values: Array,
+    weights: Array | None,
+    window: tuple[int, int, int, int],
+    units: Array,
+    sums: Array,
 ) -> None:
-    """Turn predictions into masked residuals in place, and add to each column's sum and square sum."""
+    """Turn predictions into weighted residuals in place, and add to each column's sum and square sum."""
+    top, height, left, width = window
     centre, inverse_scale, offset, zero = units[0], units[1], units[2], values.dtype.type(0)
     start = np.uint64(left)
     for i in range(np.uint64(height)):
         row = np.uint64(top) + i
         for j in range(np.uint64(width)):
             error = tile[i, j] - ((values[row, start + j] - centre) * inverse_scale - offset)
-            error = error if error == error else zero
-            tile[i, j] = error
-            sums[0, j] += error
-            sums[1, j] += error * error
+            error = pull = error if error == error else zero
+            # Numba compiles this test away.
+            if weights is not None:
+                weight = weights[row, start + j]
+                error = error if weight > zero else zero
+                pull = error * weight
+            tile[i, j] = pull
+            sums[0, j] += pull
+            sums[1, j] += pull * error
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def sweep(values: Array, u: Array, v: Array, units: Array) -> tuple[float, float, Array, Array]:
-    """With `R = W ∗ (u vᵀ + offset − (values − centre) / scale)`, return `ΣR², ΣR, R v, Rᵀ u`.
+def sweep(
+    values: Array, weights: Array | None, u: Array, v: Array, units: Array
+) -> tuple[float, float, Array, Array]:
+    """With `E = u vᵀ + offset − (values − centre) / scale` and `R = W ∗ E`, return `⟨R, E⟩, ΣR, R v, Rᵀ u`.
 
-    `values` is (m, n) with NaN gaps, `u` is (m, r), `v` is (n, r) and `units` is
-    `(centre, 1 / scale, offset)`, all of one float type.
+    `values` is (m, n) with NaN gaps, where W is zero; elsewhere it is `weights`, or one. `u` is (m, r),
+    `v` is (n, r) and `units` is `(centre, 1 / scale, offset)`, all of one float type.
     That is 6·r flops an entry. R exists one tile at a time.
     """
     (m, n), rank, size = values.shape, u.shape[1], values.itemsize
@@ -65,7 +78,7 @@ def sweep(values: Array, u: Array, v: Array, units: Array) -> tuple[float, float
             height = min(TILE_HEIGHT, m - top)
             u_rows = u[top : top + height]
             product(tile[:, :wide], u_rows[:, :rank], v_columns[:, :wide], False)
-            _subtract(tile, values, top, height, left, width, units, sums)
+            _subtract(tile, values, weights, (top, height, left, width), units, sums)
             residual = tile[:height, :width]
             product(u_gradient[top:, :wide_rank], residual, v_rows[:, :wide_rank], left > 0)
             product(v_sums[:, :wide], u_rows[:, :rank].T, tile[:, :wide], True)

@@ -7,9 +7,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.kernels.gradient import Gradient, Slope
-from dtucker.kernels.means import CentredGradient
-from dtucker.kernels.packing import hide, zero_gaps
+from dtucker.kernels.packing import hide
 from dtucker.kernels.rows import merge_rows
 from dtucker.kernels.survey import Survey, take
 from dtucker.kernels.wrapper import Wrapper
@@ -56,23 +54,23 @@ class WeightSurvey:
 
 
 @dataclass(frozen=True)
-class WeightedGradient:
-    """`centred`, with each squared residual counted `weights / usual` times."""
+class Relative(Wrapper):
+    """`kernel` of the values, and of the weights over their `usual` one."""
 
-    centred: CentredGradient
     usual: float
 
+    def __call__(self, values: Array, weights: Array) -> Any:
+        return self.kernel(values, weights / self.usual)
+
+
+@dataclass(frozen=True)
+class Beside(Wrapper):
+    """`kernel` of the values of a plain tensor, and of `weights` of that shape which are in memory."""
+
+    weights: Array
+
     def crop(self, box: Box) -> Self:
-        return replace(self, centred=self.centred.crop(box))
+        return replace(self, kernel=self.kernel.crop(box), weights=self.weights[box])
 
-    def __call__(self, values: Array, weights: Array) -> Slope:
-        plain = self.centred.gradient
-        predicted = plain.model.astype(values.dtype).dense()
-        centred = values - self.centred.means.astype(values.dtype)
-        residual = zero_gaps((centred - plain.centre) / plain.scale - predicted)
-        pull = residual * (weights / self.usual)
-        # Complete data that pulls as hard has the same gradient.
-        gradient = Gradient(plain.model)(predicted + pull).gradient
-        return Slope(float(np.sum(pull * residual, dtype=np.float64)), gradient)
-
-    merge = staticmethod(Gradient.merge)
+    def __call__(self, values: Array) -> Any:
+        return self.kernel(values, self.weights)

@@ -15,7 +15,7 @@ from dtucker.kernels.seam import Kernel, Result, Tensor
 from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Census, Grid, Survey
 from dtucker.kernels.trimming import Trimming
-from dtucker.kernels.weighted import Counted, Pairs, WeightedGradient, WeightSurvey
+from dtucker.kernels.weighted import Counted, Pairs, Relative, WeightSurvey
 from dtucker.solvers.objective import Problem
 from dtucker.solvers.scan import Units
 
@@ -74,15 +74,13 @@ class Observed:
         self, counts: tuple[Array, ...], weights: Weights | None, units: Units, means: Array | None
     ) -> Problem:
         """The standardised data less the standardised `means`."""
-        shift = np.zeros((1,) * len(counts)) if means is None else means * units.scale
+        shift = None if means is None else means * units.scale
 
         def slope(model: Tucker) -> Slope:
             kernel: Any = Gradient(model, units.centre, units.scale)
-            if weights or means is not None:
+            if shift is not None:
                 kernel = CentredGradient(kernel, shift)
-            result: Slope = self.reduce_weighted(
-                WeightedGradient(kernel, weights.usual) if weights else kernel
-            )
+            result: Slope = self.reduce_weighted(Relative(kernel, weights.usual) if weights else kernel)
             return result
 
         return Problem(weights.sums if weights else counts, slope)

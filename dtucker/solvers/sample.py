@@ -12,11 +12,10 @@ from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.entries import Entries
 from dtucker.kernels.gradient import Gradient, Slope
 from dtucker.kernels.held import THIN, apply
-from dtucker.kernels.means import CentredGradient
 from dtucker.kernels.packing import zero_gaps
 from dtucker.kernels.seam import Kernel, Result, Tensor
 from dtucker.kernels.survey import count
-from dtucker.kernels.weighted import WeightedGradient, slice_sums
+from dtucker.kernels.weighted import Beside, slice_sums
 from dtucker.solvers.gaps import Gaps
 from dtucker.solvers.objective import Problem
 
@@ -68,13 +67,7 @@ class Sample:
     @cached_property
     def problem(self) -> Problem:
         if self.weights is not None:
-            weights, none = np.where(np.isnan(self.values), 0, self.weights), np.zeros(())
-            return Problem(
-                slice_sums(weights),
-                lambda model: WeightedGradient(CentredGradient(Gradient(model), none), 1.0)(
-                    self.values, weights
-                ),
-            )
+            return self._weighted(np.where(np.isnan(self.values), 0, self.weights))
         counts = count(self.values)
         thin = counts[0].sum() <= THIN * self.values.size and self.values.size > SMALL_CELLS
         coarse, fine = map(_Listed if thin else self.hold, (self.coarse, self.values))
@@ -83,6 +76,18 @@ class Sample:
             return (coarse if model.core.dtype == np.float32 else fine).reduce(Gradient(model))
 
         return Problem(counts, slope)
+
+    def _weighted(self, weights: Array) -> Problem:
+        coarse = self.hold(self.coarse), weights.astype(np.float32, copy=False)
+        fine = self.hold(self.values), weights
+
+        def slope(model: Tucker) -> Slope:
+            tensor, own = coarse if model.core.dtype == np.float32 else fine
+            kernel: Any = Beside(Gradient(model), own)
+            result: Slope = tensor.reduce(kernel)
+            return result
+
+        return Problem(slice_sums(weights), slope)
 
     def residual(self, predicted: Array) -> Array:
         """What the data asks of `predicted`, with zeros in the gaps. It takes the place of `predicted`."""

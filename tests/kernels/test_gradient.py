@@ -51,6 +51,18 @@ def test_blocks_that_end_inside_a_tile_match_the_dense_formulas(shape, rank, dty
     assert_matches_dense(random_model(shape, rank), noise(shape, dtype), tolerance)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
+@pytest.mark.parametrize("shape", [(37, 300), (260, 5, 3)])
+def test_weights_multiply_the_squares(shape, dtype, tolerance):
+    model, values = random_model(shape, 3, offset=0.3), noise(shape, dtype)
+    weights = np.random.default_rng(1).integers(0, 3, shape)
+    parts = [np.where(weights > least, values, np.nan) for least in (0, 1)]
+    slope = Gradient(model)(np.where(weights > 0, values, np.inf), weights)
+    expected = sum(gradient(model, part).flatten() for part in parts)
+    assert slope.squares == pytest.approx(2 * sum(loss(model, part) for part in parts), rel=tolerance)
+    assert_allclose(slope.gradient.flatten(), expected, atol=tolerance * np.abs(expected).max())
+
+
 def test_the_data_is_standardised_and_left_unchanged():
     model, values = random_model((6, 7, 8), 2), noise((6, 7, 8))
     shifted = np.asfortranarray(300 + 4 * values)
