@@ -88,13 +88,19 @@ def hosvd(model: Tucker) -> tuple[Tucker, list[Array]]:
 def absorb(model: Tucker, addend: Array) -> Tucker:
     """`model + addend` with the same offset, for an `addend` that broadcasts, in extra factor columns."""
     addend = addend.reshape((1,) * (len(model.shape) - addend.ndim) + addend.shape)
-    factors = tuple(
-        np.hstack([factor, np.ones((len(factor), 1)) if length == 1 else np.eye(length)])
-        for factor, length in zip(model.factors, addend.shape, strict=True)
-    )
+    factors = []
+    for mode, factor in enumerate(model.factors):
+        length = addend.shape[mode]
+        if length**2 > addend.size:
+            # The identity of a long mode would be far larger than the addend.
+            basis = np.linalg.qr(unfold(addend, mode))[0]
+            addend = mode_product(addend, basis.T, mode)
+        else:
+            basis = np.ones((len(factor), 1)) if length == 1 else np.eye(length)
+        factors.append(np.hstack([factor, basis]))
     core = np.pad(model.core, [(0, length) for length in addend.shape])
     core[tuple(slice(r, None) for r in model.rank)] = addend
-    return Tucker(core, factors, model.offset)
+    return Tucker(core, tuple(factors), model.offset)
 
 
 def truncate(model: Tucker, rank: Sequence[int]) -> Tucker:

@@ -32,6 +32,11 @@ def test_absorb_adds_whatever_broadcasts(shape):
     assert_allclose(dense(absorb(MODEL, addend)), dense(MODEL) + addend, atol=1e-12)
 
 
+def test_absorb_makes_nothing_square_for_a_long_mode():
+    addend = np.random.default_rng(0).standard_normal((100_000, 1, 3))
+    assert absorb(random_model((100_000, 4, 3), 2), addend).rank == (5, 3, 5)
+
+
 @pytest.mark.parametrize("height", [30, 2000], ids=["gram", "randomised"])
 def test_leading_directions_span_a_low_rank_matrix(height):
     matrix = dense(random_model((height, 40), 3))
