@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from dtucker.algebra.tucker import Tucker, hosvd
+from dtucker.algebra.building import constant
+from dtucker.algebra.tucker import hosvd
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
@@ -39,8 +38,8 @@ def solve(
     task = without_outliers(task, usual) if robust else task
     with monitor.within("trimmed " if robust else ""):
         grids, census, usual = first_read(task) if robust else (grids, census, usual)
-        constant = census.lowest == census.highest
-        solution = _constant(census) if constant else _finish(task, fit_low_rank(task, grids, census, usual))
+        flat = census.lowest == census.highest
+        solution = _constant(census) if flat else _finish(task, fit_low_rank(task, grids, census, usual))
     # Land is where nothing was observed, not where everything was an outlier.
     census = replace(census, ever=given.ever)
     return replace(
@@ -87,6 +86,5 @@ def _finish(task: Task, fit: LowRank) -> Solution:
 
 
 def _constant(census: Census) -> Solution:
-    factors = tuple(np.full((len(count), 1), len(count) ** -0.5) for count in census.counts)
-    model = Tucker(np.zeros((1,) * len(factors)), factors, census.lowest)
+    model = constant([len(count) for count in census.counts], census.lowest)
     return Solution(model, census.observed, StopReason.EXACT, 0.0, 0.0, spread=Spread(0.0))

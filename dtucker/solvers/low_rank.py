@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Tucker, balance, truncate
+from dtucker.algebra.tucker import Tucker, balance
 from dtucker.kernels.means import FibreSums
 from dtucker.kernels.survey import Census
 from dtucker.report import Phase
@@ -15,7 +15,7 @@ from dtucker.solvers.means import shrunk_means
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.observed import Observed, Weights
 from dtucker.solvers.polish import polish, refit, rehearsed_step
-from dtucker.solvers.rank import feasible, prune
+from dtucker.solvers.rank import limited, prune
 from dtucker.solvers.ridge import follow_ridge
 from dtucker.solvers.sample import Hold, Sample, Split
 from dtucker.solvers.scan import Level, Units, levels, scan
@@ -133,7 +133,7 @@ def _start(task: Task, level: Level, units: Units, sample: Sample) -> Stage | No
     model = prune(
         replace(surface.tucker.crop(level.grid), core=surface.tucker.core / units.scale, offset=offset), 0
     )
-    model = balance(truncate(model, feasible(list(map(min, model.rank, task.limit)))))
+    model = balance(limited(model, task.limit))
     penalty = penalty_for(choices.shrinkage if choices else GUESSED_SHRINKAGE, model, sample.problem.observed)
     return Stage(model, penalty, 0.0)
 

@@ -32,8 +32,6 @@ GROWTH_MARGIN = 2.0
 # Shrinkage is negligible at this share of the error that noise alone leaves in a fit.
 NEGLIGIBLE = 0.1
 PATIENCE = 4
-# Trimming drops what would be dead under this many times the variance of the residual.
-TRIM = 100
 # Under a pull of less than FAINT times chance, a component new in every mode is looked for. It is taken at
 # once if it holds the share DOMINANT of the squared residual.
 FAINT, DOMINANT = 3.0, 0.25
@@ -135,7 +133,7 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
         if state.retried or kept.bias(problem) < RETRY_SHRINKAGE:
             return replace(state, finished=True)
         # Growth has stopped paying. Go back to the best stage, and try less shrinkage instead.
-        upcoming = Stage(_trim(kept, problem), kept.penalty * CUT**3, kept.error * CUT**3)
+        upcoming = Stage(kept.trimmed(problem), kept.penalty * CUT**3, kept.error * CUT**3)
         return replace(state, upcoming=upcoming, last=kept, cut=CUT**3, stale=PATIENCE - 1, retried=True)
 
     return _steer(state, stage, shrunk, predicted, split, setting, rng)
@@ -160,7 +158,7 @@ def _steer(
     faster = max(state.cut**2 / 2, STEEPEST_CUT)
     if steady and response > PROPORTIONAL:
         # Nothing is missing from the model: only shrinkage keeps it from the data.
-        return onward(_trim(stage, problem), stage.penalty, faster)
+        return onward(stage.trimmed(problem), stage.penalty, faster)
 
     # The bias is the square of what the penalty leaves.
     needed = float(np.clip(CUT / sqrt(max(_excess_bias(stage, problem), 1)), STEEPEST_CUT, CUT))
@@ -191,12 +189,6 @@ def _steer(
         penalty = max(stage.penalty, GROWTH_BAND * strongest / GROWTH_MARGIN)
         return onward(grow(model, found, residual, problem.share, GROWTH_MARGIN * penalty), penalty, CUT)
     return onward(stage.model, stage.penalty, faster if level else CUT)
-
-
-def _trim(stage: Stage, problem: Problem) -> Tucker:
-    """Without the directions that are small enough to be fitting only what shrinkage leaves."""
-    trimmed = prune(stage.model, TRIM * stage.error**2 / problem.share)
-    return stage.model if trimmed.rank == stage.model.rank else balance(trimmed)
 
 
 def _excess_bias(stage: Stage, problem: Problem) -> float:

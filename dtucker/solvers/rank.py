@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from dtucker.algebra.building import add
 from dtucker.algebra.products import Array, multiply, outer, unfold
 from dtucker.algebra.subspace import leading_directions
 from dtucker.algebra.tucker import Tucker, absorb, balance, hosvd, truncate
@@ -51,6 +52,11 @@ def recentre(model: Tucker, origin: float, noise: float) -> Tucker:
 def feasible(rank: Sequence[int]) -> list[int]:
     """No mode's rank can exceed the product of the others."""
     return [min(r, prod(rank) // r) for r in rank]
+
+
+def limited(model: Tucker, limit: Sequence[int]) -> Tucker:
+    """A model in HOSVD form, cut to a rank of at most `limit`."""
+    return truncate(model, feasible(list(map(min, model.rank, limit))))
 
 
 @dataclass(frozen=True)
@@ -116,14 +122,11 @@ def missing_component(
     extra = truncate(extra, rank)
     if share * np.sum(extra.core**2) <= least * np.linalg.norm(residual) ** 2:
         return None
-    core = np.pad(model.core, [(0, r) for r in rank])
-    core[tuple(slice(r, None) for r in model.rank)] = extra.core
-    factors = tuple(np.hstack(pair) for pair in zip(model.factors, extra.factors, strict=True))
-    both = prune(Tucker(core, factors, model.offset), 0)
+    both = prune(add(model, extra), 0)
     # A balanced component of norm t has N + 1 parts of norm t^(1/(N+1)), and dies at λ = 0.4·p·t^(2N/(N+1)).
     weakest = min(float(values[r - 1]) for values, r in zip(spectra, rank, strict=True))
     penalty = 0.2 * share * weakest ** (2 * order / (order + 1))
-    return balance(truncate(both, feasible(list(map(min, both.rank, limit))))), penalty
+    return balance(limited(both, limit)), penalty
 
 
 def grow(model: Tucker, found: Sequence[Candidates], residual: Array, share: float, penalty: float) -> Tucker:

@@ -70,7 +70,7 @@ class Sample:
             return self._weighted(np.where(np.isnan(self.values), 0, self.weights))
         counts = count(self.values)
         thin = counts[0].sum() <= THIN * self.values.size and self.values.size > SMALL_CELLS
-        coarse, fine = map(_Listed if thin else self.hold, (self.coarse, self.values))
+        coarse, fine = (_Listed(array) if thin else self.hold(array) for array in (self.coarse, self.values))
 
         def slope(model: Tucker) -> Slope:
             return (coarse if model.core.dtype == np.float32 else fine).reduce(Gradient(model))

@@ -21,6 +21,8 @@ COARSE = 2e-3
 # The residual is shrinkage, not misfit, when it falls as the penalty to at least this power.
 PROPORTIONAL = 0.8
 STEEPEST_CUT = 0.01
+# Trimming drops what would be dead under this many times the variance of the residual.
+TRIM = 100
 
 Shortcut = Callable[[Iterate], Iterate | None]
 
@@ -68,6 +70,11 @@ class Stage:
     def shrinkage_share(self, observed: int) -> float:
         """The inverse of `penalty_for`."""
         return self.penalty / penalty_for(1.0, self.model, observed)
+
+    def trimmed(self, problem: Problem) -> Tucker:
+        """The model without the directions that are small enough to be fitting only what shrinkage leaves."""
+        model = prune(self.model, TRIM * self.error**2 / problem.share)
+        return self.model if model.rank == self.model.rank else balance(model)
 
     def bias(self, problem: Problem) -> float:
         """About the share of the squared residual that the penalty alone would leave."""

@@ -10,7 +10,6 @@ from dtucker.algebra.building import constant
 from dtucker.algebra.products import Array, multiply
 from dtucker.algebra.tucker import Tucker, balance
 from dtucker.kernels import sparse
-from dtucker.solvers.objective import Problem
 from dtucker.solvers.rank import LEAST_GROWTH, prune
 from dtucker.solvers.sparse.data import Listing, Split
 from dtucker.solvers.sparse.directions import Pairs, extra_columns, missing_part
@@ -29,8 +28,8 @@ START_RANK, START_SHRINKAGE, WARM_PASSES = 6, 0.1, 8
 ENTRIES_PER_UNKNOWN = 5
 LARGEST_CORE = 2**16
 CUT, OVERLAP, PATIENCE = 0.4, 0.3, 3
-# Directions this many times smaller than the residual only fit what shrinkage leaves.
-TRIM = 100
+# A model is dead when it has shrunk so far that its penalty is this many times the share that was meant.
+COLLAPSE = 100
 # New directions must agree with the held-out residual by this many standard errors.
 EVIDENCE = 2.0
 LEAST_GAIN = 1e-3
@@ -134,10 +133,10 @@ class Search:
         cut, last = CUT, state.last
         if last and last.model.rank == model.rank and stage.response(last) > PROPORTIONAL:
             # Nothing is missing from the model: only shrinkage keeps it from the data.
-            model, cut = _trim(model, stage.error, problem), max(state.cut**2 / 2, STEEPEST_CUT)
+            model, cut = stage.trimmed(problem), max(state.cut**2 / 2, STEEPEST_CUT)
         elif len(monitor.history) - passes >= STAGE_PASSES:
             # A descent that does not settle is slowed by directions that the data does not need.
-            model = _trim(model, stage.error, problem)
+            model = stage.trimmed(problem)
         elif last:
             model = self._grow(model, training, rng) or model
         return replace(state, upcoming=model, last=stage, cut=cut, shrinkage=state.shrinkage * cut)
@@ -165,11 +164,7 @@ class Search:
 
 def _is_dead(stage: Stage, observed: int, shrinkage: float) -> bool:
     """Whether the penalty has left next to nothing of the model."""
-    return not stage.model.core.any() or stage.shrinkage_share(observed) > TRIM * shrinkage
-
-
-def _trim(model: Tucker, error: float, problem: Problem) -> Tucker:
-    return balance(prune(model, TRIM * error**2 / problem.share))
+    return not stage.model.core.any() or stage.shrinkage_share(observed) > COLLAPSE * shrinkage
 
 
 def _agreement(part: Tucker, residual: Listing) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dtucker.algebra.building import add, constant
-from dtucker.algebra.tucker import Tucker, absorb, balance, hosvd, truncate
+from dtucker.algebra.tucker import Tucker, absorb, balance, hosvd
 from dtucker.errors import InputError, check_finite
 from dtucker.kernels.entries import Entries
 from dtucker.kernels.listed import census_of
@@ -16,7 +16,7 @@ from dtucker.kernels.spread import Spread
 from dtucker.report import Choices, Phase, StopReason
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.polish import FINAL_GAIN, polish
-from dtucker.solvers.rank import feasible, prune, recentre
+from dtucker.solvers.rank import limited, prune, recentre
 from dtucker.solvers.scan import Units
 from dtucker.solvers.solution import Guess, Solution
 from dtucker.solvers.sparse.data import MOST_HELD, Listing, Pool, Split, hold_out, typical_size
@@ -78,8 +78,7 @@ def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor, guess: Guess | 
     model, stage = _refit(whole, choice, replace(setting, free_offset=choice.free_offset), robust)
     error, outliers = _training_error(whole, model, floor, robust)
     exact = (error if stage is None else stage.error) <= floor
-    model = hosvd(model)[0]
-    model = truncate(model, feasible(list(map(min, model.rank, limit))))
+    model = limited(hosvd(model)[0], limit)
     held, trivial = (units.scale * e for e in choice.errors) if choice.errors else (None, None)
     return Solution(
         replace(model, core=model.core * units.scale, offset=units.centre + model.offset * units.scale),
@@ -100,10 +99,8 @@ def _start(guess: Guess, units: Units, limit: tuple[int, ...]) -> Start | None:
     model, offset = guess.surface.tucker, guess.surface.offset
     if offset.size > 1:
         model = absorb(model, offset - offset.mean())
-    model = prune(
-        Tucker(model.core / units.scale, model.factors, (offset.mean() - units.centre) / units.scale), 0
-    )
-    model = truncate(model, feasible(list(map(min, model.rank, limit))))
+    level = (offset.mean() - units.centre) / units.scale
+    model = limited(prune(Tucker(model.core / units.scale, model.factors, level), 0), limit)
     shrinkage = guess.choices.shrinkage if guess.choices else None
     return Start(balance(model), shrinkage) if model.core.any() else None
 
