@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtri
 
 from dtucker.algebra.products import Array, along, mode_inner, mode_product, multiply
 from dtucker.algebra.tucker import Box
@@ -86,6 +85,8 @@ class Impute(Writer):
         return None, [np.where(values == values, values / self.scale, guess)]
 
     def _draws(self) -> Array:
+        from scipy.special import ndtri
+
         bits: Array = np.zeros((), np.uint64)
         for mode, keys in enumerate(self.keys):
             bits = bits + along(keys, mode, len(self.keys))
