@@ -3,7 +3,7 @@
 import numpy as np
 
 import dtucker
-from dtucker.algebra.interpolation import interpolate
+from dtucker.algebra.lines import interpolate_gaps
 
 
 def tuned_fills(values):
@@ -11,7 +11,7 @@ def tuned_fills(values):
     import tensorly as tl
     from tensorly.decomposition import parafac, tucker
 
-    lines = [interpolate(values, mode) for mode in range(values.ndim)]
+    lines = [interpolate_gaps(values, mode) for mode in range(values.ndim)]
     yield from (*lines, np.mean(lines, axis=0), np.mean(lines[:2], axis=0))
     seen, mean = ~np.isnan(values), np.nanmean(values)
     centred = np.where(seen, values - mean, 0)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dtucker.algebra.interpolation import interpolate
+from dtucker.algebra.lines import interpolate_gaps
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.errors import InputError
@@ -124,7 +124,7 @@ def _of_grid(
     }
     names = dim_names(source.raw.dims, len(box))
     for mode in (mode for mode, length in enumerate(values.shape) if length > 1):
-        lines = interpolate(training, mode, places[mode])
+        lines = interpolate_gaps(training, mode, places[mode])
         scores[f"interpolation along {names[mode]}"] = _rms(split.misses(lines))
     cut = zip(names, box, source.shape, strict=True)
     part = {name: (side.start, side.stop) for name, side, length in cut if side != slice(0, length)}

@@ -10,7 +10,7 @@ from scipy.ndimage import binary_dilation
 
 from benchmarks.measure import COPY, DTUCKER, header, rms, row, run
 from benchmarks.ocean import ocean
-from dtucker.algebra.interpolation import interpolate
+from dtucker.algebra.lines import interpolate_gaps
 
 STEPS = SIDE = 1024
 SCORED_STEPS, SCORED_ROWS = 8, slice(None, None, 16)
@@ -44,7 +44,7 @@ def score(data, out, truths):
         image, filled = data[step], out[step]
         assert np.array_equal(np.isnan(filled), np.isnan(truth)), "Land, and only land, must stay missing."
         first = max(step - 64, 0)
-        in_time = interpolate(data[first : step + 64, SCORED_ROWS], 0)[step - first]
+        in_time = interpolate_gaps(data[first : step + 64, SCORED_ROWS], 0)[step - first]
         gaps = (np.isnan(image) & ~np.isnan(truth))[SCORED_ROWS]
         fills = filled[SCORED_ROWS], in_time, in_space(image)
         errors.append([rms((fill - truth[SCORED_ROWS])[gaps]) for fill in fills])

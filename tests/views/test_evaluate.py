@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import dtucker
-from dtucker.algebra.interpolation import interpolate
+from dtucker.algebra.lines import interpolate_gaps
 from dtucker.cli.commands import main
 from dtucker.io.sources import StoreSource
 from tests.dense import problem
@@ -25,7 +25,7 @@ def test_interpolation_is_numpy_s_on_every_fibre(shape, seed):
         seen = ~np.isnan(fibre)
         return np.interp(places, places[seen], fibre[seen]) if seen.any() else 0 * places + np.nanmean(values)
 
-    assert_allclose(interpolate(values, mode, places), np.apply_along_axis(line, mode, values))
+    assert_allclose(interpolate_gaps(values, mode, places), np.apply_along_axis(line, mode, values))
 
 
 def test_the_error_is_the_one_in_the_real_gaps():
@@ -34,7 +34,7 @@ def test_the_error_is_the_one_in_the_real_gaps():
     truth = truth / truth.std() + 0.1 * rng.standard_normal(truth.shape)
     gappy = np.where(rng.random(truth.shape) < 0.5, truth, np.nan)
     found, gaps = dtucker.evaluate(gappy), np.isnan(gappy)
-    fills = {"dtucker": dtucker.complete(gappy), "interpolation along axis 1": interpolate(gappy, 1)}
+    fills = {"dtucker": dtucker.complete(gappy), "interpolation along axis 1": interpolate_gaps(gappy, 1)}
     for name, fill in fills.items():
         assert found.errors[name] == pytest.approx(np.sqrt(np.mean((fill - truth)[gaps] ** 2)), rel=0.25)
     assert found.covered == pytest.approx(0.95, abs=0.04)
