@@ -19,7 +19,7 @@ def main():
         if flags.memory_limit:
             from dtucker.execution.local import Cluster, connect
 
-            scheduler = stack.enter_context(connect(Cluster(workers=2, memory_limit=flags.memory_limit), 0))
+            scheduler = stack.enter_context(connect(Cluster(workers=2, memory_limit=flags.memory_limit)))
         if flags.source.endswith(".nc") or isinstance(
             source := zarr.open(flags.source, mode="r"), zarr.Group
         ):

@@ -216,7 +216,7 @@ def plan(
     reading |= Reading.taken_from(options)
     fitting = Fitting.of(data, rank, _options(options), reading)
     if workers is not None or memory_limit is not None:
-        resources = Cluster(workers=workers, memory_limit=memory_limit).resources(0)
+        resources = Cluster(workers=workers, memory_limit=memory_limit).resources()
     elif found := runner_for(client or active_client()).resources():
         resources = found
     else:

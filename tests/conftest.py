@@ -4,6 +4,7 @@ import xarray as xr
 import zarr
 from distributed import Client, LocalCluster
 from hypothesis import settings
+from xarray.backends.file_manager import FILE_CACHE
 
 from dtucker.execution.local import Cluster, connect
 from tests.dense import problem
@@ -14,10 +15,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def _closed_files():
+    """A NetCDF file that a test leaves open could be closed by another thread's garbage collection."""
+    yield
+    for file in list(FILE_CACHE.values()):
+        file.close()
+    FILE_CACHE.clear()
+
+
 @pytest.fixture(scope="session")
 def processes():
     """A client of two worker processes. It is not Dask's default, so other tests stay on threads."""
-    with connect(Cluster(workers=2, memory_limit="2GB"), 0) as client:
+    with connect(Cluster(workers=2, memory_limit="2GB")) as client:
         yield client
 
 

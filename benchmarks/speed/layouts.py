@@ -6,17 +6,19 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from unittest.mock import patch
 
 import fsspec
+import numpy as np
 import xarray as xr
 import zarr
 from dask.system import CPU_COUNT
 
 from benchmarks.measure import COPY, DTUCKER, header, row, run, timed
 from benchmarks.stores import gap_error, low_rank, write_gappy
+from dtucker.execution.runners import OnThreads
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.tree import Region
 from dtucker.io.inputs import open_input
@@ -41,8 +43,7 @@ class Case:
 
 CUBE = (512, 512, 1024)
 CHUNKS = {
-    "32 kB": Case(CUBE, (16, 16, 32)),
-    "128 kB": Case(CUBE, (32, 32, 32)),
+    "64 kB": Case(CUBE, (16, 32, 32)),
     "1 MB": Case(CUBE, (64, 64, 64)),
     "2 MB, one step": Case(CUBE, (1, 512, 1024)),
     "1 MB, one step of the last mode": Case(CUBE, (512, 512, 1)),
@@ -74,22 +75,35 @@ def copy_and_complete(data, out, remove=shutil.rmtree):
     return copy, ours.seconds, json.loads(ours.stdout)
 
 
-def read_and_pass(data, truth):
-    """The seconds to read every chunk or shard with Zarr, and for a gradient pass with nothing cached."""
+class _Uncached(OnThreads):
+    def cache_bytes(self):
+        return -np.inf
+
+
+def read_and_passes(data, truth):
+    """The seconds to read every chunk or shard with Zarr, for a gradient pass, and for one that caches."""
     array = zarr.open_array(data, mode="r")
     boxes = [part.box for part in Region.whole(array.shape, array.shards or array.chunks).parts()]
+
+    def one_pass(runner):
+        replace(open_input(data).tensor(None), runner=runner()).reduce(Gradient(truth))
+
     with ThreadPoolExecutor(CPU_COUNT) as pool, single_threaded_blas():
-        read = timed(lambda: sum(pool.map(lambda box: array[box].size, boxes)), repeats=2)[1]
-        return read, timed(lambda: open_input(data).tensor(None).reduce(Gradient(truth)), repeats=2)[1]
+        jobs = [lambda: sum(pool.map(lambda box: array[box].size, boxes))]
+        jobs += [partial(one_pass, runner) for runner in (_Uncached, OnThreads)]
+        times = [timed(job)[1] for job in jobs]
+        return (
+            times if times[0] > 3 else np.minimum(times, [timed(job, repeats=2)[1] for job in jobs]).tolist()
+        )
 
 
 def chunks(folder, chosen, seed):
-    header("chunks of 1 GiB", "read", "pass", "ratio", "copy", "complete", "ratio")
+    header("chunks of 1 GiB", "read", "pass / read", "caching", "copy", "complete", "complete / copy")
     data, out = folder / "data.zarr", folder / "out.zarr"
     for name, case in chosen(CHUNKS).items():
-        read, one_pass = read_and_pass(data, case.write(data, seed))
+        read, plain, caching = read_and_passes(data, case.write(data, seed))
         copy, ours, _ = copy_and_complete(data, out)
-        row(name, read, one_pass, one_pass / read, copy, ours, ours / copy)
+        row(name, read, plain / read, caching / read, copy, ours, ours / copy)
         shutil.rmtree(out)
 
 

@@ -21,9 +21,9 @@ from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitting import batch_for
 from dtucker.io.destinations import check_export, check_free, check_model_path, check_place, check_report_path
 from dtucker.io.inputs import Input
-from dtucker.io.models import Stored, write_model
-from dtucker.io.outputs import Completed, Variable, variables, write_output
+from dtucker.io.outputs import write_output
 from dtucker.io.provenance import provenance
+from dtucker.io.results import Completed, Variable, variables
 from dtucker.io.staging import Draft, claimed
 from dtucker.journal import MODEL, OUTPUT, RUN, Checkpoint, checkpointed, deliver, watched
 from dtucker.kernels.fill import WasFilled
@@ -40,7 +40,7 @@ from dtucker.watching import watching
 def plan(**flags: Any) -> Plan:
     request = _largest(read_requests(**flags))
     with ExitStack() as stack:
-        client = None if request.cluster.is_local else stack.enter_context(connect(request.cluster, 0))
+        client = None if request.cluster.is_local else stack.enter_context(connect(request.cluster))
         if (found := request.plan(client)) is None:
             raise InputError(
                 "The scheduler has no workers. Start them, or give --workers and --memory-limit."
@@ -145,7 +145,7 @@ def _check(
 
 
 def _largest(requests: Sequence[Request]) -> Request:
-    return max(requests, key=lambda request: request.size)
+    return max(requests, key=lambda request: (request.heavy, request.size))
 
 
 def _model(
@@ -165,6 +165,8 @@ def _is_same(path: str, model: Model) -> bool:
 
 
 def _save(model: Model, draft: Draft) -> None:
+    from dtucker.io.models import Stored, write_model
+
     write_model(Stored(**vars(model)), draft.path)
 
 
@@ -193,7 +195,7 @@ def _cluster(request: Request) -> Iterator[Client]:
     """A client, if the job fits on its workers."""
     if request.cluster.is_local and (found := request.plan()):
         found.require()
-    with connect(request.cluster, request.size) as client:
+    with connect(request.cluster, request.heavy) as client:
         if not request.cluster.is_local and (found := request.plan(client)):
             found.require()
         announce(client)

@@ -13,6 +13,7 @@ from dtucker.api import load
 from dtucker.execution.data import Data
 from dtucker.execution.local import Cluster
 from dtucker.execution.runners import runner_for
+from dtucker.execution.tree import Region
 from dtucker.fitting import Fitting
 from dtucker.io.identity import describe_data, digest
 from dtucker.io.reading import Reading
@@ -22,6 +23,8 @@ from dtucker.model import Model
 from dtucker.options import Options, Rank
 from dtucker.planning import Plan, make_plan
 from dtucker.solvers.solution import Geometry
+
+LIGHT_BYTES, LIGHT_ZARR_BYTES, LIGHT_CHUNKS = 2**28, 2**32, 2048
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,17 @@ class Request:
         source = self.fitting.source
         return 0 if source.form.listed else prod(source.shape) * source.decoder.dtype.itemsize
 
+    @property
+    def heavy(self) -> bool:
+        """Whether worker processes would win back the time that they take to start."""
+        source = self.fitting.source
+        # Threads take turns at the Python in each chunk of Zarr, and at the whole of NetCDF and HDF5.
+        many = prod(Region.whole(source.shape, source.chunks).blocks) > LIGHT_CHUNKS
+        return self.size > (LIGHT_BYTES if many or not source.raw.zarr_format else LIGHT_ZARR_BYTES)
+
     def plan(self, client: Client | None = None) -> Plan | None:
         """For a running scheduler there is none until it has a worker."""
-        resources = runner_for(client).resources() if client else self.cluster.resources(self.size)
+        resources = runner_for(client).resources() if client else self.cluster.resources(self.heavy)
         fitting = self.fitting
         return make_plan(fitting.source, fitting.options, fitting.limit, resources) if resources else None
 

@@ -1,24 +1,21 @@
 """Running a job on a Dask cluster: a few tasks a thread, joined on the workers."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from uuid import uuid4
 
-import dask.config
+import dask
+from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, Future, KilledWorker, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from dtucker.errors import InputError, RunError, Stopped
 from dtucker.execution.cache import WORKER_SHARE, Cache, open_cache
+from dtucker.execution.graphs import Graph, Key
 from dtucker.execution.runners import THREADS_SHARE, Job, Resources, halo_room
-from dtucker.execution.threads import single_threaded_blas
-from dtucker.execution.tree import Region
-from dtucker.execution.workers import live_workers, require_version, vet
-from dtucker.version import __version__
+from dtucker.execution.workers import live_workers, vet
 
 T = TypeVar("T")
 
@@ -59,76 +56,55 @@ class OnCluster:
             raise
 
     def _run(self, job: Job[T], workers: dict[str, int]) -> T:
-        # A part goes to the same worker on every pass, where its blocks are cached. The pins are soft and
-        # come from the live workers, so a lost worker stalls nothing and a new one gets its share.
-        seats = [worker for worker, threads in sorted(workers.items()) for _ in range(threads)]
-        shared = [self._share(value) for value in job.shared]
-        most = job.blocks_per_task(len(seats))
-        token, serial, placed = uuid4().hex, count(), 0
-        parts: dict[Future[T], Region] = {}
-
-        def leaf(part: Region) -> Future[T]:
-            nonlocal placed
-            seat = len(seats) * (placed + part.cells // 2) // job.region.cells
-            placed += part.cells
-            key, work = (
-                (f"dtucker-{job.name}-{token}", next(serial)),
-                partial(_work, __version__, job.task(part)),
-            )
-            future: Future[T] = self.client.submit(
-                work, *shared, key=key, workers=seats[seat], allow_other_workers=True
-            )
-            parts[future] = part
-            return future
-
-        def join(first: Future[T], second: Future[T], mode: int) -> Future[T]:
-            key = (f"dtucker-join-{token}", next(serial))
-            future: Future[T] = self.client.submit(job.join, first, second, mode, key=key, priority=1)
-            return future
-
-        total = None if job.gathers else job.region.fold(leaf, join, most)
-        for part in job.region.parts(most) if job.gathers else ():
-            leaf(part)
-        results, done = {}, 0
+        graph = Graph(job, [worker for worker, threads in sorted(workers.items()) for _ in range(threads)])
+        watched, done = graph.watched(), 0
+        futures, cells = self._submit(graph, [*watched, *graph.tops]), sum(p.cells for p in watched.values())
         try:
-            for future in self._as_done(parts, set(workers)):
-                if job.gathers or future.status != "finished":
-                    results[parts[future]] = future.result()
-                job.finished(part := parts[future])
-                done += part.cells
-                job.progress(done / job.region.cells)
-                del parts[future]
-            result: T = job.region.fold(results.pop, job.join, most) if total is None else total.result()
-        except BaseException:
-            # The traceback would keep them, and so their tasks, alive.
-            for future in filter(None, (total, *parts, *shared)):
+            for future in self._as_done(list(futures.values()), graph.token, set(workers)):
+                if future.status != "finished":
+                    future.result()
+                if part := watched.get(future.key):
+                    if job.finished:
+                        job.finished(part)
+                    done += part.cells
+                    job.progress(done / cells)
+                if future.key not in graph.tops:
+                    futures.pop(future.key).release()
+            results = (futures.pop(key).result() for key in graph.tops)
+            return job.region.fold(lambda _: next(results), job.join, graph.top_blocks)
+        finally:
+            # A traceback would keep them, and so their tasks, alive.
+            for future in futures.values():
                 future.release()
-            raise
-        return result
 
-    def _as_done(self, pending: Collection[Future[T]], pinned: set[str]) -> Iterator[Future[T]]:
-        """Each future as it ends, until the caller has taken them all out of `pending`."""
+    def _submit(self, graph: Graph[T], wanted: list[Key]) -> dict[Any, Future[T]]:
+        """The pins are soft and name live workers, so a lost one stalls nothing and a new one has a share."""
+        # Dask would hash a plain dict, and with it the whole kernel.
+        keys, tasks = list(dict.fromkeys(wanted)), HighLevelGraph.from_collections(graph.token, graph.tasks)
+        with (
+            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}),
+            dask.annotate(workers=graph.pins.get, allow_other_workers=True),
+        ):
+            return dict(zip(keys, self.client.get(tasks, keys, sync=False), strict=True))
+
+    def _as_done(self, futures: list[Future[T]], token: str, pinned: set[str]) -> Iterator[Future[T]]:
         ended: SimpleQueue[Future[T]] = SimpleQueue()
-        for future in pending:
+        for future in futures:
             future.add_done_callback(ended.put)
-        while pending:
+        left = len(futures)
+        while left:
             try:
                 yield ended.get(timeout=STALL_SECONDS)
+                left -= 1
             except Empty:
                 # Once a task has found no worker at all, Dask keeps it for the one that it is pinned to.
-                busy = self.client.processing()
-                running = {key for keys in busy.values() for key in keys}
+                busy = self.client.processing() if pinned - set(self.client.nthreads()) else {}
                 if (
                     busy
-                    and pinned - set(busy)
-                    and not any(each.key in running or each.done() for each in pending)
+                    and ended.empty()
+                    and not any(token in str(k) for keys in busy.values() for k in keys)
                 ):
                     raise _Stranded from None
-
-    def _share(self, value: Any) -> Future[Any]:
-        """The scheduler keeps a task, and runs it again if its worker dies. Scattered data would be lost."""
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
-            return self.client.submit(partial(_same, value), key=f"dtucker-model-{uuid4().hex}", priority=2)
 
     def keep(self, token: str) -> None:
         self._token = token
@@ -160,16 +136,6 @@ class OnCluster:
     def block_bytes(self) -> float:
         threads = sum(self.client.nthreads().values())
         return halo_room(self.cache_bytes() or THREADS_SHARE * MEMORY_LIMIT, threads)
-
-
-def _work(version: str, task: Callable[..., Any], *shared: Any) -> Any:
-    require_version(__version__, "A worker", version)
-    with single_threaded_blas():
-        return task(*shared)
-
-
-def _same(value: T) -> T:
-    return value
 
 
 def _open_on_worker(token: str) -> Cache:

@@ -20,8 +20,6 @@ from distributed.system import MEMORY_LIMIT
 from dtucker.errors import InputError
 from dtucker.execution.runners import Resources
 
-# Below this, worker processes take longer to start than the job takes to read.
-SMALL_BYTES = 2**28
 # A worker holds about 200 MB before it has any data.
 LEAST_MEMORY = "300MB"
 MOST_PROCESSES = 16
@@ -59,22 +57,22 @@ class Cluster:
     def is_local(self) -> bool:
         return self.scheduler is None and self.scheduler_file is None
 
-    def resources(self, size: int) -> Resources:
-        """The local cluster for a job on `size` bytes."""
-        processes = self.workers is not None or self.memory_limit is not None or size > SMALL_BYTES
+    def resources(self, heavy: bool = False) -> Resources:
+        """The local cluster. Unless its shape is given, it has processes only for a `heavy` job."""
+        processes = self.workers is not None or self.memory_limit is not None or heavy
         count = self.workers or (min(CPU_COUNT, MOST_PROCESSES) if processes else 1)
         memory = MEMORY_LIMIT // count if self.memory_limit is None else _parse_limit(self.memory_limit)
         return Resources(count, 1 if self.workers else max(CPU_COUNT // count, 1), memory, processes)
 
 
 @contextmanager
-def connect(cluster: Cluster, size: int) -> Iterator[Client]:
-    """A client for a job on `size` bytes. A cluster that was started for it is closed afterwards."""
+def connect(cluster: Cluster, heavy: bool = False) -> Iterator[Client]:
+    """A client for a job. A cluster that was started for it is closed afterwards."""
     with ExitStack() as stack:
         if cluster.is_local:
             stack.enter_context(dask.config.set(SETTINGS))
             with _shielded() if os.name == "posix" else nullcontext():
-                local = stack.enter_context(_local_cluster(cluster.resources(size)))
+                local = stack.enter_context(_local_cluster(cluster.resources(heavy)))
             yield stack.enter_context(Client(local, set_as_default=False))
             return
         address = cluster.scheduler or _read_address(Path(str(cluster.scheduler_file)).expanduser())

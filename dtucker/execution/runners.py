@@ -20,6 +20,8 @@ T = TypeVar("T")
 # Enough tasks to even out the load; more for large tensors, so that progress shows and a lost task is cheap.
 FEWEST_TASKS, MOST_TASKS = 4, 32
 TASK_CELLS = 2**26
+# Past this many tasks a pass, the scheduler would cost more than fine progress is worth.
+MOST_IN_ALL = 1024
 # The share of the machine's memory that a fit on threads may fill with cached blocks.
 THREADS_SHARE = 0.25
 
@@ -36,24 +38,46 @@ class Resources:
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
-    """`task` makes the work for a part of `region`, which can be sent to a worker; so can `join`.
+    """`work(kernel, part)` for each part of `region`, with the results joined. All three can be sent.
 
-    The work is called with the values `shared`, which are sent only once. `finished` hears of each part.
-    A job that `gathers` has results that grow when joined, so they are joined here and not on a worker.
+    If the job `crops`, the work gets the kernel as cropped to its part. `finished` hears of each part.
+    A job that `gathers` has results that grow when joined, so its last joins are not left to a worker.
     """
 
     name: str
     region: Region
-    task: Callable[[Region], Callable[..., T]]
+    kernel: Any
+    work: Callable[[Any, Region], T]
     join: Callable[[T, T, int], T]
     progress: Callable[[float], None]
-    shared: tuple[Any, ...] = ()
-    finished: Callable[[Region], None] = lambda part: None
+    finished: Callable[[Region], None] | None = None
+    crops: bool = True
     gathers: bool = False
 
+    @property
+    def assignment(self) -> "Assignment[T]":
+        return Assignment(self.work, self.kernel, self.region if self.crops else None)
+
     def blocks_per_task(self, threads: int) -> int:
-        tasks = min(max(self.region.cells // TASK_CELLS, FEWEST_TASKS * threads), MOST_TASKS * threads)
-        return -(-prod(self.region.blocks) // tasks)
+        wanted = min(self.region.cells // TASK_CELLS, MOST_TASKS * threads, MOST_IN_ALL)
+        return -(-prod(self.region.blocks) // max(wanted, FEWEST_TASKS * threads))
+
+
+@dataclass(frozen=True)
+class Assignment(Generic[T]):
+    """What a worker needs of a job. The kernel is that of `region`, or else is not to be cropped."""
+
+    work: Callable[[Any, Region], T]
+    kernel: Any
+    region: Region | None
+
+    def within(self, part: Region) -> "Assignment[T]":
+        if self.region is None:
+            return self
+        return Assignment(self.work, self.kernel.crop(part.inside(self.region)), part)
+
+    def run(self, part: Region) -> T:
+        return self.work(self.within(part).kernel, part)
 
 
 class Runner(Protocol):
@@ -81,14 +105,15 @@ class OnThreads:
 
     def run(self, job: Job[T]) -> T:
         most = job.blocks_per_task(thread_count())
-        results = in_threads(lambda part: job.task(part)(*job.shared), list(job.region.parts(most)))
+        results = in_threads(job.assignment.run, list(job.region.parts(most)))
         done = 0
 
         def collect(part: Region) -> T:
             nonlocal done
             result = next(results)
             done += part.cells
-            job.finished(part)
+            if job.finished:
+                job.finished(part)
             job.progress(done / job.region.cells)
             return result
 

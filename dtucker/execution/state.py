@@ -23,7 +23,7 @@ from dtucker.execution.tiles import InMemory, InVault, OnDisk, Shelf, Tiled, Vau
 from dtucker.execution.tree import Region
 from dtucker.kernels.seam import Each, Kernel, Result
 from dtucker.kernels.workspace import DATA, Slot, StateKernel
-from dtucker.kernels.wrapper import Wrapper, innermost
+from dtucker.kernels.wrapper import Wrapper
 from dtucker.method_options import Folder
 
 # The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.
@@ -100,11 +100,8 @@ class TiledWorkspace:
     ) -> Result:
         block = [self.shape[mode] if mode == whole else side for mode, side in enumerate(self.tile)]
 
-        def task(part: Region) -> Callable[[], Result]:
-            return partial(_sweep, kernel.crop(part.box), part, inputs, outputs)
-
-        name = type(innermost(kernel)).__name__.strip("_").lower()
-        return self.runner.run(Job(name, Region.whole(self.shape, block), task, kernel.merge, progress))
+        work, region = partial(_sweep, inputs=inputs, outputs=outputs), Region.whole(self.shape, block)
+        return self.runner.run(Job(name_of(kernel), region, kernel, work, kernel.merge, progress))
 
     def existing(self, slot: Slot) -> _Aligned:
         return self._on(self.shelves[slot.name], slot)

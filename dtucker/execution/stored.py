@@ -17,12 +17,13 @@ from dtucker.execution.reading import read
 from dtucker.execution.runners import Job, Runner
 from dtucker.execution.tree import Region, block_shape, map_shape
 from dtucker.kernels.held import Held, apply, dense, nothing
-from dtucker.kernels.seam import BlockMap, Kernel, Result
-from dtucker.kernels.survey import Survey
+from dtucker.kernels.seam import BlockMap, Kernel, Result, gathers
 
 
 @dataclass(frozen=True)
 class _Reader:
+    """Gives a task its blocks in pass number `turn`, from the cache named `token` or else from `source`."""
+
     source: Source
     token: str
     turn: int
@@ -58,18 +59,12 @@ class StoredTensor:
         return self.source.shape
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        reader, region = (
-            _Reader(self.source, self._token, next(self._turns)),
-            self._region(self.source.chunks),
-        )
+        work = partial(_reduce, _Reader(self.source, self._token, next(self._turns)))
+        name, region = type(kernel).__name__.lower(), self._region(self.source.chunks)
         self.runner.keep(self._token)
-
-        def task(part: Region) -> Callable[[], tuple[Result, int]]:
-            return partial(_reduce, reader, part, kernel.crop(part.box))
-
-        name = type(kernel).__name__.lower()
-        join, gathers = partial(_join, kernel.merge), isinstance(kernel, Survey) and bool(kernel.grids)
-        job: Job[tuple[Result, int]] = Job(name, region, task, join, self.progress, gathers=gathers)
+        join = partial(_join, kernel.merge)
+        job: Job[Any] = Job(name, region, kernel, work, join, self.progress, gathers=gathers(kernel))
+        result: Result
         result, cells = self.runner.run(job)
         self.reads += cells / region.cells
         return result
@@ -92,21 +87,18 @@ class StoredTensor:
         reader = _Reader(self.source, self._token, next(self._turns))
         whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
         region = self._map_region(function, tuple(whole_units))
-
         tally = target.tally
-
-        def task(part: Region) -> Callable[[BlockMap], int]:
-            blocks = (
-                block for block in part.parts() if not (tally and tally.done[target.units(block.box)].all())
-            )
-            return partial(_write, reader, [block.box for block in blocks], target)
+        done = tally.done.copy() if tally and tally.done.any() else None
 
         def finished(part: Region) -> None:
             if tally:
                 tally.done[target.units(part.box)] = True
                 tally.advanced()
 
-        cells = self.runner.run(Job("fill", region, task, _total, self.progress, (function,), finished))
+        work = partial(_write, reader, target, done)
+        cells = self.runner.run(
+            Job("fill", region, function, work, _total, self.progress, finished, crops=False)
+        )
         self.reads += cells / region.cells
 
     def _map_region(self, function: BlockMap, unit: tuple[int, ...]) -> Region:
@@ -118,7 +110,7 @@ class StoredTensor:
         return Region.whole(self.shape, block_shape(self.shape, chunks, self.source.dtype.itemsize))
 
 
-def _reduce(reader: _Reader, part: Region, kernel: Kernel[Result]) -> tuple[Result, int]:
+def _reduce(reader: _Reader, kernel: Kernel[Result], part: Region) -> tuple[Result, int]:
     def leaf(block: Region) -> tuple[Result, int]:
         values, cells = reader.load(block, keep=True)
         return apply(kernel.crop(block.inside(part)), values), cells
@@ -140,14 +132,18 @@ def _mapped(source: Source, function: BlockMap, box: Box) -> Array:
     return function(read(source, function.reach(box)), box)
 
 
-def _write(reader: _Reader, boxes: list[Box], target: Target, function: BlockMap) -> int:
-    def store(box: Box) -> int:
-        values, cells = reader.load(Region.of(function.reach(box)), keep=False)
-        values = function(dense(values), box)
-        target[box] = values
+def _write(reader: _Reader, target: Target, done: Array | None, function: BlockMap, part: Region) -> int:
+    """Store the blocks of `part`, but for those whose units are `done`, and return the cells read."""
+
+    def store(block: Region) -> int:
+        if done is not None and done[target.units(block.box)].all():
+            return 0
+        values, cells = reader.load(Region.of(function.reach(block.box)), keep=False)
+        values = function(dense(values), block.box)
+        target[block.box] = values
         return cells
 
-    return sum(map(store, boxes))
+    return sum(map(store, part.parts()))
 
 
 def _total(first: int, second: int, mode: int) -> int:

@@ -107,7 +107,8 @@ def npz_members(path: Path) -> dict[str, Raw]:
                 start = info.header_offset + 30 + sum(struct.unpack("<HH", whole.read(4)))
                 array = Mapped(path, shape, dtype, fortran, start + header)
             if not dtype.hasobject:
-                members[info.filename.removesuffix(".npy")] = array.raw()
+                whole_member = (shape[::-1] if fortran else shape) if isinstance(array, Zipped) else None
+                members[info.filename.removesuffix(".npy")] = array.raw(whole_member)
     return members
 
 

@@ -98,13 +98,15 @@ def unpacked_range(attrs: Mapping[Hashable, Any], packing: Mapping[Any, Any]) ->
 def decode_dataset(dataset: Any) -> "xr.Dataset":
     import xarray as xr
 
+    # Only what xarray wrote as a duration is one; other data in days or seconds is numbers.
+    durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
     # Two gap codes, or one that the stored type cannot hold, are common and harmless.
     with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
         try:
-            return xr.decode_cf(dataset, decode_timedelta=False)
+            return xr.decode_cf(dataset, decode_timedelta=durations)
         except (ValueError, OverflowError):
             # Units such as "months since 2000" have no calendar date, and filling gaps needs none.
-            return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False)
+            return xr.decode_cf(dataset, decode_times=False, decode_timedelta=durations)
 
 
 def _numbers(attrs: Mapping[Hashable, Any], key: str) -> Array:

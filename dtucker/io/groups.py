@@ -32,9 +32,11 @@ def from_members(members: Mapping[str, Raw], reading: Reading, where: str) -> Ra
     found = {
         key: from_sparse(raw.array, Reading()) if is_sparse(raw.array) else raw for key, raw in found.items()
     }
+    # Read in blocks, a compressed member would be inflated once for each.
+    for key in {name, *reading.companions} & set(found):
+        if isinstance(found[key].array, Zipped):
+            found[key] = Raw(found[key].array.load(), Access.MEMORY)
     raw = found.pop(name)
-    if isinstance(raw.array, Zipped):
-        raw = Raw(raw.array.load(), Access.MEMORY)
     return replace(raw, name=name, beside=found)
 
 

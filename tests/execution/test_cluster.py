@@ -94,7 +94,7 @@ def test_a_pass_survives_the_loss_of_a_worker(store, processes):
 
 def test_a_default_local_cluster_listens_on_loopback_only():
     before = listening([psutil.Process().pid])
-    with connect(Cluster(), 0):
+    with connect(Cluster()):
         opened = listening([psutil.Process().pid]) - before
     assert {address.ip for address in opened} == {"127.0.0.1"}
 
