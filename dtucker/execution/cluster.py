@@ -6,14 +6,16 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from uuid import uuid4
 
-import dask
+import dask.config
+from dask.base import annotate
 from dask.highlevelgraph import HighLevelGraph
+from dask.typing import Key
 from distributed import Client, Future, KilledWorker, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from dtucker.errors import InputError, RunError, Stopped
 from dtucker.execution.cache import WORKER_SHARE, Cache, open_cache
-from dtucker.execution.graphs import Graph, Key
+from dtucker.execution.graphs import Graph
 from dtucker.execution.runners import THREADS_SHARE, Job, Resources, halo_room
 from dtucker.execution.workers import live_workers, vet
 
@@ -83,7 +85,7 @@ class OnCluster:
         keys, tasks = list(dict.fromkeys(wanted)), HighLevelGraph.from_collections(graph.token, graph.tasks)
         with (
             dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}),
-            dask.annotate(workers=graph.pins.get, allow_other_workers=True),
+            annotate(workers=graph.pins.get, allow_other_workers=True),
         ):
             return dict(zip(keys, self.client.get(tasks, keys, sync=False), strict=True))
 

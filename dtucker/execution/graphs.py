@@ -7,6 +7,8 @@ from math import prod
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
+from dask.typing import Key
+
 from dtucker.execution.runners import Assignment, Job
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.tree import Region
@@ -14,7 +16,6 @@ from dtucker.execution.workers import require_version
 from dtucker.version import __version__
 
 T = TypeVar("T")
-Key = tuple[str, int]
 
 # A join waits for about this many results, which its worker must hold at once.
 FAN = 4

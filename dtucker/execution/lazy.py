@@ -16,6 +16,7 @@ from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.tree import Region, block_shape, map_shape
 from dtucker.kernels.seam import BlockMap, Kernel, Result
+from dtucker.kernels.wrapper import name_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -57,7 +58,7 @@ class GraphTensor:
             if array.nbytes < runner_for(self.client).cache_bytes():
                 self._held = array.persist(scheduler=self._scheduler)
         chunks = (array if self._held is None else self._held).to_delayed()
-        shared, name = _shared(kernel), f"dtucker-{type(kernel).__name__.lower()}"
+        shared, name = _shared(kernel), f"dtucker-{name_of(kernel)}"
 
         def leaf(part: Region) -> Any:
             chunk = chunks[tuple(start // length for start, length in zip(part.start, block, strict=True))]

@@ -23,7 +23,7 @@ from dtucker.execution.tiles import InMemory, InVault, OnDisk, Shelf, Tiled, Vau
 from dtucker.execution.tree import Region
 from dtucker.kernels.seam import Each, Kernel, Result
 from dtucker.kernels.workspace import DATA, Slot, StateKernel
-from dtucker.kernels.wrapper import Wrapper
+from dtucker.kernels.wrapper import Wrapper, name_of
 from dtucker.method_options import Folder
 
 # The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.

@@ -17,7 +17,8 @@ from dtucker.execution.reading import read
 from dtucker.execution.runners import Job, Runner
 from dtucker.execution.tree import Region, block_shape, map_shape
 from dtucker.kernels.held import Held, apply, dense, nothing
-from dtucker.kernels.seam import BlockMap, Kernel, Result, gathers
+from dtucker.kernels.seam import BlockMap, Kernel, Result
+from dtucker.kernels.wrapper import gathers, name_of
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class StoredTensor:
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
         work = partial(_reduce, _Reader(self.source, self._token, next(self._turns)))
-        name, region = type(kernel).__name__.lower(), self._region(self.source.chunks)
+        name, region = name_of(kernel), self._region(self.source.chunks)
         self.runner.keep(self._token)
         join = partial(_join, kernel.merge)
         job: Job[Any] = Job(name, region, kernel, work, join, self.progress, gathers=gathers(kernel))

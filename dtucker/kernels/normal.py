@@ -15,6 +15,7 @@ from dtucker.kernels.surface import Surface, crop_broadcast
 
 # The most numbers that a design matrix, or its products of columns, may have.
 DESIGN_CELLS = 2**20
+MOST_MULTIPLIED = 32
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Normal:
 
     def __call__(self, values: Array, weights: Array | None = None) -> Equations:
         mode, rank = self.mode, self.model.rank[self.mode]
-        # With few slices, picking each one's rows of the design beats multiplying out its columns.
-        many = values.shape[mode] >= rank
+        # With few slices or a high rank, picking a slice's rows of the design beats pairing its columns.
+        many = rank <= min(values.shape[mode], MOST_MULTIPLIED)
         longest = max((n for n in range(values.ndim) if n != mode), key=values.shape.__getitem__)
         length = values.shape[longest]
         if length > 1 and prod(values.shape) // values.shape[mode] * rank ** (1 + many) > DESIGN_CELLS:
@@ -55,25 +56,29 @@ class Normal:
             return self.merge(first, second, longest)
         design = unfold(multiply(self.model.core, self.model.factors, skip=mode), mode).T
         targets = unfold(values, mode).astype(np.float64)
-        shares = (targets == targets) * (1.0 if weights is None else unfold(weights, mode).astype(np.float64))
+        shares = (targets == targets).astype(np.float64)
+        if weights is not None:
+            shares *= unfold(weights, mode)
         if many:
-            grams = (shares @ (design[:, :, None] * design[:, None]).reshape(len(design), -1)).reshape(
-                -1, rank, rank
+            rows, columns = np.triu_indices(rank)
+            grams = np.empty((len(shares), rank, rank))
+            grams[:, rows, columns] = grams[:, columns, rows] = (
+                shares @ (design.T[rows] * design.T[columns]).T
             )
         else:
             picked = (design[share > 0] * np.sqrt(share[share > 0, None]) for share in shares)
             grams = np.stack([rows.T @ rows for rows in picked])
-        weighted, counts = zero_gaps(targets) * shares, np.count_nonzero(shares, axis=1)
-        return Equations(mode, shares.sum(), np.sum(weighted * targets), counts, grams, weighted @ design)
+        zero_gaps(targets)
+        weighted, counts = targets if weights is None else targets * shares, np.count_nonzero(shares, axis=1)
+        return Equations(
+            mode, shares.sum(), float(np.einsum("ij,ij", weighted, targets)), counts, grams, weighted @ design
+        )
 
     def on_entries(self, entries: Entries) -> Equations:
         from scipy.sparse import csr_array
 
-        model, mode, entries = (
-            self.model,
-            self.mode,
-            entries.take(np.flatnonzero(entries.values == entries.values)),
-        )
+        model, mode = self.model, self.mode
+        entries = entries.take(np.flatnonzero(entries.values == entries.values))
         length, rank, size = entries.shape[mode], model.rank[mode], len(entries.values)
         counts, grams, pulls = np.zeros(length, int), np.zeros((length, rank, rank)), np.zeros((length, rank))
         for start in range(0, size, step := max(DESIGN_CELLS // rank, 1)):

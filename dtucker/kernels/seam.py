@@ -29,11 +29,6 @@ class Kernel(Protocol[Result]):
         """The result for two boxes, of which `second` follows `first` along `mode`."""
 
 
-def gathers(kernel: Kernel[Any]) -> bool:
-    """Whether the kernel says that its results are mostly values of the data, which a merge copies."""
-    return bool(getattr(kernel, "gathers", False))
-
-
 class Tensor(Protocol):
     """Data wherever it lives."""
 

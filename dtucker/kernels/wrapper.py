@@ -23,3 +23,12 @@ class Wrapper:
 def innermost(kernel: Any) -> Any:
     """The kernel that makes the results."""
     return innermost(kernel.kernel) if isinstance(kernel, Wrapper) else kernel
+
+
+def name_of(kernel: Any) -> str:
+    return type(innermost(kernel)).__name__.strip("_").lower()
+
+
+def gathers(kernel: Any) -> bool:
+    """Whether the kernel says that its results are mostly values of the data, which a merge copies."""
+    return bool(getattr(innermost(kernel), "gathers", False))

@@ -1,29 +1,31 @@
 """The rows of one factor by ridge regression, with the rest of the model fixed."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from dtucker.algebra.products import Array, multiply, unfold
+from dtucker.algebra.products import Array, mode_product, multiply, unfold
 from dtucker.algebra.tucker import Tucker
+from dtucker.kernels.normal import Normal
 
 BATCH_CELLS = 2**20
 
 
 def fold_in(model: Tucker, values: Array, mode: int, penalty: float) -> Array:
     """One factor row for each slice of `values` along `mode`; the model's other factors match `values`."""
-    design = np.ascontiguousarray(unfold(multiply(model.core, model.factors, skip=mode), mode).T)
-    rank = design.shape[1]
-    # Orthonormal columns keep the normal equations well conditioned whatever the spectrum.
-    basis, strengths, rotation = np.linalg.svd(design, full_matrices=False)
+    # A design with orthonormal columns keeps the normal equations well conditioned whatever the spectrum.
+    triangles = [np.asarray(np.linalg.qr(factor, mode="r")) for factor in model.factors]
+    design = unfold(multiply(model.core, triangles, skip=mode), mode)
+    rotation, strengths, _ = np.linalg.svd(design, full_matrices=False)
     strengths = np.maximum(strengths, np.finfo(float).eps * strengths[0] + np.finfo(float).tiny ** 0.25)
+    whitening = (rotation / strengths).T
+    normal = Normal(replace(model, core=mode_product(model.core, whitening, mode)), mode)
     ridge = np.diag(np.maximum(penalty / strengths**2, 1e-14))
-    slices = np.moveaxis(values, mode, 0)
-    rows = np.empty((len(slices), rank))
-    batch = max(1, BATCH_CELLS // max(len(design), rank**2))
-    for start in range(0, len(slices), batch):
-        targets = slices[start : start + batch].reshape(-1, len(design)).astype(np.float64) - model.offset
-        seen = ~np.isnan(targets)
-        weights = seen.astype(np.float64)
-        grams = np.stack([weights @ (basis * column[:, None]) for column in basis.T], axis=1)
-        solved = np.linalg.solve(grams + ridge, (np.where(seen, targets, 0) @ basis)[..., None])
-        rows[start : start + batch] = solved[..., 0] / strengths @ rotation
-    return rows
+
+    length = values.shape[mode]
+    batch, rows = max(1, BATCH_CELLS // max(values.size // length, ridge.size)), []
+    for start in range(0, length, batch):
+        slices = values[(slice(None),) * mode + (slice(start, start + batch),)]
+        equations = normal(slices - np.float64(model.offset))
+        rows.append(np.linalg.solve(equations.grams + ridge, equations.pulls[..., None])[..., 0])
+    return np.asarray(np.concatenate(rows) @ whitening)

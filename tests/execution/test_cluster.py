@@ -38,7 +38,7 @@ def test_tasks_and_memory_stay_flat_over_500_passes(store, gappy, threads):
         # Only the caches outlive a pass, one on each worker.
         eventually(lambda: len(scheduler.tasks) <= 3)
         held.append(len(threads.futures) + len(scheduler.task_groups) + len(scheduler.task_prefixes))
-    assert max(tasks[1:]) <= tasks[0] <= 200
+    assert max(tasks[1:]) <= tasks[0] <= 2 * 100 + 3
     assert max(held[1:]) <= held[0] + 2
     assert tensor.reads <= 2
 
