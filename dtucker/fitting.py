@@ -33,7 +33,6 @@ from dtucker.kernels.fill import Fill
 from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Survey
-from dtucker.kernels.workspace import OpenWorkspace
 from dtucker.locations import locate
 from dtucker.model import Model
 from dtucker.options import Options, Rank
@@ -42,7 +41,7 @@ from dtucker.solvers.bridges import with_bridges
 from dtucker.solvers.extent import Extent, narrowed
 from dtucker.solvers.methods import solve
 from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.solution import Geometry, Guess, Solution
+from dtucker.solvers.solution import Geometry, Guess
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -116,15 +115,6 @@ class Fitting:
             held_out,
         )
 
-    def _solution(self, tensor: Data, weighted: Any, monitor: Monitor, workspace: OpenWorkspace) -> Solution:
-        if self.source.form.listed and self.options.method == Options.method and not self.options.nonnegative:
-            from dtucker.solvers.sparse import solve as sparse
-
-            if sparse.is_thin(tensor):
-                return sparse.solve(tensor, self.limit, monitor, self.guess)
-        given: dict[str, Any] = {"weighted": weighted, "guess": self.guess}
-        return solve(tensor, self.limit, monitor, ArrayTensor, self.geometry, workspace, **given)
-
     def _solve(
         self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
     ) -> tuple[Fill, Spread | None, Report, Array | None]:
@@ -136,7 +126,16 @@ class Fitting:
         )
         weighted = source.weighted(client, monitor.read)
         with single_threaded_blas(), released_on_error(weighted):
-            solution = self._solution(tensor, weighted, monitor, workspace)
+            solution = solve(
+                tensor,
+                self.limit,
+                monitor,
+                ArrayTensor,
+                geometry,
+                workspace,
+                weighted=weighted,
+                guess=self.guess,
+            )
             census = solution.census or tensor.reduce(Survey(along=geometry.land_along))
         extent = Extent.of(solution, census, geometry, options.clip())
         low, high = (bound if isfinite(bound) else None for bound in extent.bounds)

@@ -16,6 +16,7 @@ from dtucker.io.raw import Access
 from dtucker.options import Options
 from dtucker.solvers.grids import ARM_CELLS, ARM_NARROWEST, ARM_WIDEST, sides
 from dtucker.solvers.scan import LARGEST_CELLS, USUAL_CELLS
+from dtucker.solvers.thin import THIN
 from dtucker.views.fitted import times
 from dtucker.views.markup import table
 
@@ -98,7 +99,7 @@ def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources
     size, stored = dtype.itemsize, access in (Access.STORE, Access.GRAPH)
     cells = len(source.raw.array.values) if access is Access.LISTED else prod(shape)
     needs = method_needs(options, shape, dtype, access is not Access.MEMORY, limit, source.raw.dims)
-    sampled = options.method == "auto" and not (access is Access.LISTED and _is_thin(cells, shape))
+    sampled = options.method == "auto" and not (access is Access.LISTED and cells < THIN * prod(shape))
     usual, most = (_Samples.of(shape, wanted * sampled, size) for wanted in (USUAL_CELLS, LARGEST_CELLS))
     block = block_shape(shape, source.chunks, size)
     # An output has the input's shards, and a task writes a whole one.
@@ -137,12 +138,6 @@ def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources
         pass_rank=rank,
         problems=problems,
     )
-
-
-def _is_thin(entries: int, shape: tuple[int, ...]) -> bool:
-    from dtucker.solvers.sparse.solve import THIN
-
-    return entries < THIN * prod(shape)
 
 
 def _cache_room(resources: Resources) -> int:

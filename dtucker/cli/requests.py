@@ -15,6 +15,7 @@ from dtucker.execution.local import Cluster
 from dtucker.execution.runners import runner_for
 from dtucker.execution.tree import Region
 from dtucker.fitting import Fitting
+from dtucker.io.formats import Format, format_of
 from dtucker.io.identity import describe_data, digest
 from dtucker.io.reading import Reading
 from dtucker.io.several import readings
@@ -24,7 +25,7 @@ from dtucker.options import Options, Rank
 from dtucker.planning import Plan, make_plan
 from dtucker.solvers.solution import Geometry
 
-LIGHT_BYTES, LIGHT_ZARR_BYTES, LIGHT_CHUNKS = 2**28, 2**32, 2048
+SMALL_BYTES, LIGHT_BYTES, FEW_CHUNKS = 2**28, 2**32, 2048
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,11 @@ class Request:
     @property
     def heavy(self) -> bool:
         """Whether worker processes would win back the time that they take to start."""
-        source = self.fitting.source
-        # Threads take turns at the Python in each chunk of Zarr, and at the whole of NetCDF and HDF5.
-        many = prod(Region.whole(source.shape, source.chunks).blocks) > LIGHT_CHUNKS
-        return self.size > (LIGHT_BYTES if many or not source.raw.zarr_format else LIGHT_ZARR_BYTES)
+        source, raw = self.fitting.source, self.fitting.source.raw
+        # Threads take turns at the Python in each chunk of Zarr, and at all the decoding of HDF5's chunks.
+        many = prod(Region.whole(source.shape, source.chunks).blocks) > FEW_CHUNKS
+        locked = raw.chunks and not raw.zarr_format and raw.path and format_of(raw.path) is not Format.NPY
+        return self.size > (SMALL_BYTES if many or locked else LIGHT_BYTES)
 
     def plan(self, client: Client | None = None) -> Plan | None:
         """For a running scheduler there is none until it has a worker."""

@@ -38,6 +38,7 @@ class ArrayTensor:
     values: Array
     reads = 0.0
     each = staticmethod(in_threads)
+    threads = staticmethod(thread_count)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -15,7 +15,6 @@ from dtucker.execution.memory import ArrayTensor
 from dtucker.execution.paired import ArrayPair, StackedPair
 from dtucker.execution.runners import runner_for
 from dtucker.execution.stored import StoredTensor
-from dtucker.execution.threads import in_threads, thread_count
 from dtucker.execution.tree import BLOCK_BYTES, block_shape
 from dtucker.io.decoding import Decoder, unpacked_range
 from dtucker.io.forms import Form
@@ -37,11 +36,6 @@ class ListedTensor(StoredTensor):
     """Serves any kernel with dense blocks, and gives its `entries` to the solver that can do without."""
 
     entries: Entries | None = None
-    each = staticmethod(in_threads)
-
-    @property
-    def threads(self) -> int:
-        return thread_count()
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,12 @@
 """The census of a list of entries, at a cost that follows their number."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from dtucker.kernels.entries import Entries
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.kernels.entries import INDEX, Entries, layout_for, lexical_order
 from dtucker.kernels.survey import Census
 
 
@@ -16,3 +20,34 @@ def census_of(entries: Entries, along: int | None = None) -> Census:
         seen[along] = 0
         ever[tuple(seen)] = True
     return Census(entries.counts(), lowest, highest, (), along, ever)
+
+
+Listed = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class Gather:
+    """The indices, counted so that the block starts at `start`, and the values of the observed entries."""
+
+    start: tuple[int, ...]
+    gathers = True
+
+    def crop(self, box: Box) -> "Gather":
+        return Gather(tuple(first + side.start for first, side in zip(self.start, box, strict=True)))
+
+    def __call__(self, values: Array) -> Listed:
+        return self.on_entries(Entries.of_block(values))
+
+    def on_entries(self, entries: Entries) -> Listed:
+        return entries.indices + np.array(self.start, INDEX)[:, None], entries.values
+
+    @staticmethod
+    def merge(first: Listed, second: Listed, mode: int) -> Listed:
+        return np.hstack([first[0], second[0]]), np.concatenate([first[1], second[1]])
+
+
+def in_layout(listed: Listed, shape: tuple[int, ...]) -> Entries:
+    """What `Gather` found, in an order that does not depend on the blocks."""
+    (indices, values), layout = listed, layout_for(shape)
+    order = lexical_order(indices, shape, layout)
+    return Entries(shape, indices.take(order, 1), values[order], layout)

@@ -13,13 +13,15 @@ from dtucker.kernels.weighted import Pairs
 from dtucker.report import Choices, Phase, StopReason
 from dtucker.solvers.bridges import bridge
 from dtucker.solvers.detail import learn_detail, plain_detail
-from dtucker.solvers.low_rank import LowRank, Task, first_read, fit_low_rank
+from dtucker.solvers.low_rank import LowRank, first_read, fit_low_rank
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.observed import Observed
 from dtucker.solvers.outliers import without_outliers
 from dtucker.solvers.sample import Hold
 from dtucker.solvers.solution import Geometry, Guess, Solution
+from dtucker.solvers.task import Task
 from dtucker.solvers.texture import FAINTLY_SMOOTH, SMOOTH, neighbour_likeness
+from dtucker.solvers.thin import solve_thin, thin_grid, thin_list
 
 
 def solve(
@@ -33,7 +35,11 @@ def solve(
 ) -> Solution:
     """Fit a Tucker model of rank at most `limit`."""
     task = Task(Observed(tensor, weighted), limit, geometry, guess, monitor, hold)
+    if entries := thin_list(task):
+        return solve_thin(task, entries)
     grids, census, usual = first_read(task)
+    if entries := thin_grid(task, census, usual):
+        return replace(solve_thin(task, entries), census=census)
     given, robust = census, monitor.options.robust and census.lowest < census.highest
     task = without_outliers(task, usual) if robust else task
     with monitor.within("trimmed " if robust else ""):

@@ -14,10 +14,11 @@ from dtucker.kernels.tiling import Tiling
 from dtucker.solvers import sites
 from dtucker.solvers.blend import choose_blend, kinds, learn
 from dtucker.solvers.calibration import calibrate
-from dtucker.solvers.low_rank import LowRank, Task
+from dtucker.solvers.low_rank import LowRank
 from dtucker.solvers.probes import Held, Probe, window_of
 from dtucker.solvers.scan import Units
 from dtucker.solvers.sites import Site
+from dtucker.solvers.task import Task
 
 # Data that is never negative and at least this skewed is taken to be like counts.
 SKEWED = 1.0

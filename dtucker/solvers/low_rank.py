@@ -12,34 +12,23 @@ from dtucker.kernels.survey import Census
 from dtucker.report import Phase
 from dtucker.solvers.grids import Grids
 from dtucker.solvers.means import shrunk_means
-from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.observed import Observed, Weights
+from dtucker.solvers.observed import Weights
 from dtucker.solvers.polish import polish, refit, rehearsed_step
 from dtucker.solvers.rank import limited, prune
 from dtucker.solvers.ridge import follow_ridge
-from dtucker.solvers.sample import Hold, Sample, Split
+from dtucker.solvers.sample import Sample, Split
 from dtucker.solvers.scan import Level, Units, levels, scan
 from dtucker.solvers.search import Folds, Found, search
-from dtucker.solvers.solution import Geometry, Guess
 from dtucker.solvers.stage import COARSE, Setting, Stage, penalty_for
+from dtucker.solvers.task import Task
 from dtucker.solvers.widen import widen
 
 # The most entries of a core whose rank was not given.
 LARGEST_CORE = 2**19
 # The shrinkage at which to start from a model that does not say its own.
 GUESSED_SHRINKAGE = 1e-3
-
-
-@dataclass(frozen=True)
-class Task:
-    """What is asked of one fit."""
-
-    data: Observed
-    limit: tuple[int, ...]
-    geometry: Geometry
-    guess: Guess | None
-    monitor: Monitor
-    hold: Hold
+# A plain model with less held-out error than this, in spreads, is where the next level starts.
+WARM_ERROR = 0.5
 
 
 @dataclass(frozen=True)
@@ -79,63 +68,89 @@ def first_read(task: Task) -> tuple[Grids, Census, Level]:
     return grids, *task.monitor.recall("scan", lambda: scan(task.data, grids, task.geometry.land_along))
 
 
-def fit_low_rank(task: Task, grids: Grids, census: Census, usual: Level) -> LowRank:
-    data, monitor, options, units = (
-        task.data,
-        task.monitor,
-        task.monitor.options,
-        Units.of(usual.values, census),
-    )
-    monitor.scale = units.scale
-    floor, largest = (
-        max(options.tolerance, units.precision),
-        LARGEST_CORE if task.limit == data.shape else np.inf,
-    )
-    setting = Setting(task.limit, -units.centre / units.scale, floor, monitor, largest_core=largest)
-    mean_modes = options.mean_modes(len(data.shape), task.geometry.dims)
-    if mean_modes is None and task.guess and task.guess.choices:
-        mean_modes = () if (along := task.guess.choices.mean_along) is None else (along,)
+@dataclass(frozen=True)
+class _Searched:
+    level: Level
+    weights: Weights | None
+    folds: Folds
+    found: Found
 
-    earlier: tuple[Level, Weights | None, Folds, Found] | None = None
-    for level, kind in levels(data, grids, census, usual, monitor):
-        monitor.enter(Phase.SEARCH)
-        weights = monitor.recall(f"{kind} weights", partial(data.weights, level.grid, census.observed))
-        sample = Sample(units.standardise(level.values), task.hold, weights.sample if weights else None)
-        if sample.problem.observed == 0:
+    @property
+    def error(self) -> float:
+        return self.found.fits.scored.error
+
+
+def fit_low_rank(task: Task, grids: Grids, census: Census, usual: Level) -> LowRank:
+    """Search ever larger samples until one is enough, carry its model to every row, and polish that."""
+    monitor, units = task.monitor, Units.of(usual.values, census)
+    monitor.scale = units.scale
+    floor = max(monitor.options.tolerance, units.precision)
+    largest = LARGEST_CORE if task.limit == task.data.shape else np.inf
+    setting = Setting(task.limit, -units.centre / units.scale, floor, monitor, largest_core=largest)
+
+    best: _Searched | None = None
+    start = _guessed(task, units)
+    for level, kind in levels(task.data, grids, census, usual, monitor):
+        if (searched := _search(task, level, kind, census, units, setting, start)) is None:
             continue
-        folds, start = (
-            Folds(kind, sample, monitor, task.geometry.outside(sample.values, level.grid)),
-            _start(task, level, units, sample),
-        )
-        searching = partial(search, folds, kind, replace(setting, start=start), task.geometry, mean_modes)
-        found = monitor.recall(f"{kind} found", searching)
-        if monitor.halted and earlier and earlier[-1].fits.scored.error < found.fits.scored.error:
-            level, weights, folds, found = earlier
-        earlier = level, weights, folds, found
+        best = best if monitor.halted and best and best.error < searched.error else searched
+        found = best.found
         if kind == "glance" and not (found.enough or monitor.halted):
             continue
-        fit = _with_every_row(
-            task, level, LowRank(census, units, setting, folds, found, found.fits.stages[0], None, False)
-        )
+        fit = LowRank(census, units, setting, best.folds, found, found.fits.stages[0], None, False)
+        fit = _with_every_row(task, best.level, fit)
         # What a larger sample would add to the rank, the local correction gets more cheaply.
         if found.enough or monitor.halted or fit.correlated:
             break
+        if found.plain and best.error < WARM_ERROR:
+            start = _Start(fit.stage.model, fit.stage.shrinkage_share(census.observed), fit.stage.error)
+    assert best is not None
     monitor.enter(Phase.POLISH)
-    return replace(fit, stage=monitor.recall("polished", lambda: _polish(task, fit, level, weights)))
+    return replace(
+        fit, stage=monitor.recall("polished", partial(_polish, task, fit, best.level, best.weights))
+    )
 
 
-def _start(task: Task, level: Level, units: Units, sample: Sample) -> Stage | None:
+@dataclass(frozen=True)
+class _Start:
+    """A standardised model of every row, the shrinkage at which it was fitted, and its residual if known."""
+
+    model: Tucker
+    shrinkage: float
+    error: float = 0.0
+
+    def on(self, level: Level, sample: Sample, limit: tuple[int, ...]) -> Stage:
+        model = balance(limited(prune(self.model.crop(level.grid), 0), limit))
+        return Stage(model, penalty_for(self.shrinkage, model, sample.problem.observed), self.error)
+
+
+def _guessed(task: Task, units: Units) -> _Start | None:
     if task.guess is None or not task.guess.surface.tucker.core.any():
         return None
     surface, choices = task.guess.surface, task.guess.choices
     # Means along a mode are found anew.
     offset = 0.0 if surface.offset.size > 1 else (surface.offset.item() - units.centre) / units.scale
-    model = prune(
-        replace(surface.tucker.crop(level.grid), core=surface.tucker.core / units.scale, offset=offset), 0
-    )
-    model = balance(limited(model, task.limit))
-    penalty = penalty_for(choices.shrinkage if choices else GUESSED_SHRINKAGE, model, sample.problem.observed)
-    return Stage(model, penalty, 0.0)
+    model = replace(surface.tucker, core=surface.tucker.core / units.scale, offset=offset)
+    return _Start(model, choices.shrinkage if choices else GUESSED_SHRINKAGE)
+
+
+def _search(
+    task: Task, level: Level, kind: str, census: Census, units: Units, setting: Setting, start: _Start | None
+) -> _Searched | None:
+    """None if the level has no entries."""
+    monitor = task.monitor
+    monitor.enter(Phase.SEARCH)
+    weights = monitor.recall(f"{kind} weights", partial(task.data.weights, level.grid, census.observed))
+    sample = Sample(units.standardise(level.values), task.hold, weights.sample if weights else None)
+    if sample.problem.observed == 0:
+        return None
+    mean_modes = monitor.options.mean_modes(len(task.limit), task.geometry.dims)
+    if mean_modes is None and task.guess and task.guess.choices:
+        mean_modes = () if (along := task.guess.choices.mean_along) is None else (along,)
+    folds = Folds(kind, sample, monitor, task.geometry.outside(sample.values, level.grid))
+    setting = replace(setting, start=start.on(level, sample, task.limit) if start else None)
+    found = monitor.recall(f"{kind} found", partial(search, folds, kind, setting, task.geometry, mean_modes))
+    return _Searched(level, weights, folds, found)
 
 
 def _with_every_row(task: Task, level: Level, fit: LowRank) -> LowRank:

@@ -13,10 +13,11 @@ from dtucker.kernels.survey import Survey, count
 from dtucker.kernels.trimming import trim
 from dtucker.report import Choices
 from dtucker.solvers.grids import Grids
-from dtucker.solvers.low_rank import Task, first_read, fit_low_rank
+from dtucker.solvers.low_rank import first_read, fit_low_rank
 from dtucker.solvers.observed import Observed
 from dtucker.solvers.scan import USUAL_CELLS, Level
 from dtucker.solvers.solution import Guess
+from dtucker.solvers.task import Task
 
 # An outlier is this many standard deviations away. The median is a cruder reference than a model.
 FROM_MODEL, FROM_MEDIAN = 4.5, 8.0

@@ -37,6 +37,8 @@ class Hold(Protocol):
 
     def each(self, function: Callable[[Any], Any], items: Sequence[Any], /) -> Iterable[Any]: ...
 
+    def threads(self) -> int: ...
+
 
 @dataclass(frozen=True)
 class _Listed:

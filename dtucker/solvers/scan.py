@@ -18,7 +18,7 @@ from dtucker.solvers.monitor import Monitor
 # Exact data of low rank needs only a glance; noise needs the usual sample; rich data gets the largest.
 GLANCE_OBSERVED = 40_000
 USUAL_CELLS = 2**22
-USUAL_OBSERVED = 100_000
+USUAL_OBSERVED = 40_000
 LARGEST_CELLS = 2**25
 
 
@@ -59,6 +59,10 @@ class Level:
     values: Array
     arms: dict[int, tuple[Grid, Array]]
 
+    def along(self, mode: int) -> tuple[Grid, Array]:
+        """The grid and the values that are whole in `mode`."""
+        return self.arms.get(mode, (self.grid, self.values))
+
 
 def gather(tensor: Tensor, grids: Grids, cells: int, along: int | None = None) -> tuple[Census, Level]:
     """Read the data once for a level of about `cells` cells."""
@@ -98,7 +102,7 @@ def _shrink(level: Level, grids: Grids, cells: float) -> Level:
     centre = grids.centre(cells)
     arms = {}
     for mode, wanted in grids.arms(centre).items():
-        grid, values = level.arms.get(mode, (level.grid, level.values))
+        grid, values = level.along(mode)
         positions = within(wanted, grid)
         arms[mode] = tuple(rows[p] for rows, p in zip(grid, positions, strict=True)), take(values, positions)
     return Level(centre, take(level.values, within(centre, level.grid)), arms)

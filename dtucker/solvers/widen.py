@@ -21,7 +21,7 @@ def widen(
     """The stage with rows from the arms; and, unless `untested`, whether their residual is correlated."""
     factors, correlated = [], False
     for mode, length in enumerate(shape):
-        grid, values = level.arms.get(mode, (level.grid, level.values))
+        grid, values = level.along(mode)
         values, model = units.standardise(values), stage.model.crop(within(grid, level.grid))
         if means is not None:
             values -= take_broadcast(means, grid)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cache
 from math import sqrt
-from typing import Any
 
 import numpy as np
 
@@ -25,8 +24,6 @@ from dtucker.solvers.sparse.effects import fit_effects
 from dtucker.solvers.sparse.search import Search, Start, Trial
 from dtucker.solvers.stage import Setting, Stage, penalty_for, run_stage
 
-# With more observed than this, the sub-grids of the default method hold enough.
-THIN = 0.01
 # A model with row effects is tried if they lower the held-out error by this share.
 WORTHWHILE = 0.002
 REWEIGHINGS = 3
@@ -44,19 +41,11 @@ class Choice:
     errors: tuple[float, float] | None
 
 
-def is_thin(tensor: Any) -> bool:
-    """Whether `tensor` lists its entries, and so few that this solver is the one for it."""
-    entries = getattr(tensor, "entries", None)
-    return entries is not None and np.count_nonzero(entries.values == entries.values) < THIN * entries.size
-
-
-def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor, guess: Guess | None = None) -> Solution:
-    """Fit a model of rank at most `limit` to a tensor that `is_thin`."""
-    options, entries = monitor.options, tensor.entries.counted()
-    for name in ("smooth", "mean_along", "local"):
-        if (value := getattr(options, name)) is not None and value is not False and value not in ([], ()):
-            raise InputError(f"{name} does not apply to entries as sparse as these. Leave it out.")
-    monitor.enter(Phase.SCAN)
+def solve(
+    entries: Entries, limit: tuple[int, ...], monitor: Monitor, pool: Pool, guess: Guess | None = None
+) -> Solution:
+    """Fit a model of rank at most `limit` to a thin list of entries."""
+    options, entries = monitor.options, entries.counted()
     census = census_of(entries)
     if not census.observed:
         raise InputError("The data has no observed entries, or none with any weight. Check the value column.")
@@ -68,7 +57,7 @@ def solve(tensor: Any, limit: tuple[int, ...], monitor: Monitor, guess: Guess | 
     monitor.scale = units.scale
     floor = max(options.tolerance, units.precision)
     setting = Setting(limit, -units.centre / units.scale, floor, monitor)
-    pool, robust = Pool(tensor.each, tensor.threads), options.robust
+    robust = options.robust
 
     monitor.enter(Phase.SEARCH)
     start = _start(guess, units, limit) if guess else None

@@ -1,0 +1,66 @@
+"""Telling which data is better fitted as a list of its entries than on sub-grids, and fitting it so."""
+
+from math import prod
+
+import numpy as np
+
+from dtucker.errors import InputError
+from dtucker.kernels.entries import Entries
+from dtucker.kernels.listed import Gather, in_layout
+from dtucker.kernels.survey import Census
+from dtucker.options import Options
+from dtucker.report import Phase
+from dtucker.solvers.scan import Level, Units
+from dtucker.solvers.solution import Solution
+from dtucker.solvers.task import Task
+from dtucker.solvers.texture import is_correlated
+
+# With more observed than this, sub-grids hold enough.
+THIN = 0.01
+# The most entries that are fetched from a grid to the driver.
+MOST_GATHERED = 2**24
+
+
+def thin_list(task: Task) -> Entries | None:
+    """The entries, if the data came as a thin list of them."""
+    entries, options = task.data.entries, task.monitor.options
+    if entries is None or options.nonnegative:
+        return None
+    if np.count_nonzero(entries.values == entries.values) >= THIN * entries.size:
+        return None
+    task.monitor.enter(Phase.SCAN)
+    if names := _for_grids(options):
+        raise InputError(f"{names[0]} does not apply to entries as sparse as these. Leave it out.")
+    return entries
+
+
+def thin_grid(task: Task, census: Census, usual: Level) -> Entries | None:
+    """The entries of a grid that is large and thin, unless its neighbours can say more. This takes a pass."""
+    options = task.monitor.options
+    if not usual.arms or task.data.weighted or options.nonnegative or _for_grids(options):
+        return None
+    if census.observed >= min(THIN * prod(task.data.shape), MOST_GATHERED) or census.lowest == census.highest:
+        return None
+    units = Units.of(usual.values, census)
+    for mode in range(len(task.limit)):
+        if is_correlated(units.standardise(usual.along(mode)[1]), mode):
+            return None
+    return in_layout(task.data.reduce(Gather((0,) * len(task.limit))), task.data.shape)
+
+
+def solve_thin(task: Task, entries: Entries) -> Solution:
+    # Other data need not wait for the sparse solver to load.
+    from dtucker.solvers.sparse import solve as sparse
+    from dtucker.solvers.sparse.data import Pool
+
+    return sparse.solve(
+        entries, task.limit, task.monitor, Pool(task.hold.each, task.hold.threads()), task.guess
+    )
+
+
+def _for_grids(options: Options) -> list[str]:
+    """The options that are given and need a grid."""
+    given = {name: getattr(options, name) for name in ("smooth", "mean_along", "local")}
+    return [
+        name for name, value in given.items() if not (value is None or value is False or value in ([], ()))
+    ]
