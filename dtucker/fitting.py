@@ -18,6 +18,7 @@ from dtucker.batch_options import Batch
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
+from dtucker.execution.needs import is_fetched
 from dtucker.execution.paired import StackedPair
 from dtucker.execution.runners import runner_for
 from dtucker.execution.state import open_workspace
@@ -41,7 +42,7 @@ from dtucker.solvers.bridges import with_bridges
 from dtucker.solvers.extent import Extent, narrowed
 from dtucker.solvers.methods import solve
 from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.solution import Geometry, Guess
+from dtucker.solvers.solution import Geometry, Guess, Solution
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -115,27 +116,41 @@ class Fitting:
             held_out,
         )
 
+    def _solution(
+        self,
+        tensor: Data,
+        weighted: Any,
+        monitor: Monitor,
+        client: "Client | None",
+        journal: Checkpoint | None,
+    ) -> Solution:
+        dtype, chunks = self.source.form.dtype, self.source.form.chunks
+        if chunks and is_fetched(self.options, tensor.shape, dtype):
+            everything = Survey((tuple(map(np.arange, tensor.shape)),))
+            tensor, chunks = ArrayTensor(tensor.reduce(everything).samples[0]), None
+        where = tensor, dtype, chunks, runner_for(client), self.options.scratch
+        workspace = partial(
+            open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
+        )
+        return solve(
+            tensor,
+            self.limit,
+            monitor,
+            ArrayTensor,
+            self.geometry,
+            workspace,
+            weighted=weighted,
+            guess=self.guess,
+        )
+
     def _solve(
         self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
     ) -> tuple[Fill, Spread | None, Report, Array | None]:
         source, geometry, options = self.source, self.geometry, self.options
-        form, started = source.form, time.perf_counter() - (journal.earlier_seconds if journal else 0)
-        where = (tensor, form.dtype, form.chunks, runner_for(client), options.scratch)
-        workspace = partial(
-            open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
-        )
+        started = time.perf_counter() - (journal.earlier_seconds if journal else 0)
         weighted = source.weighted(client, monitor.read)
         with single_threaded_blas(), released_on_error(weighted):
-            solution = solve(
-                tensor,
-                self.limit,
-                monitor,
-                ArrayTensor,
-                geometry,
-                workspace,
-                weighted=weighted,
-                guess=self.guess,
-            )
+            solution = self._solution(tensor, weighted, monitor, client, journal)
             census = solution.census or tensor.reduce(Survey(along=geometry.land_along))
         extent = Extent.of(solution, census, geometry, options.clip())
         low, high = (bound if isfinite(bound) else None for bound in extent.bounds)

@@ -16,6 +16,8 @@ from dtucker.solvers.spectrum import ALWAYS_HELD, SPARE
 
 # The float64 arrays of a basis's size that are alive at once, in a task's partial sums or in a power step.
 TASK_BASES, DRIVER_BASES = 5, 8
+# Up to this size, scheduling a pass takes longer than the pass.
+FETCHED_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class Needs:
     pass_bytes: int = 0
 
 
+def is_fetched(options: Options, shape: Sequence[int], dtype: np.dtype) -> bool:
+    """Whether a method that takes many passes over chunked data is to take them on a copy in the driver."""
+    passing = options.method != Options.method or options.nonnegative
+    return passing and options.scratch is None and prod(shape) * dtype.itemsize <= FETCHED_BYTES
+
+
 def method_needs(
     options: Options,
     shape: Sequence[int],
@@ -40,6 +48,8 @@ def method_needs(
     """Beyond what reading the data and taking gradients need, which is all for the default method."""
     if options.method == "auto":
         return Needs()
+    fetched = chunked and is_fetched(options, shape, dtype)
+    chunked = chunked and not fetched
     cells, tile = prod(shape), tile_shape(shape, dtype.itemsize)
     size, tile_bytes = cells * dtype.itemsize, prod(tile) * dtype.itemsize
     room = DRIVER_CELLS if chunked else cells
@@ -56,6 +66,6 @@ def method_needs(
     thread = max(3 * line + TASK_BASES * max(bases), (4 * count + 4) * tile_bytes + 3 * 8 * core)
     driver = 2 * sum(bases) + DRIVER_BASES * max(bases) + 5 * 8 * core
     if not chunked:
-        return Needs(0, 2 * count * size, thread, driver + scratch_bytes(shape, dtype, copies))
+        return Needs(0, 2 * count * size, thread, driver + scratch_bytes(shape, dtype, copies + 2 * fetched))
     traffic = (5 * count + 1) * size if count else 0
     return Needs(scratch_bytes(shape, dtype, copies), 2 * count * size, thread, driver, traffic)

@@ -56,12 +56,14 @@ def is_exhausted(model: Tucker, residual: Array, share: float) -> bool:
         if share**2 * residual.size >= FEWEST_SHARED * model.shape[mode]
         and model.rank[mode] + 1 < min(model.shape[mode], MOST_SLICES)
     ]
+    # Fitting ties the residual's entries to each other, by about the share of them that it uses up.
+    slack = 1 + model.unknowns / (share * residual.size)
     return len(testable) >= len(open_modes) - 1 and not any(
-        _slices_are_alike(residual, model.factors[mode], mode) for mode in testable
+        _slices_are_alike(residual, model.factors[mode], mode, slack) for mode in testable
     )
 
 
-def _slices_are_alike(residual: Array, factor: Array, mode: int) -> bool:
+def _slices_are_alike(residual: Array, factor: Array, mode: int, slack: float) -> bool:
     slices, factor = around(residual, mode)[:, :MOST_SLICES], factor[:MOST_SLICES]
     gram, squares = mode_inner(slices, slices, 1).astype(np.float64), np.square(slices)
     np.fill_diagonal(gram, 0)
@@ -73,7 +75,7 @@ def _slices_are_alike(residual: Array, factor: Array, mode: int) -> bool:
     values, size = values - values.mean(), len(values)
     # Noise gives Marchenko and Pastur's law. Many weak directions widen it, and strong ones stand outside it.
     edge = 2 + (size / fibres.size) ** 0.5 + 2 / size ** (2 / 3)
-    widened = np.mean(values**2) > size * variance * (1 + 8 / size)
+    widened = np.mean(values**2) > size * variance * (slack + 8 / size)
     return bool(widened or values[-1] > (size * variance) ** 0.5 * edge)
 
 

@@ -1,11 +1,12 @@
 import pytest
 
-from dtucker.execution import tiles
+from dtucker.execution import needs, tiles
 
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    """Cuts a tensor of a few thousand cells into several uneven tiles."""
+    """Cuts a tensor of a few thousand cells into several uneven tiles, and leaves it in its store."""
+    monkeypatch.setattr(needs, "FETCHED_BYTES", 0)
     monkeypatch.setattr(tiles, "TILE_BYTES", 2**14)
 
 

@@ -96,6 +96,15 @@ def test_a_cluster_takes_the_same_steps(case, store, small_tiles, processes):
 
 
 @other_cases
+def test_a_small_store_is_read_once_and_fitted_on_the_driver(case, store, threads):
+    options, before = CASES[case] | {"max_passes": 20}, threads.cluster.scheduler.n_tasks
+    here, there = dtucker.fit(NOISY, **options), dtucker.fit(store(NOISY, 12), client=threads, **options)
+    assert threads.cluster.scheduler.n_tasks - before < 10
+    assert there.report.reads == 1
+    np.testing.assert_allclose(there.reconstruct().compute(), here.reconstruct(), atol=1e-9)
+
+
+@other_cases
 def test_reports_the_true_residual(case):
     model = dtucker.fit(NOISY, **CASES[case] | {"rank": 2, "max_passes": 40})
     assert max(model.rank) <= 2
@@ -141,7 +150,7 @@ def test_land_and_empty_slices_stay_missing_for_one_read(case):
     labelled = xr.DataArray(data, dims=("time", "lat", "lon")).chunk(12)
     model = dtucker.fit(labelled, max_passes=1, **CASES[case])
     assert int(model.fill(labelled).isnull().sum()) == model.report.outside_cells == 22 + 19 * 17 - 1
-    assert model.report.reads == (2 if case == "block-cg" else 1)
+    assert model.report.reads == 1
 
 
 def test_the_command_takes_a_method_and_its_flags(store, tmp_path, scratch):
