@@ -10,7 +10,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import whole_box
 from dtucker.errors import InputError
 from dtucker.io.inputs import Input, open_companion
-from dtucker.io.sources import Mask
+from dtucker.io.sources import Companion
 from dtucker.solvers.solution import Geometry
 
 TIME_NAMES = {"t", "time", "times", "date", "dates", "datetime", "day", "days", "month", "year", "valid_time"}
@@ -76,7 +76,7 @@ def _read_domain(source: Input, data: Any, domain: Any) -> Array:
     if isinstance(domain, str) and domain == "all":
         return np.ones((1,) * len(source.shape), bool)
     raw = open_companion(domain, data, source.raw, "domain")
-    mask = Mask.of(raw, source.raw, "domain")
+    mask = Companion.of(raw, source.raw, "domain")
     if prod(raw.shape) > LARGEST_DOMAIN:
         raise InputError(
             f"domain has {prod(raw.shape)} cells, but a model holds at most {LARGEST_DOMAIN}. "

@@ -22,7 +22,15 @@ from dtucker.io.limits import check_shape
 from dtucker.io.objects import from_object
 from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Grid, Reading, TableKeywords
-from dtucker.io.sources import Mask, PairSource, StoreSource, checked_weights, own_chunks, pair, shared_chunks
+from dtucker.io.sources import (
+    Companion,
+    PairSource,
+    StoreSource,
+    checked_weights,
+    own_chunks,
+    pair,
+    shared_chunks,
+)
 from dtucker.io.variables import SeveralVariables
 from dtucker.kernels.entries import Entries
 from dtucker.locations import Location
@@ -46,9 +54,9 @@ class Input:
     decoder: Decoder
     missing_value: float | None
     raw_mask: Raw | None = None
-    mask: Mask | None = None
+    mask: Companion | None = None
     raw_weights: Raw | None = None
-    weights: Mask | None = None
+    weights: Companion | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -158,7 +166,7 @@ class Input:
         return da.map_blocks(self.decoder.__call__, *arrays, meta=meta, token="dtucker-decode")
 
 
-def _aligned(raw: Raw, companion: Mask, decode: Callable[[Any], Any], values: Any) -> Any:
+def _aligned(raw: Raw, companion: Companion, decode: Callable[[Any], Any], values: Any) -> Any:
     """A lazy companion whose chunks broadcast against those of `values`."""
     meta = decode(np.empty((0,) * len(raw.shape), raw.array.dtype))
     decoded = companion.align(as_dask(raw).map_blocks(decode, meta=meta))
@@ -195,10 +203,10 @@ def open_input(
     source = Input(raw, Decoder.of(raw, missing_value, masked=mask is not None), missing_value)
     if mask is not None:
         raw_mask = open_companion(mask, data, raw, "mask")
-        source = replace(source, raw_mask=raw_mask, mask=Mask.of(raw_mask, raw))
+        source = replace(source, raw_mask=raw_mask, mask=Companion.of(raw_mask, raw))
     if weights is not None:
         raw_weights = open_companion(weights, data, raw, "weights")
-        source = replace(source, raw_weights=raw_weights, weights=Mask.of_weights(raw_weights, raw))
+        source = replace(source, raw_weights=raw_weights, weights=Companion.of_weights(raw_weights, raw))
     return source
 
 

@@ -25,7 +25,7 @@ LARGEST_BLOCK_BYTES = 4 * BLOCK_BYTES
 
 
 @dataclass(frozen=True)
-class Mask:
+class Companion:
     """A mask or weights, whose axis k runs along mode `modes[k]` of the data, or has length one."""
 
     array: Any
@@ -83,7 +83,7 @@ class Mask:
 class StoreSource:
     array: Any
     decoder: Decoder
-    mask: Mask | None
+    mask: Companion | None
     chunks: tuple[int, ...]
     paths: tuple[Location, ...]
 
@@ -118,7 +118,7 @@ class PairSource:
     """The values and their weights as one tensor, stacked along a first mode."""
 
     values: StoreSource
-    weights: Mask
+    weights: Companion
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -37,8 +37,9 @@ PATIENCE = 4
 FAINT, DOMINANT = 3.0, 0.25
 # A stalled path tries a lower penalty if shrinkage is at least this share of the squared residual.
 RETRY_SHRINKAGE = 0.05
-# A residual is tested for being noise if shrinkage is less than this share of it.
-MOSTLY_NOISE = 0.25
+# A residual is tested for being noise if shrinkage is less than this share of it, and if the model would
+# stand clear of this many times the noise. A spectrum that sinks slowly goes on where no test can follow it.
+MOSTLY_NOISE, WIDE_GAP = 0.25, 8
 CLEARLY_WORSE = 1.03
 OUTLIERS = 0.02
 
@@ -180,7 +181,11 @@ def _steer(
         least = 0.0 if white or state.stale else DOMINANT
         if more := missing_component(model, residual, problem.share, setting.room(model.rank), least, rng):
             return onward(more[0], min(more[1] / CUT, stage.penalty), CUT)
-    noisy = white and stage.bias(problem) < MOSTLY_NOISE and has_ended(model, stage.error**2 / problem.share)
+    noisy = (
+        white
+        and stage.bias(problem) < MOSTLY_NOISE
+        and has_ended(model, WIDE_GAP * stage.error**2 / problem.share)
+    )
     if noisy and not state.stale and is_exhausted(model, residual, problem.share):
         return replace(state, upcoming=relaxed, last=stage, exhausted=True, finished=not shrunk)
     # What looks like noise may be a signal of high rank, so growth is tried even then; but only once the
