@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dtucker
 from dtucker.cli.commands import main
+from dtucker.cli.requests import read_requests
 from tests.dense import assert_completes
 from tests.io.reading import read
 
@@ -88,6 +89,31 @@ def test_arrays_without_labels_are_carried_along(truth, gappy, out):
     run(f"complete in.mat {out} --var X")
     assert_completes(read(out, var="X" if out == "out.mat" else "X_data"), truth, gappy)
     assert_array_equal(read(out, var="other"), np.eye(3))
+
+
+def test_arrays_of_groups_keep_apart_from_those_of_the_same_flat_name(truth, gappy):
+    with h5py.File("in.h5", "w") as file:
+        file["a/b"], file["a_b"] = gappy, np.arange(3.0)
+    run("complete in.h5 out.zarr --var a/b")
+    result = xr.load_dataset("out.zarr")
+    assert_completes(result["a_b_"], truth, gappy)
+    assert_array_equal(result["a_b"], np.arange(3.0))
+
+
+def test_a_saved_model_fills_a_file_with_durations(truth, gappy, labelled):
+    labelled.assign_coords(day=np.arange(20) * np.timedelta64(6, "h")).to_netcdf("in.nc")
+    run("fit in.nc model.zarr")
+    run("fill in.nc out.nc --model model.zarr")
+    assert_completes(xr.load_dataarray("out.nc", decode_timedelta=True), truth, gappy)
+
+
+@pytest.mark.parametrize(
+    ("side", "chunk", "processes"), [(1024, 128, False), (1025, 128, True), (512, 32, True), (256, 8, False)]
+)
+def test_worker_processes_are_for_large_stores_and_many_chunks(side, chunk, processes):
+    zarr.create_array("in.zarr", shape=(side,) * 3, chunks=(chunk,) * 3, dtype="f4")
+    (request,) = read_requests("in.zarr")
+    assert request.cluster.resources(request.heavy).processes == processes
 
 
 def test_names_that_matlab_does_not_allow_lose_no_variable(labelled):
