@@ -1,5 +1,6 @@
 """Large stores with a known low-rank truth, made and scored chunk by chunk."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -37,6 +38,8 @@ def write_gappy(path, truth, chunks, observed, noise, mask_path=None, shards=Non
     blocks = Region.whole(truth.shape, block_shape(truth.shape, shards or chunks, 4)).parts()
     with single_threaded_blas(), ThreadPoolExecutor(2) as pool:
         list(pool.map(write, blocks))
+    # Or the system would still be writing while something is timed.
+    os.sync()
 
 
 def gap_error(truth, predict, path, mask_path=None, every=9):

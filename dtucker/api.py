@@ -138,10 +138,8 @@ def complete(
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
     each, several = readings(data, reading | Reading.taken_from(options))
     batch = Batch.taken_from(options)
-    fittings, alarm = (
-        [Fitting.of(data, rank, _options(options), one, init) for one in each],
-        Alarm(batch.working_seconds),
-    )
+    fittings = [Fitting.of(data, rank, _options(options), one, init) for one in each]
+    alarm = Alarm(batch.working_seconds)
     for fitting in fittings:
         fitting.source.form.check_size(fitting.source.shape)
 

@@ -18,7 +18,7 @@ from dtucker.solvers.ridge import Fits, follow_ridge
 from dtucker.solvers.sample import Sample, Split, hold_out
 from dtucker.solvers.solution import Geometry
 from dtucker.solvers.stage import Setting, Stage
-from dtucker.solvers.texture import is_correlated, is_plain
+from dtucker.solvers.texture import FAINTLY_SMOOTH, is_correlated, is_plain, neighbour_likeness
 
 # A sample with this many entries for each unknown has seen all that more data would show.
 AMPLE = {"glance": 3, "usual": 25, "last": 0}
@@ -184,7 +184,13 @@ def _sharp(folds: Folds, fold: int, kind: str, setting: Setting, given: tuple[in
         model = state.best.stage.model
         endless = max(model.rank) > USEFUL_RANK and 3 * model.unknowns > sample.problem.observed
         stalled = (kind == "glance" and state.stale) or (endless and setting.largest_core < np.inf)
-        return not (state.finished or stalled) and _is_ample(state.best, sample, kind)
+        if state.finished or stalled:
+            return False
+        # Smooth data goes on to the local correction. For other data, the next level can start from this one.
+        return _is_ample(state.best, sample, kind) or (
+            _is_ample(state.best, sample, "glance")
+            and max(neighbour_likeness(model, sample.problem.counts)) < FAINTLY_SMOOTH
+        )
 
     def follow(name: str, setting: Setting) -> path.Scored:
         state = monitor.resume(name) or path.PathState(path.begin(split.training, setting, monitor.rng(name)))
