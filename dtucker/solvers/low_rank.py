@@ -21,13 +21,14 @@ from dtucker.solvers.scan import Level, Units, levels, scan
 from dtucker.solvers.search import Folds, Found, search
 from dtucker.solvers.stage import COARSE, Setting, Stage, penalty_for
 from dtucker.solvers.task import Task
+from dtucker.solvers.texture import is_rough
 from dtucker.solvers.widen import widen
 
 # The most entries of a core whose rank was not given.
 LARGEST_CORE = 2**19
 # The shrinkage at which to start from a model that does not say its own.
 GUESSED_SHRINKAGE = 1e-3
-# A plain model with less held-out error than this, in spreads, is where the next level starts.
+# A model of plain or rough data with less held-out error than this, in spreads, starts the next level.
 WARM_ERROR = 0.5
 
 
@@ -102,7 +103,8 @@ def fit_low_rank(task: Task, grids: Grids, census: Census, usual: Level) -> LowR
         # What a larger sample would add to the rank, the local correction gets more cheaply.
         if found.enough or monitor.halted or fit.correlated:
             break
-        if found.plain and best.error < WARM_ERROR:
+        telling = best.error < WARM_ERROR and fit.means is None
+        if telling and (found.plain or is_rough(fit.stage.model, census.counts)):
             start = _Start(fit.stage.model, fit.stage.shrinkage_share(census.observed), fit.stage.error)
     assert best is not None
     monitor.enter(Phase.POLISH)

@@ -18,7 +18,7 @@ from dtucker.solvers.ridge import Fits, follow_ridge
 from dtucker.solvers.sample import Sample, Split, hold_out
 from dtucker.solvers.solution import Geometry
 from dtucker.solvers.stage import Setting, Stage
-from dtucker.solvers.texture import FAINTLY_SMOOTH, is_correlated, is_plain, neighbour_likeness
+from dtucker.solvers.texture import is_correlated, is_plain, is_rough
 
 # A sample with this many entries for each unknown has seen all that more data would show.
 AMPLE = {"glance": 3, "usual": 25, "last": 0}
@@ -188,8 +188,7 @@ def _sharp(folds: Folds, fold: int, kind: str, setting: Setting, given: tuple[in
             return False
         # Smooth data goes on to the local correction. For other data, the next level can start from this one.
         return _is_ample(state.best, sample, kind) or (
-            _is_ample(state.best, sample, "glance")
-            and max(neighbour_likeness(model, sample.problem.counts)) < FAINTLY_SMOOTH
+            _is_ample(state.best, sample, "glance") and is_rough(model, sample.problem.counts)
         )
 
     def follow(name: str, setting: Setting) -> path.Scored:

@@ -34,6 +34,11 @@ def neighbour_likeness(model: Tucker, counts: Sequence[Array]) -> list[float]:
     return result
 
 
+def is_rough(model: Tucker, counts: Sequence[Array]) -> bool:
+    """Whether no mode is even faintly smooth."""
+    return max(neighbour_likeness(model, counts)) < FAINTLY_SMOOTH
+
+
 def is_correlated(residual: Array, mode: int) -> bool:
     """Whether neighbours along `mode` in a residual with NaN gaps are alike."""
     along = np.moveaxis(residual, mode, 0)

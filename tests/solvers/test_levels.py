@@ -58,6 +58,11 @@ def test_an_exact_core_may_be_larger_than_that_of_rich_data(monkeypatch):
     assert_completes(dtucker.complete(gappy), truth, gappy)
 
 
+def test_a_rank_beyond_the_usual_sample_is_reached_on_the_largest(monkeypatch):
+    monkeypatch.setattr(low_rank, "LARGEST_CORE", 22**3)
+    assert dtucker.fit(problem((90, 80, 70), 26, observed=0.5, noise=0.05)[1]).rank == (26, 26, 26)
+
+
 @pytest.mark.parametrize("rank", [3, 36])
 @pytest.mark.parametrize("mode", [0, 1, 2])
 def test_rows_are_folded_in_by_ridge_regression(mode, rank):
