@@ -11,7 +11,7 @@ from dtucker.evaluating import Evaluation, run_evaluation
 from dtucker.execution.data import Data
 from dtucker.execution.runners import active_client, runner_for
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.fitting import Fitting, batch_for, released_on_error
+from dtucker.fitting import Fitting, released_on_error
 from dtucker.io.reading import Reading, TableKeywords
 from dtucker.io.several import gathered, readings
 from dtucker.journal import checkpointed, watched
@@ -144,7 +144,7 @@ def complete(
         fitting.source.form.check_size(fitting.source.shape)
 
     def completed(number: int, fitting: Fitting) -> Any:
-        tensor, model = _fit(fitting, batch_for(batch, number, len(each)), client, progress, alarm)
+        tensor, model = _fit(fitting, batch.for_variable(number, len(each)), client, progress, alarm)
         with single_threaded_blas():
             return fitting.source.form.wrap(tensor.map(model.filling))
 

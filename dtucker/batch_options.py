@@ -2,10 +2,10 @@
 
 import re
 import time
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from math import inf
 from numbers import Real
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any, TypedDict
 
 from dtucker.errors import InputError, Stopped
@@ -44,6 +44,12 @@ class Batch:
     def taken_from(cls, keywords: Any) -> "Batch":
         """The options that `keywords` has for this class, which are removed from it."""
         return cls(**{each.name: keywords.pop(each.name) for each in fields(cls) if each.name in keywords})
+
+    def for_variable(self, number: int, count: int) -> "Batch":
+        """Each of several variables has a checkpoint of its own."""
+        if self.checkpoint is None or count == 1:
+            return self
+        return replace(self, checkpoint=f"{fspath(self.checkpoint).rstrip('/')}/variable-{number}")
 
     @property
     def working_seconds(self) -> float:

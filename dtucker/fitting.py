@@ -14,11 +14,10 @@ import numpy as np
 
 from dtucker.algebra.parts import rank_bound
 from dtucker.algebra.products import Array
-from dtucker.batch_options import Batch
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
-from dtucker.execution.needs import is_fetched
+from dtucker.execution.needs import method_needs
 from dtucker.execution.paired import StackedPair
 from dtucker.execution.runners import runner_for
 from dtucker.execution.state import open_workspace
@@ -34,7 +33,6 @@ from dtucker.kernels.fill import Fill
 from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Survey
-from dtucker.locations import locate
 from dtucker.model import Model
 from dtucker.options import Options, Rank
 from dtucker.report import Report, StopReason
@@ -66,14 +64,13 @@ class Fitting:
         source = open_input(data, **reading)
         limit = options.limits(rank, source.shape, source.raw.dims)
         check_rank(rank, limit, source.raw.dims)
-        plain = options.method == Options.method and not options.nonnegative
-        if source.form.listed and not plain and prod(source.shape) > MOST_FILLED_CELLS:
+        if source.form.listed and not options.is_plain and prod(source.shape) > MOST_FILLED_CELLS:
             raise InputError(
                 f"This method visits every cell, and the entries span {prod(source.shape):.3g}. "
                 "Leave out method and nonnegative: the cost of the default method follows the entries."
             )
         for name, given in {"weights": reading.get("weights"), "init": init}.items():
-            if given is not None and not plain:
+            if given is not None and not options.is_plain:
                 raise InputError(f"{name} suits only the default method, without nonnegative. Leave one out.")
         if options.local and reading.get("weights") is not None:
             raise InputError("local cannot be combined with weights, which it would ignore. Leave one out.")
@@ -125,7 +122,9 @@ class Fitting:
         journal: Checkpoint | None,
     ) -> Solution:
         dtype, chunks = self.source.form.dtype, self.source.form.chunks
-        if chunks and is_fetched(self.options, tensor.shape, dtype):
+        if method_needs(
+            self.options, tensor.shape, dtype, bool(chunks), self.limit, self.geometry.dims
+        ).fetched:
             everything = Survey((tuple(map(np.arange, tensor.shape)),))
             tensor, chunks = ArrayTensor(tensor.reduce(everything).samples[0]), None
         where = tensor, dtype, chunks, runner_for(client), self.options.scratch
@@ -212,10 +211,3 @@ def _guess(init: Any, source: Input) -> Guess:
     if choices and choices.mean_along is not None:
         choices = replace(choices, mean_along=order.index(choices.mean_along))
     return Guess(model.filling.surface.transpose(order), choices)
-
-
-def batch_for(batch: Batch, number: int, count: int) -> Batch:
-    """Each of several variables has a checkpoint of its own."""
-    if batch.checkpoint is None or count == 1:
-        return batch
-    return replace(batch, checkpoint=locate(batch.checkpoint) / f"variable-{number}")

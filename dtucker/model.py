@@ -23,7 +23,7 @@ from dtucker.io.matching import check_new, check_same, mode_order, window
 from dtucker.io.queries import read_queries
 from dtucker.io.reading import Reading, ReadKeywords, TableKeywords
 from dtucker.kernels.fill import Fill
-from dtucker.kernels.normal import predict_at
+from dtucker.kernels.listed import predict_at
 from dtucker.kernels.resizing import cropped
 from dtucker.kernels.seam import BlockMap
 from dtucker.kernels.spread import Spread, Uncertainty

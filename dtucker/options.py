@@ -58,6 +58,15 @@ class Options(MethodOptions, PriorOptions):
             raise InputError(f"callback is {self.callback!r}. Give a function of one argument.")
 
     @property
+    def is_auto(self) -> bool:
+        return self.method == "auto"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the default method does all the work, and so needs only a few passes over the data."""
+        return self.is_auto and not self.nonnegative
+
+    @property
     def tolerance(self) -> float:
         return METHODS[self.method].tol if self.tol is None else self.tol
 
@@ -66,9 +75,8 @@ class Options(MethodOptions, PriorOptions):
         if self.bounds is None:
             return None
         try:
-            low, high = (
-                end if b is None else float(b) for b, end in zip(self.bounds, (-inf, inf), strict=True)
-            )
+            ends = zip(self.bounds, (-inf, inf), strict=True)
+            low, high = (end if bound is None else float(bound) for bound, end in ends)
         except (TypeError, ValueError):
             low, high = inf, -inf
         if isinstance(self.bounds, str) or not low <= high:

@@ -14,7 +14,7 @@ from dtucker.execution.tree import Region, block_shape
 from dtucker.io.inputs import Input
 from dtucker.io.raw import Access
 from dtucker.options import Options
-from dtucker.solvers.grids import ARM_CELLS, ARM_NARROWEST, ARM_WIDEST, sides
+from dtucker.solvers.grids import arm_sides, centre_sides
 from dtucker.solvers.scan import LARGEST_CELLS, USUAL_CELLS
 from dtucker.solvers.thin import THIN
 from dtucker.views.fitted import times
@@ -99,7 +99,7 @@ def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources
     size, stored = dtype.itemsize, access in (Access.STORE, Access.GRAPH)
     cells = len(source.raw.array.values) if access is Access.LISTED else prod(shape)
     needs = method_needs(options, shape, dtype, access is not Access.MEMORY, limit, source.raw.dims)
-    sampled = options.method == "auto" and not (access is Access.LISTED and cells < THIN * prod(shape))
+    sampled = options.is_auto and not (access is Access.LISTED and cells < THIN * prod(shape))
     usual, most = (_Samples.of(shape, wanted * sampled, size) for wanted in (USUAL_CELLS, LARGEST_CELLS))
     block = block_shape(shape, source.chunks, size)
     # An output has the input's shards, and a task writes a whole one.
@@ -133,7 +133,7 @@ def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources
         driver_most=driver + most.searched + (usual.total if most != usual else 0),
         scratch_bytes=needs.scratch_bytes,
         checkpoint_bytes=needs.checkpoint_bytes + usual.total + (most.total if most != usual else 0),
-        pass_bytes=needs.pass_bytes or (cells * size * stored),
+        pass_bytes=needs.pass_bytes or cells * size * (stored and not needs.fetched),
         pass_flops=6 * rank * cells,
         pass_rank=rank,
         problems=problems,
@@ -173,15 +173,10 @@ class _Samples:
 
     @classmethod
     def of(cls, shape: tuple[int, ...], wanted: int, itemsize: int) -> "_Samples":
-        cells = prod(shape)
-        if cells <= 1.5 * wanted or not wanted:
-            return cls(*[cells * itemsize * bool(wanted)] * 2)
-        centre = sides(shape, wanted)
-        widths = (
-            min(max(ARM_CELLS // n, ARM_NARROWEST), ARM_WIDEST, prod(centre) // side)
-            for n, side in zip(shape, centre, strict=True)
-        )
-        arms = sum(n * width for n, side, width in zip(shape, centre, widths, strict=True) if side < n)
+        if not wanted:
+            return cls(0, 0)
+        centre = centre_sides(shape, wanted)
+        arms = sum(map(prod, arm_sides(shape, centre).values()))
         return cls(prod(centre) * itemsize, (prod(centre) + arms) * itemsize)
 
     @property

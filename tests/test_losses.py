@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dtucker
 from dtucker import InputError
 from dtucker.kernels.gradient import Gradient
-from dtucker.kernels.means import CentredGradient
+from dtucker.kernels.means import Centred
 from dtucker.kernels.weighted import Relative
 from dtucker.solvers import scan
 from tests.dense import assert_completes, gap_error, problem, random_model, rms
@@ -34,7 +34,7 @@ def test_the_weighted_gradient_is_that_of_the_weighted_loss():
     def squares(vector):
         return np.nansum(weights / 2 * (model.unflatten(vector).dense() - (values - means - 1) / 4) ** 2)
 
-    slope = Relative(CentredGradient(Gradient(model, 1.0, 4.0), means), 2.0)(values, weights)
+    slope = Relative(Centred(Gradient(model, 1.0, 4.0), means), 2.0)(values, weights)
     at, steps = model.flatten(), 1e-6 * np.eye(len(model.flatten()))
     assert slope.squares == pytest.approx(squares(at))
     assert_allclose(

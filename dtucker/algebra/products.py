@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-THIN = 8
+NARROW = 8
 
 
 def unfold(tensor: Array, mode: int) -> Array:
@@ -60,7 +60,7 @@ def _plan_product(shape: Shape, rows: int, mode: int) -> tuple[Shape, Shape, boo
     """The shape `around` the mode, that of the result, and whether the fibres are multiplied as rows."""
     before, length, after = prod(shape[:mode]), shape[mode], prod(shape[mode + 1 :])
     # One wide product and two transposes beat a stack of thin products.
-    transposed = after == 1 or (after < THIN and before > 1 and min(rows, length) > 4 * THIN)
+    transposed = after == 1 or (after < NARROW and before > 1 and min(rows, length) > 4 * NARROW)
     return (before, length, after), (*shape[:mode], rows, *shape[mode + 1 :]), transposed
 
 

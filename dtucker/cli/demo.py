@@ -34,6 +34,6 @@ def run_demo(alarm: Alarm, as_json: bool, **cluster: Any) -> None:
         zarr.create_array(gappy, data=values, chunks=CHUNKS, fill_value=np.nan)
         if not (cluster["scheduler"] or cluster["scheduler_file"]):
             cluster["workers"] = cluster["workers"] or 2
-        model = jobs.run(Batch(), alarm, data=gappy, out=filled, **cluster)
+        ((_, model),) = jobs.run_each(Batch(), alarm, data=gappy, out=filled, **cluster)
         misses = (np.asarray(zarr.open_array(filled, mode="r")) - truth)[gaps]
     display.summarise(model, as_json, true_rmse=float(np.sqrt(np.mean(misses**2))))

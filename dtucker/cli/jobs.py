@@ -2,9 +2,8 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +17,16 @@ from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.local import connect
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.fitting import batch_for
 from dtucker.io.destinations import check_export, check_free, check_model_path, check_place, check_report_path
 from dtucker.io.inputs import Input
 from dtucker.io.outputs import write_output
 from dtucker.io.provenance import provenance
 from dtucker.io.results import Completed, Variable, variables
-from dtucker.io.staging import Draft, claimed
+from dtucker.io.staging import Claim, Draft, claimed
 from dtucker.journal import MODEL, OUTPUT, RUN, Checkpoint, checkpointed, deliver, watched
 from dtucker.kernels.fill import WasFilled
 from dtucker.locations import Location, locate
 from dtucker.model import Model
-from dtucker.options import Options
 from dtucker.planning import Plan
 from dtucker.report import Phase
 from dtucker.solvers.monitor import Monitor
@@ -46,11 +43,6 @@ def plan(**flags: Any) -> Plan:
                 "The scheduler has no workers. Start them, or give --workers and --memory-limit."
             )
     return found
-
-
-def run(batch: Batch, alarm: Alarm, **flags: Any) -> Model:
-    """`run_each` for one variable."""
-    return run_each(batch, alarm, **flags)[0][1]
 
 
 def run_each(
@@ -76,46 +68,88 @@ def run_each(
     others = (*apart, *(locate(place) for place in (save, batch.checkpoint) if place))
     page = check_report_path(report, overwrite or resumable, others) if report else None
 
-    models: list[tuple[Hashable, Model]] = []
-    parts: list[Completed] = []
-    subjects: list[tuple[Model, Input]] = []
-    recipe = f"fill, uncertainty {uncertainty}" if out else "model"
     with claimed(path, overwrite, resumable) as claim:
         # With a checkpoint, an output that is there may be this job's own.
         check_free(path, overwrite or resumable)
-        with _cluster(_largest(requests)) as client, ExitStack() as watch:
-            for number, request in enumerate(requests):
-                source, last = request.fitting.source, request is requests[-1]
-                watch.close()
-                show = watch.enter_context(watching(source, client, True))
-                monitor = watched(replace(request.fitting.options, callback=show), alarm)
-                tensor = source.tensor(client, monitor.read)
-                own = batch_for(batch, number, len(requests))
-                with checkpointed(own, monitor, partial(request.identity, tensor), apart) as journal:
-                    check_free(path, overwrite or monitor.resume(OUTPUT if last else MODEL) is not None)
-                    whole, model = _model(request, tensor, monitor, client, journal)
-                    models.append((source.name, whole))
-                    # Only the last variable keeps its cache, so that each has all the room for its fit.
-                    again = partial(source.tensor, client, monitor.read)
-                    opened = partial(next, repeat(tensor)) if last else again
-                    parts.append(
-                        Completed(source, opened, _results(model, source, uncertainty) if out else ())
-                    )
-                    if last:
-                        write = (
-                            partial(_write, requests, models, parts, monitor, client)
-                            if out
-                            else partial(_save, whole)
-                        )
-                        deliver(claim, journal, recipe, write)
-                    recipe += f", after {monitor.resume(RUN)}"
-                models[-1] = source.name, replace(whole, report=replace(whole.report, reads=tensor.reads))
-                subjects.append((replace(model, report=models[-1][1].report), source))
+        with _cluster(_largest(requests)) as client:
+            job = _Job(
+                requests, claim, client, batch, alarm, apart, filling=bool(out), uncertainty=uncertainty
+            )
+            done: list[_Done] = []
+            for _ in requests:
+                done.append(job.next_variable(done))
     if out and save:
-        whole.save(save, overwrite=overwrite or (resumable and _is_same(save, whole)))
+        done[0].whole.save(save, overwrite=overwrite or (resumable and _is_same(save, done[0].whole)))
     if page:
-        write_report(page, subjects)
-    return models
+        write_report(page, [(one.covering, one.output.source) for one in done])
+    return [(one.output.source.name, one.whole) for one in done]
+
+
+@dataclass(frozen=True)
+class _Done:
+    """One variable: its model, the part of that `covering` the data, and the name of its checkpointed run."""
+
+    whole: Model
+    covering: Model
+    output: Completed
+    run: Any
+
+    def counting(self, reads: float) -> "_Done":
+        report = replace(self.whole.report, reads=reads)
+        return replace(
+            self, whole=replace(self.whole, report=report), covering=replace(self.covering, report=report)
+        )
+
+
+@dataclass(frozen=True)
+class _Job:
+    """The output is the data if `filling`, and otherwise the model. Nothing may be written to `apart`."""
+
+    requests: Sequence[Request]
+    claim: Claim
+    client: Client
+    batch: Batch
+    alarm: Alarm
+    apart: Sequence[Location]
+    filling: bool
+    uncertainty: bool
+
+    def next_variable(self, earlier: Sequence[_Done]) -> _Done:
+        """Fit the variable after those that are `earlier`. With the last one, write the output too."""
+        request, client = self.requests[len(earlier)], self.client
+        source, last = request.fitting.source, request is self.requests[-1]
+        batch = self.batch.for_variable(len(earlier), len(self.requests))
+        with watching(source, client, True) as show:
+            monitor = watched(replace(request.fitting.options, callback=show), self.alarm)
+            tensor = source.tensor(client, monitor.read)
+            with checkpointed(batch, monitor, partial(request.identity, tensor), self.apart) as journal:
+                resumed = monitor.resume(OUTPUT if last else MODEL) is not None
+                check_free(self.claim.path, self.claim.overwrite or resumed)
+                whole, covering = _model(request, tensor, monitor, client, journal)
+                # Only the last variable keeps its cache, so that each has all the room for its fit.
+                opened = (lambda: tensor) if last else partial(source.tensor, client, monitor.read)
+                results = _results(covering, source, self.uncertainty) if self.filling else ()
+                done = _Done(whole, covering, Completed(source, opened, results), monitor.resume(RUN))
+                if last:
+                    recipe = f"fill, uncertainty {self.uncertainty}" if self.filling else "model"
+                    recipe += "".join(f", after {one.run}" for one in earlier)
+                    deliver(self.claim, journal, recipe, partial(self._write, [*earlier, done], monitor))
+        return done.counting(tensor.reads)
+
+    def _write(self, done: Sequence[_Done], monitor: Monitor, draft: Draft) -> None:
+        """The output has the provenance of its first variable, and each of several variables its own."""
+        if not self.filling:
+            from dtucker.io.models import Stored, write_model
+
+            return write_model(Stored(**vars(done[0].whole)), draft.path)
+        monitor.enter(Phase.WRITE)
+        pairs = list(zip(done, self.requests, strict=True))
+        records = [provenance(one.whole.options, one.whole.report, request.named) for one, request in pairs]
+        parts = [one.output for one in done]
+        if len(parts) > 1:
+            parts = [part.described(record) for part, record in zip(parts, records, strict=True)]
+        with single_threaded_blas():
+            write_output(parts, draft, records[0], self.client)
 
 
 def _check(
@@ -127,7 +161,7 @@ def _check(
         raise InputError("A model is of one variable. Give one --var, or use `dtucker complete`.")
     if first.model and first.dim is None:
         _results(first.model, first.fitting.source, uncertainty)
-    elif uncertainty and first.fitting.options.method != Options.method:
+    elif uncertainty and not first.fitting.options.is_auto:
         raise InputError(
             "--uncertainty needs held-out entries, which only the default method has. Leave one out."
         )
@@ -164,32 +198,6 @@ def _is_same(path: str, model: Model) -> bool:
     return locate(path).exists() and load(path).report == model.report
 
 
-def _save(model: Model, draft: Draft) -> None:
-    from dtucker.io.models import Stored, write_model
-
-    write_model(Stored(**vars(model)), draft.path)
-
-
-def _write(
-    requests: Sequence[Request],
-    models: Sequence[tuple[Hashable, Model]],
-    parts: Sequence[Completed],
-    monitor: Monitor,
-    client: Client,
-    draft: Draft,
-) -> None:
-    """The output has the provenance of its first variable, and each of several variables its own."""
-    monitor.enter(Phase.WRITE)
-    records = [
-        provenance(model.options, model.report, request.named)
-        for request, (_, model) in zip(requests, models, strict=True)
-    ]
-    if len(parts) > 1:
-        parts = [part.described(record) for part, record in zip(parts, records, strict=True)]
-    with single_threaded_blas():
-        write_output(parts, draft, records[0], client)
-
-
 @contextmanager
 def _cluster(request: Request) -> Iterator[Client]:
     """A client, if the job fits on its workers."""
@@ -206,7 +214,5 @@ def _results(model: Model, source: Input, uncertainty: bool) -> list[Variable]:
     fill = model.aligned(model.filling, source)
     if not uncertainty:
         return variables(source, fill, None)
-    errors, flag = (
-        model.aligned(function, source) for function in (model.errors(), WasFilled(model.filling))
-    )
+    errors, flag = model.aligned(model.errors(), source), model.aligned(WasFilled(model.filling), source)
     return variables(source, fill, (errors, flag))

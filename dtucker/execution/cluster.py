@@ -1,7 +1,8 @@
 """Running a job on a Dask cluster: a few tasks a thread, joined on the workers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -21,7 +22,7 @@ from dtucker.execution.workers import live_workers, vet
 
 T = TypeVar("T")
 
-STALL_SECONDS = 2.0
+STALL_SECONDS = 1.0
 
 
 class _Stranded(Exception):
@@ -61,10 +62,15 @@ class OnCluster:
         graph = Graph(job, [worker for worker, threads in sorted(workers.items()) for _ in range(threads)])
         watched, done = graph.watched(), 0
         futures, cells = self._submit(graph, [*watched, *graph.tops]), sum(p.cells for p in watched.values())
+        patiently = partial(self._patiently, graph.token, set(workers))
+        ended: SimpleQueue[Future[T]] = SimpleQueue()
+        for future in futures.values():
+            future.add_done_callback(ended.put)
         try:
-            for future in self._as_done(list(futures.values()), graph.token, set(workers)):
+            for _ in range(len(futures)):
+                future = patiently(ended.get)
                 if future.status != "finished":
-                    future.result()
+                    patiently(partial(_result, future))
                 if part := watched.get(future.key):
                     if job.finished:
                         job.finished(part)
@@ -72,7 +78,7 @@ class OnCluster:
                     job.progress(done / cells)
                 if future.key not in graph.tops:
                     futures.pop(future.key).release()
-            results = (futures.pop(key).result() for key in graph.tops)
+            results: Iterator[T] = (patiently(partial(_result, futures[key])) for key in graph.tops)
             return job.region.fold(lambda _: next(results), job.join, graph.top_blocks)
         finally:
             # A traceback would keep them, and so their tasks, alive.
@@ -89,23 +95,18 @@ class OnCluster:
         ):
             return dict(zip(keys, self.client.get(tasks, keys, sync=False), strict=True))
 
-    def _as_done(self, futures: list[Future[T]], token: str, pinned: set[str]) -> Iterator[Future[T]]:
-        ended: SimpleQueue[Future[T]] = SimpleQueue()
-        for future in futures:
-            future.add_done_callback(ended.put)
-        left = len(futures)
-        while left:
+    def _patiently(self, token: str, pinned: set[str], wait: Callable[..., Any]) -> Any:
+        """What `wait` returns, unless the job with `token` has stopped for want of its `pinned` workers."""
+        idle = False
+        while True:
             try:
-                yield ended.get(timeout=STALL_SECONDS)
-                left -= 1
+                return wait(timeout=STALL_SECONDS)
             except Empty:
                 # Once a task has found no worker at all, Dask keeps it for the one that it is pinned to.
                 busy = self.client.processing() if pinned - set(self.client.nthreads()) else {}
-                if (
-                    busy
-                    and ended.empty()
-                    and not any(token in str(k) for keys in busy.values() for k in keys)
-                ):
+                was_idle = idle
+                idle = bool(busy) and not any(token in str(key) for keys in busy.values() for key in keys)
+                if idle and was_idle:
                     raise _Stranded from None
 
     def keep(self, token: str) -> None:
@@ -138,6 +139,17 @@ class OnCluster:
     def block_bytes(self) -> float:
         threads = sum(self.client.nthreads().values())
         return halo_room(self.cache_bytes() or THREADS_SHARE * MEMORY_LIMIT, threads)
+
+
+def _result(future: Future[T], timeout: float) -> T:
+    """Like a queue's `get`. A task's own timeout is its error, and no reason to go on waiting."""
+    try:
+        result: T = future.result(timeout)
+    except TimeoutError:
+        if future.status == "error":
+            raise
+        raise Empty from None
+    return result
 
 
 def _open_on_worker(token: str) -> Cache:

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from dtucker.execution.runners import THREADS_SHARE, machine_memory
 from dtucker.execution.state import DRIVER_CELLS, scratch_bytes
 from dtucker.execution.tiles import tile_shape
 from dtucker.method_options import mode_weights
@@ -22,19 +23,17 @@ FETCHED_BYTES = 2**26
 
 @dataclass(frozen=True)
 class Needs:
-    """Upper bounds in bytes, for an answer of any rank. `pass_bytes` is one iteration's scratch traffic."""
+    """Upper bounds in bytes, for an answer of any rank. `pass_bytes` is one iteration's scratch traffic.
+
+    Chunked data that is `fetched` is read once, and then fitted as an array in the driver's memory.
+    """
 
     scratch_bytes: int = 0
     checkpoint_bytes: int = 0
     thread_bytes: int = 0
     driver_bytes: int = 0
     pass_bytes: int = 0
-
-
-def is_fetched(options: Options, shape: Sequence[int], dtype: np.dtype) -> bool:
-    """Whether a method that takes many passes over chunked data is to take them on a copy in the driver."""
-    passing = options.method != Options.method or options.nonnegative
-    return passing and options.scratch is None and prod(shape) * dtype.itemsize <= FETCHED_BYTES
+    fetched: bool = False
 
 
 def method_needs(
@@ -45,11 +44,27 @@ def method_needs(
     limit: Sequence[int],
     dims: Sequence[Hashable] | None,
 ) -> Needs:
-    """Beyond what reading the data and taking gradients need, which is all for the default method."""
-    if options.method == "auto":
+    """Beyond what reading the data and taking gradients need."""
+    size = prod(shape) * dtype.itemsize
+    if chunked and not options.is_plain and options.scratch is None and size <= FETCHED_BYTES:
+        held = _workspace_needs(options, shape, dtype, False, limit, dims)
+        # The copy arrives in parts, which are then joined.
+        driver = held.driver_bytes + 2 * size
+        if driver <= THREADS_SHARE * machine_memory():
+            return Needs(0, held.checkpoint_bytes, 0, driver + held.thread_bytes, fetched=True)
+    return _workspace_needs(options, shape, dtype, chunked, limit, dims)
+
+
+def _workspace_needs(
+    options: Options,
+    shape: Sequence[int],
+    dtype: np.dtype,
+    chunked: bool,
+    limit: Sequence[int],
+    dims: Sequence[Hashable] | None,
+) -> Needs:
+    if options.is_auto:
         return Needs()
-    fetched = chunked and is_fetched(options, shape, dtype)
-    chunked = chunked and not fetched
     cells, tile = prod(shape), tile_shape(shape, dtype.itemsize)
     size, tile_bytes = cells * dtype.itemsize, prod(tile) * dtype.itemsize
     room = DRIVER_CELLS if chunked else cells
@@ -66,6 +81,6 @@ def method_needs(
     thread = max(3 * line + TASK_BASES * max(bases), (4 * count + 4) * tile_bytes + 3 * 8 * core)
     driver = 2 * sum(bases) + DRIVER_BASES * max(bases) + 5 * 8 * core
     if not chunked:
-        return Needs(0, 2 * count * size, thread, driver + scratch_bytes(shape, dtype, copies + 2 * fetched))
+        return Needs(0, 2 * count * size, thread, driver + scratch_bytes(shape, dtype, copies))
     traffic = (5 * count + 1) * size if count else 0
     return Needs(scratch_bytes(shape, dtype, copies), 2 * count * size, thread, driver, traffic)

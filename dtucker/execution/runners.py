@@ -20,7 +20,7 @@ T = TypeVar("T")
 # Enough tasks to even out the load; more for large tensors, so that progress shows and a lost task is cheap.
 FEWEST_TASKS, MOST_TASKS = 4, 32
 TASK_CELLS = 2**26
-# Past this many tasks a pass, the scheduler would cost more than fine progress is worth.
+# A pass has more tasks than this only to give each thread its fewest, since the scheduler pays for each.
 MOST_IN_ALL = 1024
 # The share of the machine's memory that a fit on threads may fill with cached blocks.
 THREADS_SHARE = 0.25

@@ -50,6 +50,9 @@ class Decoder:
         if raw.zarr_format == 2 and 0 in (raw.attrs.get("_FillValue"), raw.encoding.get("_FillValue")):
             _check_zero_fill(raw, missing_value, masked)
             codes = [code for code in codes if code != 0 or 0 in np.ravel(raw.attrs.get("missing_value", []))]
+        if stored == np.int64 and str(raw.attrs.get("dtype")).startswith("timedelta"):
+            # This is how xarray stores a missing duration.
+            codes.append(np.iinfo(stored).min)
         if missing_value is not None:
             codes.append(missing_value)
         packing = _packing(raw.attrs)
@@ -98,8 +101,9 @@ def unpacked_range(attrs: Mapping[Hashable, Any], packing: Mapping[Any, Any]) ->
 def decode_dataset(dataset: Any) -> "xr.Dataset":
     import xarray as xr
 
-    # Only what xarray wrote as a duration is one; other data in days or seconds is numbers.
-    durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+    # Labels that xarray wrote as durations are such again. Data that is to be filled stays numbers.
+    coder = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+    durations: Any = {name: variable.ndim < 2 and coder for name, variable in dataset.variables.items()}
     # Two gap codes, or one that the stored type cannot hold, are common and harmless.
     with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
         try:

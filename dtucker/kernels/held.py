@@ -10,14 +10,14 @@ from dtucker.kernels.packing import Packed
 from dtucker.kernels.seam import Kernel, Result
 
 # The sparse pass is the faster up to about three times this share, but its lists would crowd the cache.
-THIN = 0.05
+LISTED_SHARE = 0.05
 
 Held = Packed | Entries
 
 
 def hold(block: Array) -> Held:
     packed = Packed.of(block)
-    return Entries.of_block(block) if len(packed.values) <= THIN * block.size else packed
+    return Entries.of_block(block) if len(packed.values) <= LISTED_SHARE * block.size else packed
 
 
 def nothing(shape: tuple[int, ...], dtype: np.dtype) -> Entries:

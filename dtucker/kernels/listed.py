@@ -1,4 +1,4 @@
-"""The census of a list of entries, at a cost that follows their number."""
+"""Lists of entries: their census, gathering them from a grid, and a model's values at them."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
+from dtucker.kernels import sparse
 from dtucker.kernels.entries import INDEX, Entries, layout_for, lexical_order
+from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Census
 
 
@@ -51,3 +53,15 @@ def in_layout(listed: Listed, shape: tuple[int, ...]) -> Entries:
     (indices, values), layout = listed, layout_for(shape)
     order = lexical_order(indices, shape, layout)
     return Entries(shape, indices.take(order, 1), values[order], layout)
+
+
+def predict_at(surface: Surface, indices: Array) -> Array:
+    """A surface without parts at `indices`, which is (order, entries), in float64."""
+    shape = surface.tucker.shape
+    order = lexical_order(indices, shape, layout_for(shape))
+    result = np.empty(len(order))
+    result[order] = sparse.predict(surface.tucker.astype(np.float64), indices.astype(INDEX).take(order, 1))
+    result += surface.offset[
+        tuple(rows if n > 1 else 0 for rows, n in zip(indices, surface.offset.shape, strict=True))
+    ]
+    return result

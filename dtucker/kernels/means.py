@@ -1,16 +1,16 @@
-"""Means along one mode, and data from which an array has been taken."""
+"""Means along one mode, and data from which means or a model have been taken."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Box
-from dtucker.kernels.gradient import Gradient, Slope
+from dtucker.algebra.tucker import Box, whole_box
 from dtucker.kernels.packing import zero_gaps
 from dtucker.kernels.rows import merge_fibres
-from dtucker.kernels.surface import crop_broadcast
+from dtucker.kernels.surface import Surface, crop_broadcast
+from dtucker.kernels.wrapper import Wrapper
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,27 @@ class FibreSums:
 
 
 @dataclass(frozen=True)
-class CentredGradient:
-    """`gradient` of the values less `means`, which broadcasts."""
+class Centred(Wrapper):
+    """`kernel` of the values less `means`, which broadcasts."""
 
-    gradient: Gradient
     means: Array
 
     def crop(self, box: Box) -> Self:
-        return replace(self, gradient=self.gradient.crop(box), means=crop_broadcast(self.means, box))
+        return replace(self, kernel=self.kernel.crop(box), means=crop_broadcast(self.means, box))
 
-    def __call__(self, values: Array, weights: Array | None = None) -> Slope:
-        return self.gradient(values - self.means.astype(values.dtype), weights)
+    def __call__(self, values: Array, *weights: Array) -> Any:
+        return self.kernel(values - self.means.astype(values.dtype), *weights)
 
-    merge = staticmethod(Gradient.merge)
+
+@dataclass(frozen=True)
+class Less(Wrapper):
+    """`kernel` of the values less `surface`, in float64."""
+
+    surface: Surface
+
+    def crop(self, box: Box) -> Self:
+        surface = Surface(self.surface.tucker.crop(box), crop_broadcast(self.surface.offset, box))
+        return replace(self, kernel=self.kernel.crop(box), surface=surface)
+
+    def __call__(self, values: Array, *weights: Array) -> Any:
+        return self.kernel(values - self.surface.predict(whole_box(values.shape), np.float64), *weights)

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from dtucker.algebra.products import Array, multiply, unfold
 from dtucker.algebra.tucker import Box, Tucker, whole_box
 from dtucker.kernels import sparse
-from dtucker.kernels.entries import INDEX, Entries, layout_for, lexical_order
+from dtucker.kernels.entries import Entries
 from dtucker.kernels.packing import zero_gaps
-from dtucker.kernels.surface import Surface, crop_broadcast
 
 # The most numbers that a design matrix, or its products of columns, may have.
 DESIGN_CELLS = 2**20
@@ -135,34 +134,3 @@ class SlicePull:
     def merge(first: Pull, second: Pull, mode: int) -> Pull:
         a, b = first.slices, second.slices
         return Pull(first.mode, np.concatenate([a, b], mode) if mode == first.mode else a + b)
-
-
-@dataclass(frozen=True)
-class Less:
-    """`kernel` of the values less `surface`."""
-
-    kernel: Any
-    surface: Surface
-
-    def crop(self, box: Box) -> Self:
-        surface = Surface(self.surface.tucker.crop(box), crop_broadcast(self.surface.offset, box))
-        return type(self)(self.kernel.crop(box), surface)
-
-    def __call__(self, values: Array, *weights: Array) -> Any:
-        return self.kernel(values - self.surface.predict(whole_box(values.shape), np.float64), *weights)
-
-    @property
-    def merge(self) -> Any:
-        return self.kernel.merge
-
-
-def predict_at(surface: Surface, indices: Array) -> Array:
-    """A surface without parts at `indices`, which is (order, entries), in float64."""
-    shape = surface.tucker.shape
-    order = lexical_order(indices, shape, layout_for(shape))
-    result = np.empty(len(order))
-    result[order] = sparse.predict(surface.tucker.astype(np.float64), indices.astype(INDEX).take(order, 1))
-    result += surface.offset[
-        tuple(rows if n > 1 else 0 for rows, n in zip(indices, surface.offset.shape, strict=True))
-    ]
-    return result

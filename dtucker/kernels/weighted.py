@@ -40,6 +40,7 @@ class WeightSurvey:
     """The sum of the weights in each slice of each mode, and the weights on the survey's one grid."""
 
     survey: Survey
+    gathers = True
 
     def crop(self, box: Box) -> Self:
         return replace(self, survey=self.survey.crop(box))

@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from dtucker.algebra.building import constant
 from dtucker.algebra.tucker import hosvd
 from dtucker.kernels.seam import Tensor
-from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Census
 from dtucker.kernels.tiling import plan_tiles
@@ -13,15 +11,17 @@ from dtucker.kernels.weighted import Pairs
 from dtucker.report import Choices, Phase, StopReason
 from dtucker.solvers.bridges import bridge
 from dtucker.solvers.detail import learn_detail, plain_detail
+from dtucker.solvers.grids import Grids
 from dtucker.solvers.low_rank import LowRank, first_read, fit_low_rank
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.observed import Observed
 from dtucker.solvers.outliers import without_outliers
 from dtucker.solvers.sample import Hold
+from dtucker.solvers.scan import Level
 from dtucker.solvers.solution import Geometry, Guess, Solution
 from dtucker.solvers.task import Task
 from dtucker.solvers.texture import FAINTLY_SMOOTH, SMOOTH, neighbour_likeness
-from dtucker.solvers.thin import solve_thin, thin_grid, thin_list
+from dtucker.solvers.thin import better_of, is_conclusive, solve_thin, solve_thin_grid, thin_list
 
 
 def solve(
@@ -38,18 +38,27 @@ def solve(
     if entries := thin_list(task):
         return solve_thin(task, entries)
     grids, census, usual = first_read(task)
-    if entries := thin_grid(task, census, usual):
-        return replace(solve_thin(task, entries), census=census)
+    listed = solve_thin_grid(task, census, usual)
+    if listed and (monitor.halted or is_conclusive(listed, census)):
+        return listed
+    return better_of(_on_grids(task, grids, census, usual), listed)
+
+
+def _on_grids(task: Task, grids: Grids, census: Census, usual: Level) -> Solution:
+    monitor = task.monitor
     given, robust = census, monitor.options.robust and census.lowest < census.highest
     task = without_outliers(task, usual) if robust else task
     with monitor.within("trimmed " if robust else ""):
         grids, census, usual = first_read(task) if robust else (grids, census, usual)
         flat = census.lowest == census.highest
-        solution = _constant(census) if flat else _finish(task, fit_low_rank(task, grids, census, usual))
+        solution = None if flat else _finish(task, fit_low_rank(task, grids, census, usual))
     # Land is where nothing was observed, not where everything was an outlier.
     census = replace(census, ever=given.ever)
     return replace(
-        solution, observed=given.observed, census=census, outliers=given.observed - census.observed
+        solution or Solution.of_constant(census),
+        observed=given.observed,
+        census=census,
+        outliers=given.observed - census.observed,
     )
 
 
@@ -89,8 +98,3 @@ def _finish(task: Task, fit: LowRank) -> Solution:
         trivial_rmse=detail.trivial,
         held_out=detail.held_out,
     )
-
-
-def _constant(census: Census) -> Solution:
-    model = constant([len(count) for count in census.counts], census.lowest)
-    return Solution(model, census.observed, StopReason.EXACT, 0.0, 0.0, spread=Spread(0.0))

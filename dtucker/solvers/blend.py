@@ -13,8 +13,8 @@ from dtucker.kernels.seam import Each
 from dtucker.kernels.tiling import Tiling
 from dtucker.solvers.field import Kind, learn_field
 from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.path import outlier_knee
 from dtucker.solvers.probes import Held, Probe
+from dtucker.solvers.scoring import outlier_knee
 
 # A field is learned on about this many cells, in rounds of about this many cell-steps.
 LEARNED_CELLS, ROUND_WORK = 600_000, 1_200_000

@@ -12,7 +12,7 @@ from dtucker.kernels.spread import Spread
 from dtucker.kernels.surface import Surface
 from dtucker.kernels.tiling import Tiling
 from dtucker.solvers import sites
-from dtucker.solvers.blend import choose_blend, kinds, learn
+from dtucker.solvers.blend import Blend, choose_blend, kinds, learn
 from dtucker.solvers.calibration import calibrate
 from dtucker.solvers.low_rank import LowRank
 from dtucker.solvers.probes import Held, Probe, window_of
@@ -55,8 +55,7 @@ def learn_detail(
     task: Task, fit: LowRank, surface: Surface, tiling: Tiling, orders: Sequence[Sequence[int]]
 ) -> Detail:
     """`surface` is the final model, standardised. `orders` are sets of smooth modes, the likeliest first."""
-    monitor, positions, each, units = task.monitor, task.geometry.positions, task.hold.each, fit.units
-    signed, wanted = fit.census.lowest < 0, monitor.options.local
+    wanted = task.monitor.options.local
     wanted = (fit.whole or fit.correlated) if wanted is None else wanted
     site = Site([], [])
     if fit.whole:
@@ -66,39 +65,47 @@ def learn_detail(
     if not (site.folds and all(any(len(probe.values) for probe in fold) for fold in site.folds)):
         # Tiles of data that is nearly all gaps can miss its entries.
         site, orders, wanted = sites.on_sample(task, fit), [()], False
-    probes = [probe for fold in site.folds for probe in fold]
-    held = Held.of(probes)
+    held, units = Held.of(site.probes), fit.units
     if len(held.values) == 0:
         return Detail(None, None, None, None)
-    origin, floor = -units.centre / units.scale, None
-    if not signed and np.mean((held.values - held.values.mean()) ** 3) > SKEWED * held.values.std() ** 3:
-        floor = origin
-    filled, local = held.predicted, None
+    # The data's zero, if no value is below it.
+    lowest = None if fit.census.lowest < 0 else -units.centre / units.scale
+    local, filled = None, held.predicted
     if wanted:
-        tried = kinds(tiling, orders, floor, site.seen)
-        if blend := choose_blend(site.folds, tried, prod(surface.tucker.shape), monitor, each):
-            fields = blend.fields
-            if not site.seen:
-                windows = [window_of(values, tile.box, surface, positions) for tile, values in site.tiles]
-                fields = tuple(learn(f"field {k}", windows, f, monitor, each) for k, f in enumerate(fields))
-            farthest = task.data.farthest if np.isfinite(task.data.farthest) else None
-            local = Local(
-                tiling, positions, fields, blend.weights, blend.steps, units.centre, units.scale, farthest
-            )
-            filled = filled + blend.correction
-    misses = (filled if signed else np.maximum(filled, origin)) - held.values
-    spread = calibrate(probes, misses, orders[0], None if signed else origin)
-    # The final model may be much closer to the data than those of the folds, without being better.
-    closer = 1.0 if site.seen else fit.stage.error / float(np.mean([s.error for s in fit.found.fits.stages]))
-    spread = replace(
-        spread,
-        usual=spread.usual * units.scale,
-        residual=spread.residual * units.scale * closer,
-        step=spread.step * units.scale,
-        floor=None if signed else 0.0,
-    )
+        skewed = np.mean((held.values - held.values.mean()) ** 3) > SKEWED * held.values.std() ** 3
+        tried = kinds(tiling, orders, lowest if skewed else None, site.seen)
+        if blend := choose_blend(site.folds, tried, prod(surface.tucker.shape), task.monitor, task.hold.each):
+            local, filled = _local(task, units, site, blend, surface, tiling), filled + blend.correction
+    misses = (filled if lowest is None else np.maximum(filled, lowest)) - held.values
+    spread = _in_units(calibrate(site.probes, misses, orders[0], lowest), fit, site)
     error, trivial = (_typical(site.folds, array) * units.scale for array in (misses, held.values))
     return Detail(local, spread, error, trivial, _pairs(held.values, held.values + misses, units))
+
+
+def _local(task: Task, units: Units, site: Site, blend: Blend, surface: Surface, tiling: Tiling) -> Local:
+    """The blend's correction, with its fields learned further on the entries that were held out."""
+    fields, positions = blend.fields, task.geometry.positions
+    if not site.seen:
+        windows = [window_of(values, tile.box, surface, positions) for tile, values in site.tiles]
+        fields = tuple(
+            learn(f"field {k}", windows, field, task.monitor, task.hold.each)
+            for k, field in enumerate(fields)
+        )
+    farthest = task.data.farthest if np.isfinite(task.data.farthest) else None
+    return Local(tiling, positions, fields, blend.weights, blend.steps, units.centre, units.scale, farthest)
+
+
+def _in_units(spread: Spread, fit: LowRank, site: Site) -> Spread:
+    scale = fit.units.scale
+    # The final model may be much closer to the data than those of the folds, without being better.
+    closer = 1.0 if site.seen else fit.stage.error / float(np.mean([s.error for s in fit.found.fits.stages]))
+    return replace(
+        spread,
+        usual=spread.usual * scale,
+        residual=spread.residual * scale * closer,
+        step=spread.step * scale,
+        floor=None if fit.census.lowest < 0 else 0.0,
+    )
 
 
 def _pairs(values: Array, filled: Array, units: Units) -> Array:

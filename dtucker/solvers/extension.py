@@ -12,8 +12,9 @@ import numpy as np
 
 from dtucker.algebra.building import with_factor
 from dtucker.algebra.products import Array
-from dtucker.kernels.means import FibreSums
-from dtucker.kernels.normal import Equations, Less, Normal, predict_at
+from dtucker.kernels.listed import predict_at
+from dtucker.kernels.means import FibreSums, Less
+from dtucker.kernels.normal import Equations, Normal
 from dtucker.kernels.surface import Surface
 from dtucker.solvers.novelty import RowProblem, novelty, with_novelty
 from dtucker.solvers.observed import Observed

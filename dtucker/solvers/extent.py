@@ -16,6 +16,9 @@ from dtucker.solvers.solution import Geometry, Solution
 
 # The share of the data's range by which it may leave the valid range through rounding.
 ROUNDING = 1e-3
+# There is no land if random gaps would hide the share MANY of the locations for good, and EXPLAINED of those
+# that are hidden.
+MANY, EXPLAINED = 0.02, 0.95
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Extent:
         cls, solution: Solution, census: Census, geometry: Geometry, bounds: tuple[float, float] | None
     ) -> Self:
         shape = solution.model.shape
-        given = census.ever if geometry.domain is None else geometry.domain
+        given = _sea(census) if geometry.domain is None else geometry.domain
         inside = np.ones((1,) * len(shape), bool) if given is None else given
         smooth = solution.choices.smooth if solution.choices else ()
         domain, empty, bridged = [inside], 0, 0
@@ -55,6 +58,15 @@ class Extent:
             bounds = narrowed(bounds, geometry.valid)
         limiting = tuple(part for part in domain if not part.all())
         return cls(limiting, bounds, outside_cells(limiting, shape), empty, bridged)
+
+
+def _sea(census: Census) -> Array | None:
+    """The locations that were ever observed, unless the others are many and chance alone explains them."""
+    if census.ever is None or census.along is None:
+        return None
+    steps = int(np.count_nonzero(census.counts[census.along]))
+    by_chance = (1 - census.observed / (steps * census.ever.size)) ** steps
+    return None if by_chance > max(MANY, EXPLAINED * (1 - census.ever.mean())) and steps > 1 else census.ever
 
 
 def narrowed(bounds: tuple[float, float], valid: tuple[float, float]) -> tuple[float, float]:

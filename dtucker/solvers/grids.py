@@ -23,6 +23,21 @@ def sides(lengths: Sequence[int], cells: float) -> list[int]:
     return result
 
 
+def centre_sides(lengths: Sequence[int], cells: float) -> list[int]:
+    """The sides of a sub-grid that thins every long mode, unless that would save less than a third."""
+    return list(lengths) if prod(lengths) <= 1.5 * cells else sides(lengths, cells)
+
+
+def arm_sides(lengths: Sequence[int], centre: Sequence[int]) -> dict[int, list[int]]:
+    arms = {}
+    for mode, length in enumerate(lengths):
+        if centre[mode] < length:
+            width = min(max(ARM_CELLS // length, ARM_NARROWEST), ARM_WIDEST)
+            across = sides([*centre[:mode], *centre[mode + 1 :]], width)
+            arms[mode] = [*across[:mode], length, *across[mode:]]
+    return arms
+
+
 @dataclass(frozen=True)
 class Grids:
     """`orders` lists, for each mode, the rows that a sub-grid may have in the order that it takes them."""
@@ -39,19 +54,12 @@ class Grids:
         return Grids(self.shape, tuple(o[c[o] > 0] for o, c in zip(self.orders, counts, strict=True)))
 
     def centre(self, cells: float) -> Grid:
-        """A sub-grid that is thinned in every long mode, unless that would save less than a third."""
-        lengths = [len(order) for order in self.orders]
-        return self._first(lengths if prod(lengths) <= 1.5 * cells else sides(lengths, cells))
+        return self._first(centre_sides(list(map(len, self.orders)), cells))
 
     def arms(self, centre: Grid) -> dict[int, Grid]:
         """For each mode that `centre` thins, a sub-grid that is whole in it and inside `centre` elsewhere."""
-        arms = {}
-        for mode, order in enumerate(self.orders):
-            if len(centre[mode]) < len(order):
-                width = min(max(ARM_CELLS // len(order), ARM_NARROWEST), ARM_WIDEST)
-                across = sides([len(rows) for other, rows in enumerate(centre) if other != mode], width)
-                arms[mode] = self._first([*across[:mode], len(order), *across[mode:]])
-        return arms
+        arms = arm_sides(list(map(len, self.orders)), list(map(len, centre)))
+        return {mode: self._first(counts) for mode, counts in arms.items()}
 
     def _first(self, counts: Sequence[int]) -> Grid:
         return tuple(np.sort(order[:n]) for order, n in zip(self.orders, counts, strict=True))

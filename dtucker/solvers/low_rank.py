@@ -10,6 +10,7 @@ from dtucker.algebra.tucker import Tucker, balance
 from dtucker.kernels.means import FibreSums
 from dtucker.kernels.survey import Census
 from dtucker.report import Phase
+from dtucker.solvers.folds import Folds
 from dtucker.solvers.grids import Grids
 from dtucker.solvers.means import shrunk_means
 from dtucker.solvers.observed import Weights
@@ -18,7 +19,7 @@ from dtucker.solvers.rank import limited, prune
 from dtucker.solvers.ridge import follow_ridge
 from dtucker.solvers.sample import Sample, Split
 from dtucker.solvers.scan import Level, Units, levels, scan
-from dtucker.solvers.search import Folds, Found, search
+from dtucker.solvers.search import Found, search
 from dtucker.solvers.stage import COARSE, Setting, Stage, penalty_for
 from dtucker.solvers.task import Task
 from dtucker.solvers.texture import is_rough
@@ -58,9 +59,7 @@ class LowRank:
 
     def in_units(self, model: Tucker) -> tuple[Tucker, Array | None]:
         """A standardised `model`, and the means, in the data's units."""
-        centre, scale = self.units.centre, self.units.scale
-        model = replace(model, core=model.core * scale, offset=centre + model.offset * scale)
-        return model, None if self.means is None else self.means * scale
+        return self.units.restore(model), None if self.means is None else self.means * self.units.scale
 
 
 def first_read(task: Task) -> tuple[Grids, Census, Level]:
@@ -131,8 +130,8 @@ def _guessed(task: Task, units: Units) -> _Start | None:
         return None
     surface, choices = task.guess.surface, task.guess.choices
     # Means along a mode are found anew.
-    offset = 0.0 if surface.offset.size > 1 else (surface.offset.item() - units.centre) / units.scale
-    model = replace(surface.tucker, core=surface.tucker.core / units.scale, offset=offset)
+    offset = units.centre if surface.offset.size > 1 else surface.offset.item()
+    model = units.express(replace(surface.tucker, offset=offset))
     return _Start(model, choices.shrinkage if choices else GUESSED_SHRINKAGE)
 
 

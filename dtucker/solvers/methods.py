@@ -30,7 +30,7 @@ def solve(
     options, along = monitor.options, geometry.land_along
 
     def unconstrained() -> Solution:
-        if options.method == "auto":
+        if options.is_auto:
             return auto.solve(tensor, limit, monitor, hold, geometry, weighted, guess)
         if options.method == "block-cg":
             from dtucker.solvers import block_cg
@@ -45,7 +45,7 @@ def solve(
         return unconstrained()
     from dtucker.solvers import nonnegative
 
-    if options.method == "auto":
+    if options.is_auto:
         monitor.options = replace(options, mean_along=False, local=False)
     free = monitor.recall("unconstrained", lambda: nonnegative.without_offset(unconstrained()))
     return nonnegative.solve(tensor, free, tuple(map(min, free.rank, limit)), monitor, along)

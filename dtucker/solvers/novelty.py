@@ -12,7 +12,8 @@ import numpy as np
 from dtucker.algebra.building import with_factor
 from dtucker.algebra.products import Array, outer, unfold
 from dtucker.algebra.tucker import Tucker
-from dtucker.kernels.normal import Less, SlicePull
+from dtucker.kernels.means import Less
+from dtucker.kernels.normal import SlicePull
 from dtucker.kernels.surface import Surface
 from dtucker.solvers.observed import Observed
 

@@ -10,7 +10,7 @@ from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.entries import Entries
 from dtucker.kernels.gradient import Gradient, Slope
 from dtucker.kernels.listed import census_of
-from dtucker.kernels.means import CentredGradient
+from dtucker.kernels.means import Centred
 from dtucker.kernels.seam import Kernel, Result, Tensor
 from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Census, Grid, Survey
@@ -79,7 +79,7 @@ class Observed:
         def slope(model: Tucker) -> Slope:
             kernel: Any = Gradient(model, units.centre, units.scale)
             if shift is not None:
-                kernel = CentredGradient(kernel, shift)
+                kernel = Centred(kernel, shift)
             result: Slope = self.reduce_weighted(Relative(kernel, weights.usual) if weights else kernel)
             return result
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.solvers.path import START_RANK, Scored, begin
+from dtucker.solvers.path import START_RANK, begin
 from dtucker.solvers.rank import grow, missing_directions
 from dtucker.solvers.sample import Split
+from dtucker.solvers.scoring import Scored
 from dtucker.solvers.stage import Setting, Stage, penalty_for, run_stage
 
 START, CUT, GROWTH_MARGIN, PATIENCE = 0.25, 0.45, 1.15, 2

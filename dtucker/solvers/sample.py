@@ -11,7 +11,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.entries import Entries
 from dtucker.kernels.gradient import Gradient, Slope
-from dtucker.kernels.held import THIN, apply
+from dtucker.kernels.held import LISTED_SHARE, apply
 from dtucker.kernels.packing import zero_gaps
 from dtucker.kernels.seam import Kernel, Result, Tensor
 from dtucker.kernels.survey import count
@@ -71,7 +71,7 @@ class Sample:
         if self.weights is not None:
             return self._weighted(np.where(np.isnan(self.values), 0, self.weights))
         counts = count(self.values)
-        thin = counts[0].sum() <= THIN * self.values.size and self.values.size > SMALL_CELLS
+        thin = counts[0].sum() <= LISTED_SHARE * self.values.size and self.values.size > SMALL_CELLS
         coarse, fine = (_Listed(array) if thin else self.hold(array) for array in (self.coarse, self.values))
 
         def slope(model: Tucker) -> Slope:

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Tucker
 from dtucker.errors import check_finite, check_observed
 from dtucker.kernels.seam import Tensor
 from dtucker.kernels.statistics import moments
@@ -44,6 +45,14 @@ class Units:
         scale = float(2 ** np.clip(exponent, limits.minexp + 1, limits.maxexp - 2))
         size = np.hypot(mean, spread) * (largest / scale)
         return cls(float(values.dtype.type(mean * largest)), scale, float(2 * limits.eps * size))
+
+    def express(self, model: Tucker) -> Tucker:
+        """`standardise` for a model."""
+        return Tucker(model.core / self.scale, model.factors, (model.offset - self.centre) / self.scale)
+
+    def restore(self, model: Tucker) -> Tucker:
+        """A standardised `model` in the data's units."""
+        return Tucker(model.core * self.scale, model.factors, self.centre + model.offset * self.scale)
 
     def standardise(self, values: Array) -> Array:
         result = values - self.centre

@@ -6,30 +6,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import balance
+from dtucker.algebra.tucker import balance, truncate
 from dtucker.kernels.means import FibreSums
 from dtucker.kernels.statistics import moments
 from dtucker.solvers import path
-from dtucker.solvers.gaps import Gaps
+from dtucker.solvers.folds import Folds
 from dtucker.solvers.means import most_telling_mode, shrunk_means
-from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.rank import prune, recentre
+from dtucker.solvers.rank import prune
 from dtucker.solvers.ridge import Fits, follow_ridge
-from dtucker.solvers.sample import Sample, Split, hold_out
+from dtucker.solvers.sample import Sample, Split
+from dtucker.solvers.scoring import Scored
 from dtucker.solvers.solution import Geometry
-from dtucker.solvers.stage import Setting, Stage
+from dtucker.solvers.stage import Setting, Stage, run_stage
 from dtucker.solvers.texture import is_correlated, is_plain, is_rough
 
 # A sample with this many entries for each unknown has seen all that more data would show.
 AMPLE = {"glance": 3, "usual": 25, "last": 0}
 # Held-out error above this share of the spread may be signal that the sample is too thin to show.
 UNEXPLAINED = 0.9
-# The range, in spreads from the mean, in which the data's zero is worth trying as the offset.
-NEAR_ORIGIN, FAR_ORIGIN = 0.1, 100
 # Past this rank, data without an exact one gains little for much time. A given rank is not held to it.
 USEFUL_RANK = 128
 # A held-out error comes from a few entries if most of them err by less than this share of it.
 STARVED = 0.01
+# A residual says nothing of the data if held-out errors are this many times as large, and large in spreads.
+OVERFITTED, LARGE_ERROR = 4, 0.1
 # Small data has several folds, of about this many cells in all, so that a few entries decide nothing.
 FOLD_CELLS, MOST_FOLDS = 2**19, 4
 
@@ -47,31 +47,6 @@ class Found:
     enough: bool
     mean_along: int | None = None
     replay: bool = False
-
-
-@dataclass
-class Folds:
-    """The splits of one sample, each made when it is first needed."""
-
-    name: str
-    sample: Sample
-    monitor: Monitor
-    outside: Array | None
-    parts: int = 1
-
-    def __post_init__(self) -> None:
-        shaped = self.monitor.options.validation == "gaps"
-        self.gaps = (
-            Gaps.of(self.sample.values, self.sample.problem.counts, self.outside) if shaped else Gaps()
-        )
-        self._splits: list[Split] = []
-
-    def first(self, count: int) -> list[Split]:
-        for k in range(len(self._splits), count):
-            self._splits.append(
-                hold_out(self.sample, self.gaps, self.monitor.rng(f"{self.name} fold {k}"), self.parts)
-            )
-        return self._splits[:count]
 
 
 def fibre_means(sample: Sample, mode: int) -> Array:
@@ -93,7 +68,9 @@ def search(
         if starved := not exact and _is_starved(sharp):
             # The search has grown directions to chase entries that it could not know.
             stage = replace(stage, model=balance(prune(stage.model, sharp.error**2 / sample.problem.share)))
-        plain = exact or starved or _is_plain(stage, folds.first(1)[0], [len(p) for p in geometry.positions])
+        lengths = [len(positions) for positions in geometry.positions]
+        overfitted = sharp.error > max(OVERFITTED * stage.error, LARGE_ERROR)
+        plain = exact or starved or (not overfitted and _is_plain(stage, folds.first(1)[0], lengths))
         if plain or kind == "glance" or setting.monitor.halted or len(sharp.misses) == 0:
             fits = Fits((stage,), sharp.misses)
             return Found(fits, True, exact or _is_enough(fits, sample, kind))
@@ -101,17 +78,32 @@ def search(
     splits = folds.first(int(np.clip(FOLD_CELLS // sample.values.size, 1, MOST_FOLDS)))
     best, along = _ridge(folds.name, splits, setting, mean_modes, geometry)
     replay = len(splits) > 1 and best.on_path
-    on_first_fold = path.Scored(best.stages[0], best.misses[: len(splits[0].values)])
+    on_first_fold = Scored(best.stages[0], best.misses[: len(splits[0].values)])
     if sharp and setting.monitor.halted and sharp.beats(on_first_fold, surely=False):
         return Found(Fits((sharp.stage,), sharp.misses), True, True)
     if sharp and _wins_throughout(sharp, on_first_fold, splits[:1]):
         stages = [sharp.stage, *(_sharp(folds, k, kind, setting, given).stage for k in range(1, len(splits)))]
         if _wins_throughout((other := Fits.of(stages, splits)).scored, best.scored, splits):
             best, along, replay = replace(other, modest=best.modest if along is None else None), None, False
+    if along is None and options.shrinkage is None and (flat := _flat_if_better(best, splits, setting)):
+        best, replay = flat, False
     return Found(best, False, _is_enough(best, sample, kind), along, replay)
 
 
-def _wins_throughout(one: path.Scored, other: path.Scored, splits: Sequence[Split]) -> bool:
+def _flat_if_better(best: Fits, splits: Sequence[Split], setting: Setting) -> Fits | None:
+    """Models that are shrunk to their offset, if `best` does worse on held-out entries than the mean."""
+    mean = Scored(best.stages[0], np.concatenate([split.values * split.emphasis for split in splits]))
+    if setting.monitor.halted or not mean.beats(best.scored):
+        return None
+    stages = []
+    for stage, split in zip(best.stages, splits, strict=True):
+        problem, model = split.training.problem, truncate(stage.model, [1] * len(stage.model.rank))
+        model = balance(replace(model, core=np.ones_like(model.core), offset=0.0))
+        stages.append(run_stage(problem, Stage(model, problem.observed, 1.0), setting, 1.0))
+    return Fits.of(stages, splits)
+
+
+def _wins_throughout(one: Scored, other: Scored, splits: Sequence[Split]) -> bool:
     """In each kind of gap too, since the few hard patches would otherwise decide for all the gaps."""
     solid = np.concatenate([split.solid for split in splits])
     pairs = (
@@ -148,7 +140,7 @@ def _ridge(
     return best, None
 
 
-def _is_ample(scored: path.Scored, sample: Sample, kind: str) -> bool:
+def _is_ample(scored: Scored, sample: Sample, kind: str) -> bool:
     return AMPLE[kind] * scored.stage.model.unknowns < sample.problem.observed
 
 
@@ -159,7 +151,7 @@ def _is_enough(fits: Fits, sample: Sample, kind: str) -> bool:
     return explained and _is_ample(fits.scored, sample, kind)
 
 
-def _is_starved(scored: path.Scored) -> bool:
+def _is_starved(scored: Scored) -> bool:
     """Whether the fit is all but exact, save at a few held-out entries that their fibres could not spare."""
     if len(scored.misses) == 0 or scored.stage.error > STARVED**2:
         return False
@@ -174,7 +166,7 @@ def _is_plain(stage: Stage, split: Split, lengths: Sequence[int]) -> bool:
     return is_plain(stage.model, residual) and not any(is_correlated(residual, mode) for mode in unthinned)
 
 
-def _sharp(folds: Folds, fold: int, kind: str, setting: Setting, given: tuple[int, ...]) -> path.Scored:
+def _sharp(folds: Folds, fold: int, kind: str, setting: Setting, given: tuple[int, ...]) -> Scored:
     """The best stage of the path that finds a rank, if the data has one."""
     split, sample, monitor = folds.first(fold + 1)[fold], folds.sample, setting.monitor
 
@@ -191,7 +183,7 @@ def _sharp(folds: Folds, fold: int, kind: str, setting: Setting, given: tuple[in
             _is_ample(state.best, sample, "glance") and is_rough(model, sample.problem.counts)
         )
 
-    def follow(name: str, setting: Setting) -> path.Scored:
+    def follow(name: str, setting: Setting) -> Scored:
         state = monitor.resume(name) or path.PathState(path.begin(split.training, setting, monitor.rng(name)))
         while goes_on(state):
             state = path.advance(state, split, setting, monitor.rng(f"{name} {state.stages}"))
@@ -203,15 +195,8 @@ def _sharp(folds: Folds, fold: int, kind: str, setting: Setting, given: tuple[in
         # This path grows only while the data asks for it, so the core may be as large as the entries support.
         setting = replace(setting, largest_core=max(setting.largest_core, sample.problem.observed / 3))
     best = follow(f"{folds.name} path {fold}", setting)
-    # Taking out the mean can cost a direction in each mode. Where the limit has none to spare, a model
-    # with no offset may do better.
-    sides = zip(best.stage.model.rank, given, sample.values.shape, strict=True)
-    cramped = any(r == most < n for r, most, n in sides)
-    open_ended = best.stage.error > setting.floor and not monitor.halted
-    if cramped and open_ended and NEAR_ORIGIN < abs(setting.origin) < FAR_ORIGIN:
+    if setting.wants_no_offset(best.stage, given):
         other = follow(f"{folds.name} path {fold} from zero", replace(setting, free_offset=False))
         best = other if other.beats(best) else best
 
-    exact = best.stage.error <= setting.floor
-    noise = (1e4 * setting.floor**2 if exact else 10 * best.stage.error**2) / sample.problem.share
-    return replace(best, stage=replace(best.stage, model=recentre(best.stage.model, setting.origin, noise)))
+    return replace(best, stage=replace(best.stage, model=setting.recentred(best.stage, sample.problem)))

@@ -10,10 +10,11 @@ from dtucker.kernels.surface import Surface
 from dtucker.kernels.survey import Survey
 from dtucker.kernels.tiling import Tile, Tiling
 from dtucker.solvers.bridges import bridge
+from dtucker.solvers.folds import Folds
 from dtucker.solvers.low_rank import LowRank
 from dtucker.solvers.probes import Probe, draw_tiles, probe_of, probe_within, well_observed
 from dtucker.solvers.sample import Sample, Split
-from dtucker.solvers.search import Folds, fibre_means
+from dtucker.solvers.search import fibre_means
 from dtucker.solvers.task import Task
 
 
@@ -27,6 +28,10 @@ class Site:
     folds: list[list[Probe]]
     tiles: list[tuple[Tile, Array]]
     seen: bool = False
+
+    @property
+    def probes(self) -> list[Probe]:
+        return [probe for fold in self.folds for probe in fold]
 
 
 def in_memory(task: Task, fit: LowRank, tiling: Tiling, smooth: Sequence[int]) -> Site:

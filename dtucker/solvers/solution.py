@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from dtucker.algebra.building import constant
 from dtucker.algebra.parts import Part
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
@@ -71,3 +72,9 @@ class Solution:
     trivial_rmse: float | None = None
     outliers: int = 0
     held_out: Array | None = None
+
+    @classmethod
+    def of_constant(cls, census: Census) -> Self:
+        """For data whose observed values are all the same."""
+        model = constant([len(count) for count in census.counts], census.lowest)
+        return cls(model, census.observed, StopReason.EXACT, 0.0, 0.0, census=census, spread=Spread(0.0))

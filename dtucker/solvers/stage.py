@@ -11,7 +11,7 @@ from dtucker.algebra.tucker import Tucker, balance
 from dtucker.solvers.descent import Iterate, descend
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.objective import Problem
-from dtucker.solvers.rank import LEAST_GROWTH, prune
+from dtucker.solvers.rank import LEAST_GROWTH, prune, recentre
 
 STAGE_PASSES = 80
 # A stage ends when a step promises less than this share of the squared residual.
@@ -21,6 +21,8 @@ COARSE = 2e-3
 # The residual is shrinkage, not misfit, when it falls as the penalty to at least this power.
 PROPORTIONAL = 0.8
 STEEPEST_CUT = 0.01
+# The range, in spreads from the mean, in which the data's zero is worth trying as the offset.
+NEAR_ORIGIN, FAR_ORIGIN = 0.1, 100
 # Trimming drops what would be dead under this many times the variance of the residual.
 TRIM = 100
 
@@ -42,6 +44,21 @@ class Setting:
     free_offset: bool = True
     largest_core: float = inf
     start: "Stage | None" = None
+
+    def wants_no_offset(self, stage: "Stage", given: tuple[int, ...]) -> bool:
+        """Whether a model about the data's zero may do better than `stage`, under the rank limit `given`.
+
+        Taking out the mean can cost a direction in each mode, which the limit may not have to spare.
+        """
+        sides = zip(stage.model.rank, given, stage.model.shape, strict=True)
+        cramped = any(rank == most < length for rank, most, length in sides)
+        open_ended = stage.error > self.floor and not self.monitor.halted
+        return cramped and open_ended and NEAR_ORIGIN < abs(self.origin) < FAR_ORIGIN
+
+    def recentred(self, stage: "Stage", problem: Problem) -> Tucker:
+        """The model of `stage`, about the data's zero if that lowers its rank."""
+        noise = 1e4 * self.floor**2 if stage.error <= self.floor else 10 * stage.error**2
+        return recentre(stage.model, self.origin, noise / problem.share)
 
     def room(self, rank: tuple[int, ...]) -> tuple[int, ...]:
         """The limit for the next growth from `rank`, which may double it but must keep the core in bounds."""

@@ -47,7 +47,7 @@ def is_correlated(residual: Array, mode: int) -> bool:
 
 
 def is_exhausted(model: Tucker, residual: Array, share: float) -> bool:
-    """Whether a residual with zeros in its gaps surely holds no direction that `model` lacks.
+    """Whether a residual with zeros in its gaps holds no sign of a direction that `model` lacks.
 
     A missing component of any rank short of full makes slices alike, in each mode in which it is new. So
     their products outside the factor's span are held against those of independent noise. Data that is
@@ -69,7 +69,14 @@ def is_exhausted(model: Tucker, residual: Array, share: float) -> bool:
 
 
 def _slices_are_alike(residual: Array, factor: Array, mode: int, slack: float) -> bool:
-    slices, factor = around(residual, mode)[:, :MOST_SLICES], factor[:MOST_SLICES]
+    """Of an even choice of the slices that have entries. With too few of those, they may be."""
+    slices = around(residual, mode)
+    rows = np.flatnonzero(slices.any(axis=(0, 2)))
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_SLICES), dtype=int)]
+    if len(rows) <= factor.shape[1] + 1:
+        return True
+    if len(rows) < len(factor):
+        slices, factor = slices.take(rows, 1), factor[rows]
     gram, squares = mode_inner(slices, slices, 1).astype(np.float64), np.square(slices)
     np.fill_diagonal(gram, 0)
     # The variance that an entry of the Gram matrix has if the residual's signs are independent.

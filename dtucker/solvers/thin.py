@@ -1,5 +1,6 @@
 """Telling which data is better fitted as a list of its entries than on sub-grids, and fitting it so."""
 
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -9,16 +10,18 @@ from dtucker.kernels.entries import Entries
 from dtucker.kernels.listed import Gather, in_layout
 from dtucker.kernels.survey import Census
 from dtucker.options import Options
-from dtucker.report import Phase
+from dtucker.report import Phase, StopReason
 from dtucker.solvers.scan import Level, Units
+from dtucker.solvers.search import UNEXPLAINED
 from dtucker.solvers.solution import Solution
 from dtucker.solvers.task import Task
-from dtucker.solvers.texture import is_correlated
+from dtucker.solvers.texture import is_correlated, is_rough
 
 # With more observed than this, sub-grids hold enough.
 THIN = 0.01
 # The most entries that are fetched from a grid to the driver.
 MOST_GATHERED = 2**24
+CLEARLY = 0.8
 
 
 def thin_list(task: Task) -> Entries | None:
@@ -34,8 +37,8 @@ def thin_list(task: Task) -> Entries | None:
     return entries
 
 
-def thin_grid(task: Task, census: Census, usual: Level) -> Entries | None:
-    """The entries of a grid that is large and thin, unless its neighbours can say more. This takes a pass."""
+def solve_thin_grid(task: Task, census: Census, usual: Level) -> Solution | None:
+    """The fit of a large, thin grid as a list, unless its neighbours are seen to say more."""
     options = task.monitor.options
     if not usual.arms or task.data.weighted or options.nonnegative or _for_grids(options):
         return None
@@ -45,7 +48,25 @@ def thin_grid(task: Task, census: Census, usual: Level) -> Entries | None:
     for mode in range(len(task.limit)):
         if is_correlated(units.standardise(usual.along(mode)[1]), mode):
             return None
-    return in_layout(task.data.reduce(Gather((0,) * len(task.limit))), task.data.shape)
+    entries = in_layout(task.data.reduce(Gather((0,) * len(task.limit))), task.data.shape)
+    with task.monitor.within("listed "):
+        return replace(solve_thin(task, entries), census=census)
+
+
+def is_conclusive(listed: Solution, census: Census) -> bool:
+    """Whether a grid's list leaves no sign that it is smooth, of which its few neighbours can show little."""
+    if listed.stop_reason is StopReason.EXACT:
+        return True
+    error, trivial = listed.validation_rmse, listed.trivial_rmse
+    return bool(error and trivial and error < UNEXPLAINED * trivial) and is_rough(listed.model, census.counts)
+
+
+def better_of(gridded: Solution, listed: Solution | None) -> Solution:
+    """A list is validated on random entries, which flatter it, so it has to be clearly the better."""
+    if listed is None or listed.validation_rmse is None:
+        return gridded
+    other = np.inf if gridded.validation_rmse is None else gridded.validation_rmse
+    return listed if listed.validation_rmse < CLEARLY * other else gridded
 
 
 def solve_thin(task: Task, entries: Entries) -> Solution:

@@ -39,3 +39,10 @@ def test_a_plan_for_a_running_cluster_and_for_an_array(run, store, gappy):
     store(gappy)
     assert json.loads(run("plan data.zarr --json").stdout)["workers"] == 3
     assert (dtucker.plan(gappy).worker_bytes, dtucker.plan(gappy).pass_bytes) == (0, 0)
+
+
+def test_a_small_store_is_fetched_only_if_the_driver_has_room(store, monkeypatch):
+    data = store(np.zeros((100, 100, 100)), 50)
+    assert dtucker.plan(data, method="constraint").scratch_bytes == 0
+    monkeypatch.setattr("dtucker.execution.needs.machine_memory", lambda: 10 * data.nbytes)
+    assert dtucker.plan(data, method="constraint").scratch_bytes > data.nbytes

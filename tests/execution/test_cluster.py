@@ -3,7 +3,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 import dtucker
 from dtucker.execution import cache
@@ -11,6 +11,7 @@ from dtucker.execution.local import Cluster, connect
 from dtucker.execution.runners import active_client
 from dtucker.io.inputs import open_input
 from dtucker.kernels.gradient import Gradient
+from tests.conftest import LOOPBACK
 from tests.dense import problem, random_model
 
 
@@ -102,3 +103,23 @@ def test_a_default_local_cluster_listens_on_loopback_only():
 def test_worker_processes_listen_on_loopback_only(processes):
     workers = processes.run(lambda: psutil.Process().pid).values()
     assert {address.ip for address in listening([psutil.Process().pid, *workers])} == {"127.0.0.1"}
+
+
+def test_a_pass_goes_on_when_every_worker_is_replaced_while_the_driver_is_busy(store):
+    values, kernel = problem((130, 125, 145))[1], Gradient(random_model((130, 125, 145), 2))
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        (first,) = client.nthreads()
+
+        def replace_worker(done):
+            if first in client.nthreads():
+                eventually(lambda: not any(client.processing().values()))
+                cluster.sync(cluster.scheduler.remove_worker, first, stimulus_id="test")
+                cluster.scale(2)
+                client.wait_for_workers(1)
+
+        found = open_input(store(values, 65)).tensor(client, replace_worker).reduce(kernel)
+        assert first not in client.nthreads()
+    assert found.squares == pytest.approx(kernel(values).squares)

@@ -217,6 +217,14 @@ def test_a_saved_model_keeps_every_kind_of_time(tmp_path, labelled, time):
     xr.testing.assert_identical(dtucker.load(tmp_path / "model.zarr").reconstruct().day, data.day)
 
 
+def test_durations_are_filled_as_numbers_and_keep_their_gaps(tmp_path):
+    stays = np.arange(24).reshape(2, 3, 4) * np.timedelta64(1, "s")
+    stays[0, 1, 2] = np.timedelta64("NaT")
+    xr.DataArray(stays, name="stay").to_netcdf(tmp_path / "in.nc")
+    expected = np.where(np.isnat(stays), np.nan, stays.astype(float))
+    np.testing.assert_array_equal(read(tmp_path / "in.nc"), expected)
+
+
 def test_what_netcdf_never_wrote_is_a_gap(tmp_path):
     with netCDF4.Dataset(tmp_path / "v.nc", "w") as file:
         file.createDimension("a", 2), file.createDimension("b", 2)

@@ -102,5 +102,7 @@ def test_scratch_stays_within_its_estimate(options, store, scratch):
             sizes.append(sum(path.stat().st_size for path in scratch.rglob("*") if path.is_file()))
 
     dtucker.fit(store(gappy, 20), scratch=scratch, callback=measure, max_passes=4, **options)
-    needs = method_needs(Options(**options), gappy.shape, gappy.dtype, True, gappy.shape, None)
+    needs = method_needs(
+        Options(scratch=scratch, **options), gappy.shape, gappy.dtype, True, gappy.shape, None
+    )
     assert needs.scratch_bytes / 2 < max(sizes) <= needs.scratch_bytes

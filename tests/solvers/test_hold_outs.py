@@ -7,8 +7,8 @@ from scipy.ndimage import binary_erosion
 from dtucker.execution.memory import ArrayTensor
 from dtucker.kernels.survey import count
 from dtucker.solvers.gaps import Gaps
-from dtucker.solvers.path import Scored
 from dtucker.solvers.sample import Sample, hold_out
+from dtucker.solvers.scoring import Scored
 from tests.dense import with_gaps
 from tests.fields import cloudy
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.ndimage import gaussian_filter
 
 import dtucker
 from dtucker.algebra.tucker import Tucker
@@ -41,6 +42,18 @@ def test_a_thin_grid_whose_neighbours_are_alike_stays_a_grid(monkeypatch):
     truth = dense(Tucker(np.ones((1, 1, 1)), tuple(lines)))
     tracks = np.random.default_rng(0).random((200, 150, 1)) < 0.009
     assert dtucker.fit(np.where(tracks, truth, np.nan), max_passes=5).report.passes == 5
+
+
+def test_a_smooth_grid_too_thin_to_show_it_is_still_corrected_locally():
+    truth = gaussian_filter(np.random.default_rng(0).standard_normal((70, 70, 70)), 8)
+    gappy = with_gaps(truth, 0.005)
+    assert gap_error(dtucker.complete(gappy), truth, gappy) < 0.4
+
+
+def test_what_chance_hides_at_every_step_is_not_land():
+    truth, gappy = problem((150, 140, 130), 2, observed=0.005)
+    assert np.isnan(gappy).all(0).mean() > 0.4
+    assert_completes(dtucker.complete(xr.DataArray(gappy, dims=("time", "lat", "lon"))), truth, gappy)
 
 
 def test_a_larger_sample_starts_from_the_model_of_the_smaller():

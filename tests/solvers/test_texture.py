@@ -32,6 +32,12 @@ def test_a_signal_beneath_the_noise_is_seen(shape, rank, share):
     assert not is_exhausted(random_model(shape, 3), residual_of(shape, rank, share, 0.4, 0), 0.4)
 
 
+def test_a_signal_in_the_last_slices_is_seen():
+    residual = residual_of((600, 500), 1, 0, 0.4, 0)
+    residual[300:, 250:] = residual_of((300, 250), 1, 1.0, 0.4, 1)
+    assert not is_exhausted(random_model(residual.shape, 3), residual, 0.4)
+
+
 def test_data_too_thin_to_tell_is_not_exhausted():
     assert not is_exhausted(random_model(SHAPES[0], 3), residual_of(SHAPES[0], 1, 0, 0.03, 0), 0.03)
 

@@ -15,7 +15,7 @@ from dtucker.kernels.spread import Spread
 from dtucker.report import Choices, Phase, StopReason
 from dtucker.solvers.monitor import Monitor
 from dtucker.solvers.polish import FINAL_GAIN, polish
-from dtucker.solvers.rank import limited, prune, recentre
+from dtucker.solvers.rank import limited, prune
 from dtucker.solvers.scan import Units
 from dtucker.solvers.solution import Guess, Solution
 from dtucker.solvers.sparse.data import MOST_HELD, Listing, Pool, Split, hold_out, typical_size
@@ -51,8 +51,7 @@ def solve(
         raise InputError("The data has no observed entries, or none with any weight. Check the value column.")
     check_finite(census.lowest, census.highest)
     if census.lowest == census.highest:
-        model = constant(entries.shape, census.lowest)
-        return Solution(model, census.observed, StopReason.EXACT, 0.0, 0.0, census=census, spread=Spread(0.0))
+        return Solution.of_constant(census)
     units = Units.of(entries.values[:: len(entries.values) // MOST_HELD + 1], census)
     monitor.scale = units.scale
     floor = max(options.tolerance, units.precision)
@@ -70,7 +69,7 @@ def solve(
     model = limited(hosvd(model)[0], limit)
     held, trivial = (units.scale * e for e in choice.errors) if choice.errors else (None, None)
     return Solution(
-        replace(model, core=model.core * units.scale, offset=units.centre + model.offset * units.scale),
+        units.restore(model),
         census.observed,
         StopReason.EXACT if exact else monitor.halted or StopReason.VALIDATION,
         error * units.scale,
@@ -88,8 +87,7 @@ def _start(guess: Guess, units: Units, limit: tuple[int, ...]) -> Start | None:
     model, offset = guess.surface.tucker, guess.surface.offset
     if offset.size > 1:
         model = absorb(model, offset - offset.mean())
-    level = (offset.mean() - units.centre) / units.scale
-    model = limited(prune(Tucker(model.core / units.scale, model.factors, level), 0), limit)
+    model = limited(prune(units.express(Tucker(model.core, model.factors, offset.mean())), 0), limit)
     shrinkage = guess.choices.shrinkage if guess.choices else None
     return Start(balance(model), shrinkage) if model.core.any() else None
 
@@ -122,9 +120,7 @@ def _choose(listing: Listing, setting: Setting, robust: bool, start: Start | Non
     def open_ended() -> bool:
         return not (setting.monitor.halted or (best.stage and best.stage.error <= setting.floor))
 
-    # Taking out the mean can cost a direction in each mode, which the limit may not have to spare.
-    ranks = zip(best.stage.model.rank if best.stage else (), setting.limit, shape, strict=False)
-    if open_ended() and any(r == most < n for r, most, n in ranks) and abs(setting.origin) > 0.1:
+    if best.stage and setting.wants_no_offset(best.stage, setting.limit):
         other = replace(search, setting=replace(setting, free_offset=False)).run("no offset")
         best, free_offset = (other, False) if other.loss < best.loss else (best, True)
 
@@ -172,5 +168,4 @@ def _refit(whole: Listing, choice: Choice, setting: Setting, robust: bool) -> tu
     stage = stage if shrinkage else polish(listing.problem, stage, setting)
     if effects:
         return prune(add(effects, stage.model), 0), stage
-    noise = 1e4 * setting.floor**2 if stage.error <= setting.floor else 10 * stage.error**2
-    return recentre(balance(hosvd(stage.model)[0]), setting.origin, noise / listing.problem.share), stage
+    return setting.recentred(replace(stage, model=balance(hosvd(stage.model)[0])), listing.problem), stage
