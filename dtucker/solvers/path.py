@@ -41,6 +41,7 @@ RETRY_SHRINKAGE = 0.05
 # A residual is tested for being noise if shrinkage is less than this share of it, and if the model would
 # stand clear of this many times the noise. A spectrum that sinks slowly goes on where no test can follow it.
 MOSTLY_NOISE, WIDE_GAP = 0.25, 8
+MOSTLY_SHRINKAGE = 0.7
 CLEARLY_WORSE = 1.03
 
 
@@ -163,7 +164,9 @@ def _steer(
     if strongest > GROWTH_MARGIN * stage.penalty and not (white and shrunk and level):
         penalty = max(stage.penalty, GROWTH_BAND * strongest / GROWTH_MARGIN)
         return onward(grow(model, found, residual, problem.share, GROWTH_MARGIN * penalty), penalty, CUT)
-    return onward(stage.model, stage.penalty, faster if level else CUT)
+    return onward(
+        stage.model, stage.penalty, faster if level or stage.bias(problem) > MOSTLY_SHRINKAGE else CUT
+    )
 
 
 def _excess_bias(stage: Stage, problem: Problem) -> float:
