@@ -132,8 +132,8 @@ def _steer(
         # Nothing is missing from the model: only shrinkage keeps it from the data.
         return onward(stage.trimmed(problem), stage.penalty, faster)
 
-    # The bias is the square of what the penalty leaves.
-    needed = float(np.clip(CUT / sqrt(max(_excess_bias(stage, problem), 1)), STEEPEST_CUT, CUT))
+    # The bias goes as the square of the penalty. It is to be negligible on more data than the sample too.
+    needed = float(np.clip(CUT**3 / sqrt(max(_excess_bias(stage, problem), 1)), STEEPEST_CUT, CUT))
     relaxed = replace(stage, penalty=stage.penalty * needed)
     if state.exhausted:
         return replace(state, upcoming=relaxed, last=stage)
