@@ -4,6 +4,7 @@ import json
 import shutil
 from itertools import islice
 
+import numpy as np
 import zarr
 
 from benchmarks.measure import COPY, DTUCKER, header, row, run
@@ -16,7 +17,7 @@ from dtucker.kernels.survey import Survey
 from dtucker.solvers.descent import descend
 from dtucker.solvers.objective import Problem
 
-LIMIT = "600MB"
+LIMIT, ROUNDS = "600MB", 3
 
 
 def best_possible(truth, data, mask):
@@ -41,10 +42,13 @@ def measure(folder, masked, seed):
         shutil.rmtree(out, ignore_errors=True)
         return run(command, watch_memory)
 
-    copies = [fresh(command).seconds for command in (copy, [*copy, "--memory-limit", LIMIT])]
-    for rank in (["--rank", 20], []):
+    # The machine's speed drifts, so the commands take turns, and each counts with its best time.
+    ranks = ["--rank", 20], []
+    commands = [copy, [*copy, "--memory-limit", LIMIT], *([*complete, *rank] for rank in ranks)]
+    times = np.min([[fresh(command).seconds for command in commands] for _ in range(ROUNDS)], axis=0).tolist()
+    copies = times[:2]
+    for rank, seconds in zip(ranks, times[2:], strict=True):
         memory = fresh([*complete, *rank], watch_memory=True)
-        seconds = fresh([*complete, *rank]).seconds
         report = json.loads(memory.stdout)
         error = gap_error(truth, zarr.open_array(out).__getitem__, data, mask)
         figures = seconds, min(copies), seconds / min(copies), report["reads"], error / floor
