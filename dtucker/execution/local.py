@@ -25,9 +25,7 @@ LEAST_MEMORY = "300MB"
 MOST_PROCESSES = 16
 SETTINGS = {
     # The nanny's trim threshold makes every chunk fault in fresh pages, which halves the speed of reads.
-    # These let a worker use the memory of one block again for the next.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     # A death counts against every task that was queued on the worker.
     "distributed.scheduler.allowed-failures": 10,
     # The cluster would give up for good on a worker that takes over 15 s to restart.
