@@ -44,7 +44,7 @@ class Graph(Generic[T]):
         self._most = job.blocks_per_task(len(self.seats))
         self.top_blocks = max(self._most, blocks // MOST_GATHERED) if job.gathers else blocks
         # The scheduler keeps a task, and runs it again if its worker dies. Scattered data would be lost.
-        whole = self._add("model", job.region, partial(_same, job.assignment))
+        whole = self._add("model", self._seat(job.region), partial(_same, job.assignment))
         self.tops = [self._build(part, whole) for part in job.region.parts(self.top_blocks)]
 
     def watched(self) -> dict[Key, Region]:
@@ -55,25 +55,23 @@ class Graph(Generic[T]):
 
     def _build(self, region: Region, assignment: Key) -> Key:
         """Add the tasks for `region`, and return the key of its result."""
-        job, blocks = self.job, prod(region.blocks)
+        job, blocks, seat = self.job, prod(region.blocks), self._seat(region)
         if blocks <= self._most:
-            key = self._add(job.name, region, partial(_work, __version__, region), assignment)
+            key = self._add(job.name, seat, partial(_work, __version__, region), assignment)
             self.parts[key] = region
             self._placed += region.cells
             return key
-        size, seat = self._most, self._seat(region)
+        size = self._most
         while FAN * size < blocks:
             size *= FAN
         if job.crops and size > self._most and region != job.region:
-            assignment = self._add("crop", region, partial(Assignment.within, part=region), assignment)
+            assignment = self._add("crop", seat, partial(Assignment.within, part=region), assignment)
         results = [self._build(part, assignment) for part in region.parts(size)]
-        key = self._add("join", region, partial(_join, job.join, region, size), *results)
-        self.pins[key] = seat
-        return key
+        return self._add("join", seat, partial(_join, job.join, region, size), *results)
 
-    def _add(self, name: str, region: Region, *task: Any) -> Key:
+    def _add(self, name: str, seat: list[str], *task: Any) -> Key:
         key = f"dtucker-{name}-{self.token}", len(self.tasks)
-        self.tasks[key], self.pins[key] = task, self._seat(region)
+        self.tasks[key], self.pins[key] = task, seat
         return key
 
     def _seat(self, region: Region) -> list[str]:

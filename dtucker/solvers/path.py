@@ -87,7 +87,8 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
     predicted = stage.model.astype(dtype).dense()
     scored = Scored(stage, split.misses(predicted))
     setting.monitor.validated(scored.error)
-    shrunk = _excess_bias(stage, problem) > 1
+    bias = stage.error and stage.bias(problem)
+    shrunk = _excess(bias, stage, problem) > 1
     best = state.best or scored
     if state.best is None or scored.beats(best):
         state = replace(state, best=scored, stale=0, retried=False)
@@ -108,13 +109,13 @@ def advance(state: PathState, split: Split, setting: Setting, rng: np.random.Gen
         upcoming = Stage(kept.trimmed(problem), kept.penalty * CUT**3, kept.error * CUT**3)
         return replace(state, upcoming=upcoming, last=kept, cut=CUT**3, stale=PATIENCE - 1, retried=True)
 
-    return _steer(state, stage, shrunk, predicted, split, setting, rng)
+    return _steer(state, stage, bias, predicted, split, setting, rng)
 
 
 def _steer(
     state: PathState,
     stage: Stage,
-    shrunk: bool,
+    bias: float,
     predicted: Array,
     split: Split,
     setting: Setting,
@@ -133,7 +134,8 @@ def _steer(
         return onward(stage.trimmed(problem), stage.penalty, faster)
 
     # The bias goes as the square of the penalty. It is to be negligible on more data than the sample too.
-    needed = float(np.clip(CUT**3 / sqrt(max(_excess_bias(stage, problem), 1)), STEEPEST_CUT, CUT))
+    excess = _excess(bias, stage, problem)
+    shrunk, needed = excess > 1, max(CUT**3 / sqrt(max(excess, 1)), STEEPEST_CUT)
     relaxed = replace(stage, penalty=stage.penalty * needed)
     if state.exhausted:
         return replace(state, upcoming=relaxed, last=stage)
@@ -152,11 +154,7 @@ def _steer(
         least = 0.0 if white or state.stale else DOMINANT
         if more := missing_component(model, residual, problem.share, setting.room(model.rank), least, rng):
             return onward(more[0], min(more[1] / CUT, stage.penalty), CUT)
-    noisy = (
-        white
-        and stage.bias(problem) < MOSTLY_NOISE
-        and has_ended(model, WIDE_GAP * stage.error**2 / problem.share)
-    )
+    noisy = white and bias < MOSTLY_NOISE and has_ended(model, WIDE_GAP * stage.error**2 / problem.share)
     if noisy and not state.stale and is_exhausted(model, residual, problem.share):
         return replace(state, upcoming=relaxed, last=stage, exhausted=True, finished=not shrunk)
     # What looks like noise may be a signal of high rank, so growth is tried even then; but only once the
@@ -164,11 +162,9 @@ def _steer(
     if strongest > GROWTH_MARGIN * stage.penalty and not (white and shrunk and level):
         penalty = max(stage.penalty, GROWTH_BAND * strongest / GROWTH_MARGIN)
         return onward(grow(model, found, residual, problem.share, GROWTH_MARGIN * penalty), penalty, CUT)
-    return onward(
-        stage.model, stage.penalty, faster if level or stage.bias(problem) > MOSTLY_SHRINKAGE else CUT
-    )
+    return onward(stage.model, stage.penalty, faster if level or bias > MOSTLY_SHRINKAGE else CUT)
 
 
-def _excess_bias(stage: Stage, problem: Problem) -> float:
-    """The bias that the penalty leaves, over one that would be negligible."""
-    return stage.error and stage.bias(problem) * problem.observed / (NEGLIGIBLE * stage.model.unknowns)
+def _excess(bias: float, stage: Stage, problem: Problem) -> float:
+    """The stage's `bias` over one that would be negligible."""
+    return bias * problem.observed / (NEGLIGIBLE * stage.model.unknowns)
