@@ -10,10 +10,10 @@ from dtucker.algebra.products import Array
 from dtucker.api import load
 from dtucker.errors import InputError
 from dtucker.io.destinations import check_export, check_place
-from dtucker.io.exports import write_table
 from dtucker.io.formats import TABLES, Format, format_of
 from dtucker.io.queries import read_queries
 from dtucker.io.reading import Reading
+from dtucker.io.rows import write_table
 from dtucker.io.staging import claimed
 from dtucker.io.tables import fold
 from dtucker.locations import locate
