@@ -11,10 +11,10 @@ from functools import reduce
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from dtucker.algebra.products import Array, mode_product
 from dtucker.algebra.tucker import Box
+from dtucker.kernels.compiling import compiled
 from dtucker.kernels.packing import frozen
 from dtucker.kernels.workspace import Writer
 
@@ -146,7 +146,7 @@ def _total(arrays: Sequence[Array]) -> Array:
     return reduce(lambda partial, array: np.add(partial, array, out=partial), arrays[2:], total)
 
 
-@njit(nogil=True, cache=True, fastmath=_FAST)
+@compiled(fastmath=_FAST)
 def _agree(data: Array, primal: Array, dual: Array, terms: Array) -> tuple[float, float, float, float]:
     """Turn ΣZ into what all the P have in common, and ΣV into what all the D have."""
     tied, to_fit, to_part, to_mean, unit, slack, give = terms
@@ -169,7 +169,7 @@ def _agree(data: Array, primal: Array, dual: Array, terms: Array) -> tuple[float
     return reward, size, error, loss
 
 
-@njit(nogil=True, cache=True, fastmath=_FAST)
+@compiled(fastmath=_FAST)
 def _step(low: Array, state: Array, primal: Array, dual: Array, steps: Array) -> tuple[float, float]:
     """Turn Z into the next V, and return `‖P‖²` and `‖D‖²`."""
     tied, relaxation, rescale = steps

@@ -7,11 +7,11 @@ from math import prod
 from typing import Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import DTypeLike
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
+from dtucker.kernels.compiling import compiled
 
 INDEX = np.int32
 
@@ -116,7 +116,7 @@ def repeats(indices: Iterable[Array]) -> Array:
     return np.asarray(same)
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def tally(rows: Array, amounts: Array, length: int) -> Array:
     """The sum of the `amounts` of each row, gaps left out. `np.bincount` would copy both in 64 bits."""
     totals = np.zeros(length)
@@ -126,7 +126,7 @@ def tally(rows: Array, amounts: Array, length: int) -> Array:
     return totals
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _counting_sort(keys: Array, items: Array, length: int) -> Array:
     places = np.zeros(length + 1, np.int64)
     for key in keys:

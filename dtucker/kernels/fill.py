@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from numba import njit
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, relative
 from dtucker.errors import check_finite
+from dtucker.kernels.compiling import compiled
 from dtucker.kernels.local import Local
 from dtucker.kernels.packing import frozen, hide
 from dtucker.kernels.seam import Each
@@ -75,7 +75,7 @@ def _inward(bounds: tuple[float, float], dtype: np.dtype) -> tuple[Array, Array]
     )
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _restore(predicted: Array, values: Array) -> None:
     for i in range(len(values)):
         value, guess = values[i], predicted[i]

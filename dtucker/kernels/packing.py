@@ -8,9 +8,9 @@ from math import prod
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from dtucker.algebra.products import Array
+from dtucker.kernels.compiling import compiled
 
 
 def frozen(values: Array) -> Array:
@@ -58,7 +58,7 @@ def zero_gaps(values: Array) -> Array:
     return values
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _zero(values: Array) -> None:
     zero = values.dtype.type(0)
     for i in range(len(values)):
@@ -66,7 +66,7 @@ def _zero(values: Array) -> None:
         values[i] = value if value == value else zero
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _compress(block: Array, values: Array) -> None:
     kept = np.uint64(0)
     for value in block:
@@ -74,7 +74,7 @@ def _compress(block: Array, values: Array) -> None:
         kept += np.uint64(value == value)
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _expand(values: Array, seen: Array, block: Array) -> None:
     taken = np.uint64(0)
     for i in range(len(block)):
@@ -82,7 +82,7 @@ def _expand(values: Array, seen: Array, block: Array) -> None:
         taken += np.uint64(seen[i])
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _hide(values: Array, seen: Array, result: Array) -> None:
     gap = values.dtype.type(np.nan)
     for i in range(len(values)):

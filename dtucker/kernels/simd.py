@@ -6,14 +6,14 @@ does not hold a tile in registers by itself. So the tile is written in LLVM's po
 
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import njit, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dtucker.algebra.products import Array
+from dtucker.kernels.compiling import VECTOR_BYTES, compiled
 
-VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 # Twelve accumulators, two operand vectors and a broadcast fill the sixteen registers of AVX2.
 TILE_ROWS, TILE_VECTORS = 6, 2
 
@@ -79,14 +79,14 @@ def _tile(_: Any, c: Any, a: Any, b: Any, i: Any, j: Any, add: Any, rows: Any, v
     return types.void(c, a, b, types.intp, types.intp, types.boolean, types.intp, types.intp), emit
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def padded(count: int, itemsize: int) -> int:
     """`count` rounded up to whole vectors."""
     lanes = VECTOR_BYTES // itemsize
     return (count + lanes - 1) // lanes * lanes
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def product(c: Array, a: Array, b: Array, add: bool) -> None:
     """`c = a @ b`, or `c += a @ b`, for the rows of `a` and the columns of `b`.
 

@@ -12,10 +12,10 @@ from enum import IntEnum
 from math import prod
 
 import numpy as np
-from numba import njit
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
+from dtucker.kernels.compiling import compiled
 from dtucker.kernels.entries import Entries, layout_for
 from dtucker.kernels.packing import frozen
 from dtucker.kernels.simd import padded, product
@@ -107,7 +107,7 @@ def _stack(matrices: Sequence[Array], width: int, dtype: np.dtype, height: int |
     return result
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _zeros(height: int, width: int, dtype: np.dtype) -> Array:
     """Contiguous zeros that start on a cache line."""
     flat = np.zeros(height * width + 16, dtype)
@@ -115,7 +115,7 @@ def _zeros(height: int, width: int, dtype: np.dtype) -> Array:
     return flat[skip : skip + height * width].reshape(height, width)
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+@compiled(error_model="numpy", fastmath={"contract"})
 def _sweep(
     task: int,
     listed: tuple[Array, Array],
@@ -184,7 +184,7 @@ def _sweep(
     return squares, total
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+@compiled(error_model="numpy", fastmath={"contract"})
 def _pulls(task: int, errors: Array, values: Array, weights: Array, units: Array) -> tuple[float, float]:
     """Turn predictions into weighted residuals in place, and return the square sum and the sum."""
     centre, inverse_scale, offset, zero = units[0], units[1], units[2], values.dtype.type(0)
@@ -196,7 +196,7 @@ def _pulls(task: int, errors: Array, values: Array, weights: Array, units: Array
     return _weigh(errors, weights)
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
+@compiled(error_model="numpy", fastmath={"contract", "reassoc"})
 def _weigh(errors: Array, weights: Array) -> tuple[float, float]:
     squares = total = errors.dtype.type(0)
     for e in range(len(errors)):
@@ -205,7 +205,7 @@ def _weigh(errors: Array, weights: Array) -> tuple[float, float]:
     return squares, total
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _slice_end(indices: Array, plan: Array, start: int, stop: int) -> tuple[int, int]:
     """Where the slice of entry `start` ends, and the first level whose index changes there."""
     # In strides, so that a mode whose index seldom changes is not searched to its end for every slice.
@@ -225,7 +225,7 @@ def _slice_end(indices: Array, plan: Array, start: int, stop: int) -> tuple[int,
     return stop, 0
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
+@compiled(error_model="numpy", fastmath={"contract", "reassoc"})
 def _descend(levels: Array, row: Array, plan: Array, level: int) -> None:
     """Multiply one more mode of the core out, by one row of its factor."""
     above = levels[plan[3, level] : plan[3, level + 1]].reshape(plan[1, level], -1)
@@ -235,7 +235,7 @@ def _descend(levels: Array, row: Array, plan: Array, level: int) -> None:
         add_row(below, 0, above, a, row[a])
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
+@compiled(error_model="numpy", fastmath={"contract", "reassoc"})
 def _ascend(levels: Array, sums: Array, row: Array, row_sum: Array, plan: Array, level: int) -> None:
     """The chain rule for `_descend`, which uses up the sums of the lower level."""
     above = levels[plan[3, level] : plan[3, level + 1]].reshape(plan[1, level], -1)

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from numba import njit
-
 from dtucker.algebra.products import Array
+from dtucker.kernels.compiling import compiled
 from dtucker.kernels.packing import frozen
 
 
@@ -28,7 +27,7 @@ def moments(values: Array, centre: float = 0.0, scale: float = 1.0) -> Moments:
     return Moments(count, *(total / max(count, 1) for total in sums))
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"})
+@compiled(error_model="numpy", fastmath={"reassoc"})
 def _sums(values: Array, centre: float, scale: float) -> tuple[int, float, float, float]:
     count, first, second, fourth = 0, 0.0, 0.0, 0.0
     for i in range(len(values)):

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
+from dtucker.kernels.compiling import compiled
 from dtucker.kernels.entries import Entries
 from dtucker.kernels.packing import frozen
 from dtucker.kernels.rows import merge_fibres, merge_rows
@@ -101,7 +101,7 @@ def count(values: Array) -> tuple[Array, ...]:
     return (*(fibres.sum(axis=tuple(other for other in modes if other != mode)) for mode in modes), last)
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _count_matrix(values: Array) -> tuple[Array, Array]:
     rows, columns = np.empty(values.shape[0], np.int64), np.zeros(values.shape[1], np.int64)
     for i in range(values.shape[0]):

@@ -1,9 +1,9 @@
 """The compiled sweep over a matrix with gaps that gives a factorization's residual and both gradients."""
 
 import numpy as np
-from numba import njit
 
 from dtucker.algebra.products import Array
+from dtucker.kernels.compiling import compiled
 from dtucker.kernels.simd import padded, product
 
 # A tile of the residual is used three times while it is in the first-level cache.
@@ -11,7 +11,7 @@ TILE_HEIGHT = 36
 TILE_BYTES = 512
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _aligned(height: int, width: int, like: Array) -> Array:
     """Zeros whose rows start on a cache line, an odd number of lines apart so that they share no set."""
     line = 64 // like.itemsize
@@ -22,7 +22,7 @@ def _aligned(height: int, width: int, like: Array) -> Array:
 
 
 # Full fast-math would assume that there is no NaN, and could subtract a large centre too late.
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+@compiled(error_model="numpy", fastmath={"contract"})
 def _subtract(
     tile: Array,
     values: Array,
@@ -50,7 +50,7 @@ def _subtract(
             sums[1, j] += pull * error
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def sweep(
     values: Array, weights: Array | None, u: Array, v: Array, units: Array
 ) -> tuple[float, float, Array, Array]:

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dtucker.kernels.simd import VECTOR_BYTES
+from dtucker.kernels.compiling import VECTOR_BYTES
 
 
 def _lanes(context: Any, matrix: Any) -> Any:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-from numba import njit
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
+from dtucker.kernels.compiling import compiled
 from dtucker.solvers.objective import Problem, evaluate
 from dtucker.solvers.preconditioner import preconditioner
 
@@ -84,7 +84,7 @@ def descend(
         point = trial
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@compiled(error_model="numpy", fastmath={"reassoc", "contract"})
 def _project(
     vector: Array, onto: Array, along: Array, curvatures: Array, slots: Array, wanted: Array
 ) -> Array:

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
-from numba import njit
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels import sparse
+from dtucker.kernels.compiling import compiled
 from dtucker.kernels.entries import Entries, tally
 from dtucker.kernels.gradient import Slope
 from dtucker.kernels.seam import Each
@@ -123,7 +123,7 @@ def hold_out(listing: Listing, seed: int) -> Split:
     return Split(listing.holding(training), Listing(entries.take(positions), listing.pool), positions)
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _chosen(indices: Array, seed: np.uint64, share: float) -> Array:
     """Hash each entry with the finaliser of SplitMix64."""
     chosen = np.empty(indices.shape[1], np.bool_)
