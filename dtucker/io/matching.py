@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from dtucker.errors import InputError
+from dtucker.io.coordinates import check_coordinates
 from dtucker.io.forms import Form, Labels
 from dtucker.io.inputs import Input
-from dtucker.io.sources import check_coordinates
 
 
 def mode_order(form: Form, source: Input) -> list[int]:
@@ -49,8 +49,7 @@ def check_new(form: Form, shape: tuple[int, ...], source: Input, mode: int) -> N
     if form.labels:
         joined_labels(form.labels, source.raw.labels, form.labels.dims[mode])
     if form.labels and source.raw.labels:
-        others = source.raw.labels.coords.to_dataset().drop_dims([form.labels.dims[mode]], errors="ignore")
-        check_coordinates(form.labels.coords, others.coords, "model")
+        check_coordinates(form.labels.coords, source.raw.labels.coords, "model", form.labels.dims[mode])
 
 
 def joined_labels(labels: Labels, new: Labels | None, dim: Hashable) -> Labels:

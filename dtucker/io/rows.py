@@ -10,13 +10,16 @@ import xarray as xr
 
 from dtucker.execution.memory import slab_shape
 from dtucker.io.formats import Format, format_of, require
+from dtucker.io.forms import Labels
 from dtucker.io.spelling import escape
 from dtucker.io.text import open_text
 
 ROWS_AT_ONCE = 2**18
 
 
-def cell_rows(dataset: xr.Dataset, results: Sequence[str], numbered: bool) -> Iterator[pd.DataFrame]:
+def cell_rows(
+    dataset: xr.Dataset, results: Sequence[str], numbered: bool, labels: Labels | None = None
+) -> Iterator[pd.DataFrame]:
     """A row for each cell. If `numbered`, its indices from 1 and its value, and no row for a gap."""
     first = dataset[results[0]]
     beside = [name for name, v in dataset.data_vars.items() if v.dims and set(v.dims) <= set(first.dims)]

@@ -11,6 +11,7 @@ import xarray as xr
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
+from dtucker.io.coordinates import plain_labels
 from dtucker.io.forms import Labels, Rows
 from dtucker.io.listed import arrange, as_listed, natural, settle
 from dtucker.io.raw import Raw
@@ -174,15 +175,3 @@ def _find(labels: pd.Index, known: pd.Index) -> Array:
         # A few labels may all look like numbers where the whole set did not.
         labels, known = labels.map(str), known.map(str)
     return np.asarray(known.get_indexer(labels), np.int32)
-
-
-def plain_labels(level: pd.Index) -> Array:
-    """Labels as numbers, times without a zone, or text, which every format can store."""
-    if isinstance(level, pd.CategoricalIndex):
-        level = level.categories[level.codes]
-    if isinstance(level, pd.PeriodIndex):
-        level = level.to_timestamp()
-    if pd.api.types.infer_dtype(level) in ("date", "datetime", "datetime64"):
-        level = pd.to_datetime(level, utc=True).tz_localize(None)
-    values = np.asarray(level.infer_objects())
-    return values if values.dtype.kind in "biufMm" else np.array(list(map(str, level)), object)

@@ -1,0 +1,113 @@
+"""Comparing the labels and the units of two arrays.
+
+Arrays are matched by position, so labels or units that differ would otherwise be a silent mistake.
+"""
+
+import re
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+# Spellings that CF and UDUNITS give to one unit, after `_spelling` has dropped plurals and underscores.
+SYNONYMS = {
+    "kelvin": "K",
+    "degk": "K",
+    "degreek": "K",
+    "celsiu": "degc",
+    "degreec": "degc",
+    "degreecelsiu": "degc",
+    "°C": "degc",
+    "degreen": "degreenorth",
+    "degreee": "degreeeast",
+    "meter": "m",
+    "metre": "m",
+    "percent": "%",
+}
+
+
+def plain_labels(labels: "pd.Index") -> Array:
+    """Labels as numbers, times in UTC without a zone, or text, which every format can store."""
+    import pandas as pd
+
+    if isinstance(labels, pd.CategoricalIndex):
+        labels = pd.Index(np.asarray(labels))
+    if isinstance(labels, pd.PeriodIndex):
+        labels = labels.to_timestamp()
+    if pd.api.types.infer_dtype(labels) in ("date", "datetime", "datetime64"):
+        labels = pd.to_datetime(labels, utc=True).tz_localize(None)
+    values = np.asarray(labels.infer_objects())
+    return values if values.dtype.kind in "biufMm" else np.array(list(map(str, labels)), object)
+
+
+def check_coordinates(
+    theirs: "xr.Coordinates", ours: "xr.Coordinates", name: str, along: Hashable | None = None
+) -> None:
+    """The coordinates of `name` must equal those of the data, `ours`, wherever both have one.
+
+    Those that run `along` a dimension in which the two are to be joined need only have the same units.
+    Scalar coordinates say where a whole array stands, not where its rows do, and are not compared.
+    """
+    for key in sorted(set(theirs) & set(ours), key=lambda key: (key not in theirs.dims, str(key))):
+        first, second = theirs.variables[key], ours.variables[key]
+        if not first.dims or set(first.dims) != set(second.dims):
+            continue
+        check_units(first.attrs.get("units"), second.attrs.get("units"), name, f" for {key!r}")
+        if along not in first.dims and (difference := _difference(first.transpose(*second.dims), second)):
+            where = f"along {key!r}" if key in first.dims else f"in {key!r}"
+            raise InputError(
+                f"The {name} and the data have different coordinates {where}: {difference}. "
+                "Select or reindex one so that they agree."
+            )
+
+
+def _difference(first: "xr.Variable", second: "xr.Variable") -> str | None:
+    """The first pair of labels that differ, in words."""
+    import pandas as pd
+
+    if first.shape != second.shape:
+        return f"shape {first.shape} against {second.shape}"
+    a, b = (variable.to_numpy().ravel() for variable in (first, second))
+    if a.size and (calendars := {getattr(v[0], "calendar", None) for v in (a, b)}) != {None}:
+        if len(calendars) > 1:
+            return " against ".join(f"the calendar {getattr(v[0], 'calendar', 'of NumPy')}" for v in (a, b))
+    else:
+        a, b = (
+            plain_labels(pd.Index(v, tupleize_cols=False)) if v.dtype.kind in "OSTU" else v for v in (a, b)
+        )
+    if a.dtype.kind == b.dtype.kind == "f" and a.dtype != b.dtype:
+        wide, narrow = (a, b) if a.itemsize > b.itemsize else (b, a)
+        # A copy of a grid in a narrower type is that grid, as long as it still tells the labels apart.
+        rounded = wide.astype(narrow.dtype)
+        if len(np.unique(rounded)) == len(np.unique(wide)):
+            a, b = (rounded, b) if wide is a else (a, rounded)
+    if (differ := (a != b) & ~(pd.isna(a) & pd.isna(b))).any():
+        return f"{a[differ][0]} against {b[differ][0]}"
+    return None
+
+
+def check_units(theirs: Any, ours: Any, name: str, subject: str = "") -> None:
+    """The units of `name` must be those of the data, `ours`, if both state any."""
+    first, second = _spelling(theirs), _spelling(ours)
+    if first and second and first != second:
+        raise InputError(
+            f"The {name} has the units {str(theirs)!r}{subject}, but the data has {str(ours)!r}. "
+            "Convert one to the other, or if they are the same, spell the attribute `units` alike."
+        )
+
+
+def _spelling(units: Any) -> list[str]:
+    """Letter case counts in symbols, such as mm and Mm, and not in words."""
+    terms = re.sub(r"\*\*|\^|_", "", "" if units is None else str(units)).split()
+    words = (
+        term.lower().replace("degrees", "degree").removesuffix("s") if re.match("[A-Za-z]{4}", term) else term
+        for term in terms
+    )
+    return [SYNONYMS.get(word, word) for word in words]
