@@ -52,7 +52,8 @@ def test_a_released_model_takes_new_slices(tmp_path):
     model, results = unpacked(HERE / "format1/land_and_an_empty_day.zip", tmp_path)
     new = results.data[-2:].assign_coords(time=results.time[-2:] + np.timedelta64(5, "D"))
     filled = model.extend(new, "time").fill(new)
-    assert_allclose(filled, results.fill[-2:], atol=float(results.fill.std()))
+    assert_array_equal(filled.isnull(), results.fill[-2:].isnull())
+    assert np.nanstd(filled.to_numpy() - results.fill[-2:].to_numpy()) < 0.2 * results.fill.std()
 
 
 def test_a_released_checkpoint_is_left_as_it_is_for_the_version_that_resumes_it(tmp_path, threads):
