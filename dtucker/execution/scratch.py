@@ -1,6 +1,10 @@
-"""Folders of working files that every worker sees, and that do not outlive their job even if it is killed."""
+"""Folders of working files that every worker sees, and that do not outlive their job even if it is killed.
+
+Cluster file systems often lack file locks, so the name of a folder says which process owns it.
+"""
 
 import os
+import re
 import shutil
 import socket
 import tempfile
@@ -12,10 +16,11 @@ from uuid import uuid4
 from zlib import crc32
 
 import dask.config
-import locket
+import psutil
 from dask.utils import format_bytes
 
 from dtucker.errors import InputError
+from dtucker.execution.processes import is_running, this_process
 from dtucker.method_options import Folder
 
 REMEDY = "Give another folder, which every worker sees, as scratch (--scratch)."
@@ -25,13 +30,10 @@ class Scratch:
     """A new folder inside `parent`, which goes on `remove`, or else with this object or this process."""
 
     def __init__(self, parent: Path) -> None:
-        self.folder = parent / f"{_prefix()}{uuid4().hex}"
+        pid, born = this_process()
+        self.folder = parent / f"{_prefix()}{pid}-{born}-{uuid4().hex}"
         self.folder.mkdir(mode=0o700)
-        # The lock gets its name only once it is held, so that a folder is never taken for an abandoned one.
-        lock = locket.lock_file(self.folder / "new-lock")
-        lock.acquire()
-        (self.folder / "new-lock").rename(self.folder / "lock")
-        self.remove = weakref.finalize(self, _release, self.folder, lock, os.getpid())
+        self.remove = weakref.finalize(self, _release, self.folder, pid)
 
     def __getstate__(self) -> dict[str, Path]:
         # A worker's copy does not own the folder.
@@ -56,11 +58,14 @@ def check_scratch(given: Folder | None, needed: int, abandoned: str | None = Non
     parent = parent.expanduser().resolve()
     if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
         raise InputError(f"scratch is {parent}, which is not a folder that you may write to. {REMEDY}")
-    for lock in parent.glob("dtucker-*/lock"):
-        # Some shared file systems keep their locks to one host, so another host's lock proves nothing.
-        if lock.parent.name.startswith(_prefix()) or lock.parent.name == abandoned:
-            with suppress(locket.LockError, OSError), locket.lock_file(lock, timeout=0, retry_period=0):
-                _remove(lock.parent)
+    owned = re.compile(rf"{_prefix()}(\d+)-(\d+)-\w+")
+    for folder in list(parent.glob("dtucker-*")):
+        owner = owned.fullmatch(folder.stem)
+        alive = is_running(int(owner[1]), int(owner[2])) if owner else folder.stem != abandoned
+        if not alive:
+            # Another job may be removing it too.
+            with suppress(OSError):
+                _remove(folder)
     if (free := shutil.disk_usage(parent).free) < needed:
         raise InputError(
             f"This method needs up to {format_bytes(needed)} of scratch space, "
@@ -70,20 +75,18 @@ def check_scratch(given: Folder | None, needed: int, abandoned: str | None = Non
 
 
 def _prefix() -> str:
-    return f"dtucker-{crc32(socket.gethostname().encode()):08x}-"
+    """Jobs with the same prefix can see each other's processes: they share a host, a user and a container."""
+    namespace = Path("/proc/self/ns/pid").resolve().name
+    where = f"{socket.gethostname()} {psutil.Process().username()} {namespace}"
+    return f"dtucker-{crc32(where.encode()):08x}-"
 
 
-def _release(folder: Path, lock: Any, owner: int) -> None:
+def _release(folder: Path, owner: int) -> None:
     if os.getpid() == owner:
         with suppress(FileNotFoundError):
             _remove(folder)
-        lock.release()
 
 
 def _remove(folder: Path) -> None:
     # Under its new name, a task that is still running can add nothing to it.
-    old = folder.rename(folder.with_suffix(".old"))
-    # The lock goes last, so that a removal that is cut short is taken up again.
-    for inner in filter(Path.is_dir, list(old.iterdir())):
-        shutil.rmtree(inner, ignore_errors=True)
-    shutil.rmtree(old, ignore_errors=True)
+    shutil.rmtree(folder.rename(folder.with_suffix(".old")), ignore_errors=True)
