@@ -14,7 +14,7 @@ from dtucker.solvers.convex.threshold import Thresholded, threshold
 from dtucker.solvers.moments import Summary
 from dtucker.solvers.spectrum import SPARE, basis_for, widest
 
-# The first threshold, as a share of the norm that the whole tensor is expected to have.
+# The first threshold of a convex problem, as a share of the norm that the tensor is expected to have.
 FIRST_LEVEL = 0.1
 RELAXATION = 1.6
 # The error allowed in a thresholding, as a share of the last step.
@@ -92,7 +92,12 @@ def begin(space: Workspace, program: Program, summary: Summary, seed: int) -> St
         basis_for(SPARE, np.empty((space.shape[mode], 0)), widest(space, mode), rng) for mode in program.modes
     )
     size = (summary.spread or 1) * sqrt(prod(space.shape))
-    level = max(FIRST_LEVEL * size / float(np.mean(program.weights)), program.lowest_level)
+    if program.convex:
+        level = max(FIRST_LEVEL * size / float(np.mean(program.weights)), program.lowest_level)
+    else:
+        # A direction that enters unshrunk stays, even if it is only the pattern of the mean-filled gaps. The
+        # norm of that error is about `size` at most, so every mode's threshold starts there or above.
+        level = size / min(program.weights)
     return State(0, (start,) * len(bases), bases, level, size)
 
 
