@@ -58,17 +58,24 @@ class Batch:
 
 
 def seconds(given: Any, name: str) -> float:
-    """A time such as 90, "90m" or "01:30:00". "10:00" is refused: Slurm reads minutes, and people hours."""
+    """A time such as 90, "90m", "01:30:00" or "1-12", in seconds.
+
+    "10:00" is refused, because Slurm reads it as ten minutes and people as ten hours.
+    """
     if isinstance(given, Real) and not isinstance(given, bool) and float(given) >= 0:
         return float(given)
     if isinstance(given, str):
-        if match := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smhd]?)", given.strip()):
+        text = given.strip()
+        if text.upper() in ("UNLIMITED", "INFINITE"):
+            return inf
+        if match := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smhd]?)", text):
             return float(match[1]) * _UNITS[match[2]]
-        if match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", given.strip()):
+        # Slurm's days-hours[:minutes[:seconds]] and hours:minutes:seconds.
+        if match := re.fullmatch(r"(?:(\d+)-|(?=\d+:\d+:))(\d+)(?::(\d+))?(?::(\d+))?", text):
             return sum(
                 int(part or 0) * _UNITS[unit] for part, unit in zip(match.groups(), "dhms", strict=True)
             )
-    raise InputError(f"{name} is {given!r}. Give seconds, or a time such as 90m, 1.5h or 01:30:00.")
+    raise InputError(f"{name} is {given!r}. Give seconds, or a time such as 90m, 1.5h, 01:30:00 or 1-12.")
 
 
 @dataclass
