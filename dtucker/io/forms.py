@@ -1,7 +1,7 @@
 """The form in which the data was given, and in which results go back."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,12 +21,13 @@ class Labels:
     coords: "xr.Coordinates"
     name: Hashable
     attrs: Mapping[Hashable, Any]
+    encoding: Mapping[Hashable, Any] = field(default_factory=dict)
 
     def attach(self, array: Any) -> "xr.DataArray":
         import xarray as xr
 
         result = xr.DataArray(array, self.coords, self.dims, attrs=dict(self.attrs))
-        result.name = self.name
+        result.name, result.encoding = self.name, dict(self.encoding)
         return result
 
 
