@@ -109,14 +109,14 @@ def lose_a_worker(folder, nodes):
     next(child for child in driver.children() if "spawn_main" in " ".join(child.cmdline())).kill()
 
 
-def disturbed(folder, script, nodes, walltime):
+def disturbed(folder, script, nodes, memory, walltime):
     """The job's log and the number of times that it was requeued."""
     log, cpus = folder / f"{script}.log", 2 // nodes
     limits = ["--time=1", "--signal=B:USR1@59"] if walltime else []
     shape = [
         f"--nodes={nodes}",
         f"--cpus-per-task={cpus}",
-        "--mem=3000",
+        memory,
         f"--chdir={folder}",
         f"--output={log}",
     ]
@@ -148,6 +148,7 @@ def main():
         "--walltime", action="store_true", help="Wait for Slurm's own signal; do not send it."
     )
     parser.add_argument("--side", type=int, help="With --walltime, the job must take over half a minute.")
+    parser.add_argument("--memory", default="mem=3000", help="A flag of sbatch, such as mem-per-cpu=1500.")
     parser.add_argument("--show", action="store_true", help="Print the jobs' logs.")
     parser.add_argument("scripts", nargs="*", default=["one-node", "many-nodes"])
     flags = parser.parse_args()
@@ -156,7 +157,8 @@ def main():
         write_gappy(folder / "data.zarr", truth, (128,) * 3, observed=0.3, noise=NOISE)
         header("script", "requeues", "error in the gaps / noise")
         for script in flags.scripts:
-            log, requeues = disturbed(folder, script, 1 if script == "one-node" else 2, flags.walltime)
+            nodes = 1 if script == "one-node" else 2
+            log, requeues = disturbed(folder, script, nodes, f"--{flags.memory}", flags.walltime)
             out = zarr.open_array(folder / f"{script}.zarr", mode="r")
             error = gap_error(truth, out.__getitem__, folder / "data.zarr") / NOISE
             row(script, requeues, error)

@@ -26,8 +26,8 @@ metadata:
 spec:
   job:
     spec:
-      # Every restart resumes from the checkpoint.
-      restartPolicy: OnFailure
+      # OnFailure would restart bad input for ever, so the container's command decides what to try again.
+      restartPolicy: Never
       terminationGracePeriodSeconds: 60
       automountServiceAccountToken: false
       securityContext: &user
@@ -38,6 +38,26 @@ spec:
         - name: job
           image: &image dtucker:latest
           imagePullPolicy: IfNotPresent
+          # Every try resumes from the checkpoint. Status 2 is bad input, which another try cannot mend.
+          command:
+            - bash
+            - -c
+            - |
+              trap 'stopped=1; kill -TERM $driver' TERM
+              for pause in 0 1 10 30 60 120 300 300 300 300; do
+                sleep $pause
+                [[ $stopped ]] && break
+                "$@" &
+                driver=$!
+                # A trapped signal ends `wait` early, with the driver still saving.
+                while wait $driver; status=$?; ((status > 128)) && kill -0 $driver 2>/dev/null; do :; done
+                [[ $status == [02] || $stopped ]] && break
+              done
+              exit ${status:-75}
+            - job
+          env:
+            # The scheduler's pod may start long after this one.
+            - {name: DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT, value: 30m}
           # The operator sets DASK_SCHEDULER_ADDRESS, here and for the workers.
           args:
             [dtucker, complete, /data/in.zarr, /data/out.zarr, --checkpoint, /data/checkpoint,

@@ -1,16 +1,26 @@
 #!/bin/bash
 # Complete a store on several nodes, over TLS, and go on after the walltime:
 #
-#   sbatch many-nodes.sbatch IN OUT CHECKPOINT [flags of `dtucker complete`]
+#   sbatch --mem=34G many-nodes.sbatch IN OUT CHECKPOINT [flags of `dtucker complete`]
 #
 # `dtucker`, `dask` and `openssl` must be on the PATH, and every node must see the working directory.
 # Set INTERFACE (such as ib0) to choose the network. Flags given to sbatch override the lines below.
+# They ask for no memory, because sbatch would refuse --mem-per-cpu beside a --mem here, and the reverse.
 #SBATCH --job-name=dtucker
-#SBATCH --nodes=4 --ntasks-per-node=1 --cpus-per-task=16 --mem=34G --time=04:00:00
+#SBATCH --nodes=4 --ntasks-per-node=1 --cpus-per-task=16 --time=04:00:00
 #SBATCH --signal=B:USR1@120 --requeue --open-mode=append --no-kill
 set -u
 data=${1:?IN is missing} out=${2:?OUT is missing} checkpoint=${3:?CHECKPOINT is missing}
 shift 3
+
+# The memory of one process on the node $1, where the driver and the scheduler take a share too. Slurm sets at
+# most one of these variables, in MiB, and none if the job may use all of the node's memory.
+share() {
+    local memory=$((${SLURM_MEM_PER_NODE:-0} + ${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_PER_TASK
+        + ${SLURM_MEM_PER_GPU:-0} * ${SLURM_GPUS_ON_NODE:-0}))
+    ((memory)) || memory=$(scontrol show node "$1" | grep -oP '\bRealMemory=\K\d+')
+    echo "$((memory / (SLURM_CPUS_PER_TASK + 1)))MiB"
+}
 
 # Whoever reaches a scheduler can run code, so every connection needs this job's key, which only you can read.
 private=$(mktemp -d "$PWD/.dtucker-$SLURM_JOB_ID-XXXXXX") || exit 1
@@ -32,12 +42,12 @@ common+=(${INTERFACE:+--interface "$INTERFACE"})
 log=dask-$SLURM_JOB_ID.log
 dask scheduler "${common[@]}" --port 0 &>>"$log" &
 
-# One step a node, started again if it is lost. The driver and the scheduler take one share of the memory.
+# One step a node, started again if it is lost.
 for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
     while :; do
         srun --nodelist="$node" --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --job-name=worker \
             dask worker "${common[@]}" --nworkers "$SLURM_CPUS_PER_TASK" --nthreads 1 --no-dashboard \
-            --memory-limit "$((SLURM_MEM_PER_NODE / (SLURM_CPUS_PER_TASK + 1)))MiB"
+            --memory-limit "$(share "$node")"
         sleep 5
     done &>>"$log" &
 done

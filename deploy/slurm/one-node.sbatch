@@ -1,11 +1,12 @@
 #!/bin/bash
 # Complete a store on one node, and go on after the walltime:
 #
-#   sbatch one-node.sbatch IN OUT CHECKPOINT [flags of `dtucker complete`]
+#   sbatch --mem=34G one-node.sbatch IN OUT CHECKPOINT [flags of `dtucker complete`]
 #
 # `dtucker` must be on the PATH. Flags given to sbatch override the lines below.
+# They ask for no memory, because sbatch would refuse --mem-per-cpu beside a --mem here, and the reverse.
 #SBATCH --job-name=dtucker
-#SBATCH --nodes=1 --ntasks=1 --cpus-per-task=16 --mem=34G --time=04:00:00
+#SBATCH --nodes=1 --ntasks=1 --cpus-per-task=16 --time=04:00:00
 #SBATCH --signal=B:USR1@120 --requeue --open-mode=append
 # The scheduler listens on loopback, which the node's other users could reach.
 #SBATCH --exclusive=user
@@ -13,9 +14,17 @@ set -u
 data=${1:?IN is missing} out=${2:?OUT is missing} checkpoint=${3:?CHECKPOINT is missing}
 shift 3
 
-# The driver takes one share of the memory too.
+# The memory of one process on the node $1, where the driver takes a share too. Slurm sets at most one of these
+# variables, in MiB, and none if the job may use all of the node's memory.
+share() {
+    local memory=$((${SLURM_MEM_PER_NODE:-0} + ${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_PER_TASK
+        + ${SLURM_MEM_PER_GPU:-0} * ${SLURM_GPUS_ON_NODE:-0}))
+    ((memory)) || memory=$(scontrol show node "$1" | grep -oP '\bRealMemory=\K\d+')
+    echo "$((memory / (SLURM_CPUS_PER_TASK + 1)))MiB"
+}
+
 dtucker complete "$data" "$out" --checkpoint "$checkpoint" --workers "$SLURM_CPUS_PER_TASK" \
-    --memory-limit "$((SLURM_MEM_PER_NODE / (SLURM_CPUS_PER_TASK + 1)))MiB" "$@" &
+    --memory-limit "$(share "$SLURMD_NODENAME")" "$@" &
 driver=$! cancelled=
 
 trap 'kill -USR1 $driver' USR1
