@@ -19,7 +19,7 @@ from dtucker.execution.local import connect
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.destinations import check_export, check_free, check_model_path, check_place, check_report_path
 from dtucker.io.inputs import Input
-from dtucker.io.outputs import write_output
+from dtucker.io.outputs import check_output, write_output
 from dtucker.io.provenance import provenance
 from dtucker.io.results import Completed, Variable, variables
 from dtucker.io.staging import Claim, Draft, claimed
@@ -172,6 +172,7 @@ def _check(
         source.form.check_size(source.shape)
     shapes = [source.shape for source in sources for _ in range(3 if uncertainty else 1)]
     check_export(out, shapes, max(source.decoder.dtype.itemsize for source in sources))
+    check_output(sources, out)
     path = check_place(out, inputs)
     if save:
         check_free(check_model_path(save, (*inputs, path)), replacing)

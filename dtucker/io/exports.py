@@ -1,6 +1,5 @@
-"""Writing results as NumPy, HDF5 or MATLAB files, or as long tables."""
+"""Writing results as NumPy or MATLAB files, or as long tables."""
 
-import json
 import os
 import re
 import zipfile
@@ -13,16 +12,14 @@ import numpy as np
 import xarray as xr
 
 from dtucker.io.decoding import decode_dataset
-from dtucker.io.formats import Format, format_of, require
-from dtucker.io.provenance import plain
+from dtucker.io.formats import Format, format_of
+from dtucker.io.forms import Labels
 from dtucker.io.rows import cell_rows, write_table
 
 
-def export(dataset: xr.Dataset, results: Sequence[str], path: Path) -> None:
+def export(dataset: xr.Dataset, results: Sequence[str], path: Path, labels: Labels | None) -> None:
     """Write `dataset`, whose variables `results` are the completed ones, in the format of `path`."""
     kind = format_of(path)
-    if kind is Format.HDF5:
-        return _write_hdf5(dataset, path)
     # These formats have no attributes that could say how a variable is packed.
     others = decode_dataset(dataset.drop_vars(results))
     dataset = others.assign({name: dataset[name].variable for name in results})
@@ -33,7 +30,7 @@ def export(dataset: xr.Dataset, results: Sequence[str], path: Path) -> None:
     elif kind is Format.MATLAB:
         _write_matlab(dataset, path)
     else:
-        write_table(cell_rows(dataset, results, kind is Format.TNS), path)
+        write_table(cell_rows(dataset, results, kind is Format.TNS, labels), path)
 
 
 def _storable(variable: xr.Variable, times_as_text: bool = True) -> Any:
@@ -63,37 +60,6 @@ def _write_npz(dataset: xr.Dataset, path: Path) -> None:
             _write_npy(_storable(variable, times_as_text=False), member)
             archive.write(member, f"{name}.npy")
             member.unlink()
-
-
-def _write_hdf5(dataset: xr.Dataset, path: Path) -> None:
-    h5py = require("h5py")
-
-    def describe(node: Any, attrs: Any) -> None:
-        for key, value in attrs.items():
-            typed = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
-            node.attrs[key] = value if typed else _attribute(plain(value))
-
-    with h5py.File(path, "w") as file:
-        describe(file, dataset.attrs)
-        for name, variable in dataset.variables.items():
-            array = _storable(variable)
-            if isinstance(array, da.Array):
-                node = file.create_dataset(str(name), array.shape, array.dtype)
-                da.store(array, node, scheduler="threads")
-            else:
-                text = array.dtype.kind == "U"
-                node = file.create_dataset(
-                    str(name), data=array.astype(h5py.string_dtype()) if text else array
-                )
-            describe(node, variable.attrs)
-            for axis, dim in zip(node.dims, variable.dims, strict=True):
-                axis.label = str(dim)
-
-
-def _attribute(value: Any) -> Any:
-    """A list of numbers stays one. What HDF5 has no type for is kept as JSON."""
-    numbers = isinstance(value, list) and all(isinstance(item, int | float) for item in value)
-    return value if numbers or isinstance(value, str | int | float) else json.dumps(value)
 
 
 def _write_matlab(dataset: xr.Dataset, path: Path) -> None:

@@ -10,11 +10,12 @@ import xarray as xr
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
-from dtucker.io.decoding import Decoder, decode_dataset
+from dtucker.io.coordinates import check_coordinates, check_units
+from dtucker.io.decoding import RANGE_KEYS, Decoder, decode_dataset
 from dtucker.io.forms import Labels
 from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Reading
-from dtucker.io.sources import StoreSource, check_coordinates, own_chunks
+from dtucker.io.sources import StoreSource, own_chunks
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,14 @@ class Joined:
         return result
 
 
+@dataclass(frozen=True)
+class JoinedRaw(Raw):
+    """The array of the `files`, which are in order along `dim`."""
+
+    files: tuple[Raw, ...] = ()
+    dim: str = ""
+
+
 def join(raws: Sequence[Raw], reading: Reading) -> Raw:
     """The files in the order of their times, or as given if they have none."""
     if any(raw.labels is None or raw.dataset is None for raw in raws):
@@ -71,11 +80,16 @@ def join(raws: Sequence[Raw], reading: Reading) -> Raw:
     chunks = (1,) * stacked + own_chunks(raws[0], dtype.itemsize)
     attrs = {key: value for key, value in decoders[0].attrs(raws[0].attrs).items() if key != "coordinates"}
     allowed = min(decoder.allowed[0] for decoder in decoders), max(decoder.allowed[1] for decoder in decoders)
+    own: dict[Hashable, Any] = {} if np.isinf(allowed).all() else {"valid_range": allowed}
+    if any(decoder.allowed != allowed for decoder in decoders):
+        attrs = {key: value for key, value in attrs.items() if key not in RANGE_KEYS} | own
+    if "coordinates" in raws[0].attrs:
+        own["coordinates"] = raws[0].attrs["coordinates"]
     return replace(
-        raws[0],
+        JoinedRaw(**vars(raws[0]), files=tuple(raws), dim=str(dim)),
         array=Joined(parts, tuple(starts), mode, stacked, whole.shape, dtype),
         access=Access.STORE,
-        attrs={} if np.isinf(allowed).all() else {"valid_range": allowed},
+        attrs=own,
         encoding={"chunks": chunks, "dtype": dtype},
         dims=dims,
         labels=Labels(dims, whole.coords.copy(), first.name, attrs),
@@ -143,8 +157,8 @@ def _check_alike(raw: Raw, theirs: Labels, model: Raw, ours: Labels, dim: Hashab
             "dimensions": [
                 (d, "any" if d == dim else n) for d, n in zip(labels.dims, raw.shape, strict=True)
             ],
-            "units": labels.attrs.get("units"),
             f"units of {dim!r}": time is not None and (time.dtype.kind in "iuf", time.attrs.get("units")),
+            "calendar": time is not None and _calendar(time.encoding.get("calendar", "standard")),
         }
 
     for (what, found), wanted in zip(
@@ -155,8 +169,19 @@ def _check_alike(raw: Raw, theirs: Labels, model: Raw, ours: Labels, dim: Hashab
                 f"{raw.path} has the {what} {found}, but {model.path} has {wanted}. "
                 "Give files that are alike."
             )
-    others = theirs.coords.to_dataset().drop_vars([dim], errors="ignore").coords
-    check_coordinates(others, ours.coords, f"file {raw.path}")
+    check_units(theirs.attrs.get("units"), ours.attrs.get("units"), f"file {raw.path}")
+    check_coordinates(theirs.coords, ours.coords, f"file {raw.path}", dim)
+
+
+def _calendar(name: str) -> str:
+    """One name for the calendars whose dates can be compared."""
+    same = {
+        "gregorian": "standard",
+        "proleptic_gregorian": "standard",
+        "365_day": "noleap",
+        "366_day": "all_leap",
+    }
+    return same.get(name.lower(), name.lower())
 
 
 def _join_datasets(raws: Sequence[Raw], dim: Hashable) -> xr.Dataset:

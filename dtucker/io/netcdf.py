@@ -1,5 +1,6 @@
 """NetCDF files, whose library crashes if two threads are in it at once."""
 
+import ctypes
 import os
 import posixpath
 import threading
@@ -8,16 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import netCDF4
+import numpy as np
 import xarray as xr
 from xarray.backends import CachingFileManager, NetCDF4DataStore
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.io.contents import Contents, Group, Member
 from dtucker.io.raw import Raw
 from dtucker.io.reading import Reading
 from dtucker.io.variables import choose_group, from_undecoded, main_variables
 
 # What NetCDF gives for floats that were never written, unless a variable has a fill value of its own.
 UNWRITTEN = netCDF4.default_fillvals["f8"]
+NC_GLOBAL, NC_STRING = -1, 12
+_LIBRARY = ctypes.CDLL(netCDF4._netCDF4.__file__)  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -56,24 +63,122 @@ def from_netcdf(path: Path, reading: Reading) -> Raw:
         if dim not in dataset and dim in root and root[dim].shape == (length,):
             dataset = dataset.assign_coords({dim: root[dim]})
     raw = from_undecoded(dataset, group, reading, str(path))
+    assert raw.labels is not None
+    variable = _open(path)[0].acquire()[posixpath.join(group, str(raw.labels.name))]
+    raw = replace(raw, encoding={**raw.encoding, "prefilled": variable.get_fill_value() is not None})
     if raw.array.dtype.kind == "f" and "_FillValue" not in raw.attrs:
         return replace(raw, encoding={**raw.encoding, "fill_value": UNWRITTEN})
     return raw
 
 
 def _open_groups(path: Path) -> dict[str, xr.Dataset]:
-    """Each group by its path, undecoded. All readers of one state of a file share one handle."""
+    """Each group by its path, undecoded."""
+    manager, lock = _open(path)
+    root = manager.acquire()
+    # NetCDF 3 has no compression, and its library reads zeros past the end of a file.
+    sizes = (variable.size * variable.dtype.itemsize for variable in root.variables.values())
+    if root.disk_format == "NETCDF3" and sum(sizes) > path.stat().st_size:
+        raise ValueError("it is shorter than its header says")
+    stores = {name: NetCDF4DataStore(manager, node.path, "r", lock) for name, node in _groups(root).items()}
+    return {name: xr.open_dataset(store, decode_cf=False, cache=False) for name, store in stores.items()}
+
+
+def _open(path: Path) -> tuple[Any, Any]:
+    """A file's manager and lock. All readers of one state of a file share one handle."""
     state = path.stat()
     stamp = f"dtucker {state.st_ino} {state.st_size} {state.st_mtime_ns}"
     opener: Any = netCDF4.Dataset
     lock: Any = _Lock()
-    manager = CachingFileManager(opener, str(path), mode="r", lock=lock, manager_id=stamp)
-    nodes = [root := manager.acquire()]
-    # NetCDF 3 has no compression, and its library reads zeros past the end of a file.
-    sizes = (variable.size * variable.dtype.itemsize for variable in root.variables.values())
-    if root.disk_format == "NETCDF3" and sum(sizes) > state.st_size:
-        raise ValueError("it is shorter than its header says")
+    return CachingFileManager(opener, str(path), mode="r", lock=lock, manager_id=stamp), lock
+
+
+def _groups(root: Any) -> dict[str, Any]:
+    nodes = [root]
     for node in nodes:
         nodes.extend(node.groups.values())
-    stores = {node.path.lstrip("/"): NetCDF4DataStore(manager, node.path, "r", lock) for node in nodes}
-    return {name: xr.open_dataset(store, decode_cf=False, cache=False) for name, store in stores.items()}
+    return {node.path.lstrip("/"): node for node in nodes}
+
+
+class StringAttribute(str):
+    """Text that NetCDF 4 stores as a string, and not as characters."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """The values of a variable, with none of the library's conversions."""
+
+    manager: Any
+    lock: _Lock
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, box: Box) -> Array:
+        with self.lock, self.manager.acquire_context(needs_lock=False) as file:
+            variable = file[self.path]
+            variable.set_auto_maskandscale(False)
+            variable.set_auto_chartostring(False)
+            return np.asarray(variable[box or ...], self.dtype)
+
+
+def netcdf_contents(path: Path) -> Contents:
+    manager, lock = _open(path)
+    root, groups, members = manager.acquire(), {}, {}
+    for name, node in _groups(root).items():
+        dims = {key: None if dim.isunlimited() else len(dim) for key, dim in node.dimensions.items()}
+        types = (*node.enumtypes.values(), *node.vltypes.values(), *node.cmptypes.values())
+        groups[name] = Group(_attributes(node), dims, types)
+        for key, variable in node.variables.items():
+            place = posixpath.join(name, key)
+            dtype = np.dtype(object if isinstance(variable.datatype, netCDF4.VLType) else variable.dtype)
+            values = _Stored(manager, lock, place, variable.shape, dtype)
+            members[place] = Member(variable.dimensions, values, _attributes(variable), _encoding(variable))
+    return Contents(groups, members, root.data_model)
+
+
+def _attributes(node: Any) -> dict[Any, Any]:
+    """Bytes that are not UTF-8 are kept as surrogates, so that they can be written as they were."""
+    attrs: dict[Any, Any] = {}
+    for key in node.ncattrs():
+        attrs[key] = value = node.getncattr(key, encoding="latin-1")
+        if isinstance(value, list):
+            attrs[key] = node.getncattr(key)
+        elif isinstance(value, str) and _is_string(node, key):
+            attrs[key] = StringAttribute(node.getncattr(key))
+        elif isinstance(value, str):
+            attrs[key] = value.encode("latin-1").decode(errors="surrogateescape")
+    return attrs
+
+
+def _is_string(node: Any, key: str) -> bool:
+    """netCDF4 gives both types of text as `str`, so the C library that it has loaded is asked."""
+    kind, number = ctypes.c_int(), node._varid if isinstance(node, netCDF4.Variable) else NC_GLOBAL
+    _LIBRARY.nc_inq_atttype(node._grpid, number, key.encode(), ctypes.byref(kind))
+    return kind.value == NC_STRING
+
+
+def _encoding(variable: Any) -> dict[str, Any]:
+    if (found := variable.filters()) is None:
+        return {}
+    filters = {key: found[key] for key in ("complevel", "shuffle", "fletcher32")}
+    filters["compression"] = next((name for name in ("zlib", "zstd", "bzip2") if found[name]), None)
+    if blosc := found["blosc"]:
+        filters |= {"compression": blosc["compressor"], "blosc_shuffle": blosc["shuffle"]}
+    if szip := found["szip"]:
+        filters |= {f"szip_{key}": value for key, value in szip.items()}
+        # netCDF4 takes a level of 0, which szip reports, to mean no compression.
+        filters |= {"compression": "szip", "complevel": 1}
+    chunks, simple = variable.chunking(), isinstance(variable.datatype, np.dtype)
+    return {
+        "chunks": None if chunks == "contiguous" else tuple(chunks),
+        "filters": filters,
+        "datatype": getattr(variable.datatype, "_nc_type", 0),
+        "no_fill": simple and variable.get_fill_value() is None,
+        "ragged": isinstance(variable.datatype, netCDF4.VLType) and variable.dtype is not str,
+    }

@@ -10,37 +10,101 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dtucker.execution.data import Tally, Target
-from dtucker.io.formats import is_single_file
+from dtucker.execution.data import Data, Tally, Target
+from dtucker.execution.tree import block_shape
+from dtucker.io.formats import Format, format_of, is_single_file
 from dtucker.io.inputs import Input
 from dtucker.io.provenance import plain
-from dtucker.io.results import Completed, Variable, flat_name, output_dims
+from dtucker.io.results import Completed, Variable, origin, output_dims, output_path
 from dtucker.io.staging import Draft
+from dtucker.io.zarr_output import copy_zarr, json_attrs, write_zarr
 from dtucker.locations import Location
 
 
-def write_output(parts: Sequence[Completed], draft: Draft, attrs: Mapping[str, str], client: Any) -> None:
-    """Write what `draft` still lacks. `attrs` are added to those of the whole output."""
-    source, results = parts[0].source, [result for part in parts for result in part.results]
-    bare = source.raw.labels is None and len(results) == 1 and not source.raw.beside
-    with quiet_zarr():
-        if bare and not is_single_file(draft.path):
-            (result,) = parts[0].described(attrs).results
-            return parts[0].open().write(result.function, _target(source, draft, result, grouped=False))
-        # A bare array is written without the time that importing xarray takes.
-        from dtucker.io.datasets import write_file, write_others
+def check_output(sources: Sequence[Input], path: Any) -> None:
+    """Refuse, before any work is done, joined files whose other variables cannot be joined."""
+    joined = any(source.raw.decoded and source.raw.more_paths for source in sources)
+    if joined and format_of(path) in (None, Format.ZARR, Format.NETCDF, Format.HDF5):
+        from dtucker.io.carrying import carried
 
+        carried(sources, {})
+
+
+def write_output(parts: Sequence[Completed], draft: Draft, attrs: Mapping[str, str], client: Any) -> None:
+    """Write what `draft` still lacks. `attrs` are added to those of the whole output.
+
+    The writers are imported on use, so that Zarr is written without the time that importing xarray takes.
+    """
+    source, results = parts[0].source, [result for part in parts for result in part.results]
+    raw = source.raw
+    with quiet_zarr():
         if is_single_file(draft.path):
-            return write_file(parts, Path(draft.path), attrs)
+            return _write_file(parts, Path(draft.path), attrs)
+        if raw.labels is None and len(results) == 1 and not raw.beside and origin(raw) is not Format.ZARR:
+            (result,) = parts[0].described(attrs).results
+            return _write_array(source, parts[0].open(), draft, result, client, grouped=False)
         # The other variables come first, so they are stored if any result was begun.
         if not draft.done:
-            write_others(parts, draft.path, attrs, client)
+            _begin_store([part.source for part in parts], draft.path, attrs, client)
         for part in parts:
             data = part.open()
             for result in part.results:
-                result = replace(result, name=flat_name(result.name, source))
-                data.write(result.function, _target(part.source, draft, result, grouped=True))
+                result = replace(result, name=output_path(result.name, part.source))
+                _write_array(part.source, data, draft, result, client, grouped=True)
         zarr.consolidate_metadata(draft.path)
+
+
+def _write_file(parts: Sequence[Completed], path: Path, attrs: Mapping[str, str]) -> None:
+    from dtucker.io.carrying import carried, result_members, with_results
+    from dtucker.io.contents import Member
+    from dtucker.io.datasets import write_export
+    from dtucker.io.netcdf_output import write_netcdf
+
+    kind, sources = format_of(path), [part.source for part in parts]
+    if kind is Format.NETCDF:
+        return write_netcdf(with_results(carried(sources, attrs), parts), path)
+    if kind is not Format.HDF5:
+        return write_export(parts, path)
+    from dtucker.io.hdf5_output import copy_hdf5, write_hdf5
+
+    if origin(sources[0].raw) is not Format.HDF5:
+        return write_hdf5(with_results(carried(sources, attrs, flat=False), parts, flat=False), path)
+    results = {
+        name: (str(source.name), member)
+        for part, source in zip(parts, sources, strict=True)
+        for name, member in result_members(part, Member((), source.raw.array, source.raw.attrs)).items()
+    }
+    copy_hdf5(sources[0].raw.array.path, path, results, attrs)
+
+
+def _begin_store(sources: Sequence[Input], path: Location, attrs: Mapping[str, str], client: Any) -> None:
+    raw, filled = sources[0].raw, {output_path(source.name, source) for source in sources}
+    scheduler = _scheduler(sources[0], client)
+    if all(origin(source.raw) is Format.ZARR for source in sources):
+        return copy_zarr(raw, path, filled, attrs, scheduler)
+    from dtucker.io.carrying import carried
+
+    contents = carried(sources, attrs)
+    members = {name: member for name, member in contents.members.items() if name not in filled}
+    write_zarr(replace(contents, members=members), path, raw.zarr_format or 3, scheduler)
+
+
+def _scheduler(source: Input, client: Any) -> Any:
+    return "threads" if source.raw.private else client or "threads"
+
+
+def _write_array(
+    source: Input, data: Data, draft: Draft, result: Variable, client: Any, grouped: bool
+) -> None:
+    data.write(result.function, target := _target(source, draft, result, grouped))
+    if "actual_range" in result.attrs:
+        # A run that was resumed has not seen all of the values, so they are read back.
+        import dask.array as da
+
+        array = target.array
+        values = da.from_array(array, block_shape(array.shape, target.unit, array.dtype.itemsize), name=False)
+        ends = da.compute(da.nanmin(values), da.nanmax(values), scheduler=_scheduler(source, client))
+        array.attrs["actual_range"] = plain(ends)
 
 
 @contextmanager
@@ -64,11 +128,18 @@ def _target(source: Input, draft: Draft, result: Variable, grouped: bool) -> Tar
 
 
 def _create_array(source: Input, root: Location, result: Variable, grouped: bool) -> "zarr.Array[Any]":
-    raw, attrs = source.raw, {str(key): plain(value) for key, value in result.attrs.items()}
-    dims = output_dims(source) if grouped or raw.dims else None
+    raw, attrs = source.raw, json_attrs(result.attrs)
+    dims = output_dims(source) if raw.dims or (grouped and origin(raw) is not Format.ZARR) else None
     layout: dict[str, Any] = {"chunks": source.chunks, "zarr_format": raw.zarr_format or 3}
     if raw.zarr_format:
         layout["compressors"] = raw.encoding["compressors"] or None
+    if isinstance(stored := raw.array, zarr.Array):
+        metadata: Any = stored.metadata
+        keys = getattr(metadata, "chunk_key_encoding", None) or {
+            "name": "v2",
+            "separator": metadata.dimension_separator,
+        }
+        layout |= {"chunks": stored.chunks, "chunk_key_encoding": keys}
     if (shards := raw.encoding.get("shards")) and len(shards) == len(source.shape):
         layout |= {"chunks": raw.encoding["chunks"], "shards": shards}
     if raw.zarr_format != 2:

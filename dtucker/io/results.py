@@ -1,5 +1,6 @@
 """The variables that a completion adds to its output, with their names and attributes."""
 
+import posixpath
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -8,11 +9,19 @@ from typing import Any
 import numpy as np
 
 from dtucker.execution.data import Data
+from dtucker.io.containers import InHdf5
+from dtucker.io.decoding import GAP_KEYS, RANGE_KEYS
+from dtucker.io.formats import Format
 from dtucker.io.forms import error_attrs
 from dtucker.io.inputs import Input
+from dtucker.io.raw import Raw
 from dtucker.kernels.seam import BlockMap
 
 UNNAMED = "values"
+# CF asks that these have the type of their variable.
+TYPED_KEYS = (*GAP_KEYS, *RANGE_KEYS, "actual_range", "flag_values", "flag_masks")
+# These would claim that fills are rounded as the observations were.
+ROUNDING_KEYS = ("_Quantize", "least_significant_digit", "quantization")
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ def variables(source: Input, fill: BlockMap, uncertainty: tuple[BlockMap, BlockM
     meanings: dict[Hashable, Any] = {
         "flag_values": np.array([0, 1], np.int8),
         "flag_meanings": "as_given filled",
+        **{key: attrs[key] for key in ("grid_mapping", "coordinates") if key in attrs},
     }
     return [
         Variable(name, fill, dtype, {**attrs, **linked}),
@@ -85,6 +95,45 @@ def flat_name(name: Hashable, source: Input) -> str:
     return flat
 
 
+def origin(raw: Raw) -> Format | None:
+    """The format of the Zarr group, NetCDF file or HDF5 file that `raw` is a variable of.
+
+    Joined files count as NetCDF, since their contents are put together in its terms.
+    """
+    if isinstance(raw.array, InHdf5):
+        # MATLAB's arrays are transposed, so its files cannot serve as they are.
+        return None if raw.array.fortran else Format.HDF5
+    if raw.zarr_format:
+        return None if raw.dataset is None and raw.name is None else Format.ZARR
+    return None if raw.dataset is None or not (raw.decoded or "source" in raw.encoding) else Format.NETCDF
+
+
+def output_path(name: Hashable | None, source: Input, flat: bool = True) -> str:
+    """A variable's path in the output. If `flat`, only those of NetCDF and Zarr stay in their groups."""
+    name = UNNAMED if name is None else str(name)
+    grouped = origin(source.raw) in (Format.NETCDF, Format.ZARR)
+    return posixpath.join(source.raw.group, name) if grouped or not flat else flat_name(name, source)
+
+
+def typed(attrs: Mapping[Hashable, Any], dtype: np.dtype) -> dict[Hashable, Any]:
+    """`attrs` with those that describe values of `dtype` in that type. Integers are never rounded."""
+    result = dict(attrs)
+    for key in set(TYPED_KEYS) & set(attrs):
+        given = np.asarray(attrs[key])
+        if given.dtype.kind in "iuf" and dtype.kind in "iuf":
+            with np.errstate(invalid="ignore", over="ignore"):
+                cast = given.astype(dtype.newbyteorder("="))
+            # On packed integers, a float is in the units of the unpacked values.
+            unpacked = given.dtype.kind == "f" and "scale_factor" in attrs and key not in GAP_KEYS
+            if dtype.kind == "f" or (np.array_equal(cast, given) and not unpacked):
+                result[key] = cast[()]
+    return result
+
+
 def _attrs(source: Input) -> dict[Hashable, Any]:
-    labels = source.form.labels
-    return source.decoder.attrs(source.raw.attrs) | dict(labels.attrs if labels else {})
+    raw, labels = source.raw, source.form.labels
+    # The range that joined files have in their own attributes only serves to bound the fill.
+    own = {key: value for key, value in raw.attrs.items() if not (raw.decoded and key in RANGE_KEYS)}
+    attrs = source.decoder.attrs(own) | dict(labels.attrs if labels else {})
+    kept = {key: value for key, value in attrs.items() if not str(key).startswith(ROUNDING_KEYS)}
+    return typed(kept, source.decoder.dtype)

@@ -288,7 +288,7 @@ def test_files_of_one_time_each_are_stacked(tmp_path, labelled):
     [
         (lambda part: part.assign_coords(day=part.day - np.timedelta64(2, "D")), "overlap along 'day'"),
         (lambda part: part.assign_coords(depth=part.depth + 1), "different coordinates along 'depth'"),
-        (lambda part: part.assign_attrs(units="degC"), "the units degC"),
+        (lambda part: part.assign_attrs(units="degC"), "the units 'degC'"),
         (lambda part: part[:, 1:], "the dimensions"),
     ],
 )
