@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 from dtucker.batch_options import Alarm, Batch, BatchKeywords
 from dtucker.errors import InputError
 from dtucker.evaluating import Evaluation, run_evaluation
-from dtucker.execution.data import Data
 from dtucker.execution.runners import active_client, runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitting import Fitting, released_on_error
+from dtucker.io.changes import Snapshot, checked_map
+from dtucker.io.identity import Contents
 from dtucker.io.reading import Reading, TableKeywords
 from dtucker.io.several import gathered, readings
 from dtucker.journal import checkpointed, watched
@@ -144,9 +145,11 @@ def complete(
         fitting.source.form.check_size(fitting.source.shape)
 
     def completed(number: int, fitting: Fitting) -> Any:
-        tensor, model = _fit(fitting, batch.for_variable(number, len(each)), client, progress, alarm)
+        read, model = _fit(fitting, batch.for_variable(number, len(each)), client, progress, alarm)
         with single_threaded_blas():
-            return fitting.source.form.wrap(tensor.map(model.filling))
+            return fitting.source.form.wrap(
+                checked_map(read.source, read.tensor, model.filling, read.snapshot)
+            )
 
     results = [completed(*pair) for pair in enumerate(fittings)]
     return gathered(data, [fitting.source for fitting in fittings], results) if several else results[0]
@@ -229,18 +232,20 @@ def _options(keywords: Any) -> Options:
 
 def _fit(
     fitting: Fitting, batch: Batch, client: "Client | None", progress: bool | None, alarm: Alarm | None = None
-) -> tuple[Data, Model]:
+) -> tuple[Contents, Model]:
     source, options, client = fitting.source, fitting.options, client or active_client()
     if source.form.chunks and (resources := runner_for(client).resources()):
         make_plan(source, options, fitting.limit, resources).require()
     with watching(source, client, progress, options.callback) as watch, watch.interruptible(client):
         monitor = watched(replace(options, callback=watch), alarm or Alarm(batch.working_seconds))
         with released_on_error(tensor := source.tensor(client, monitor.read)):
-            with checkpointed(batch, monitor, lambda: fitting.identity(tensor), source.paths) as journal:
+            contents = Contents(source, fitting.selection, tensor, Snapshot.of(source), client, monitor.read)
+            with checkpointed(batch, monitor, fitting.identity, contents, source.paths) as journal:
                 model = fitting.run(tensor, monitor, client, journal)
+            contents.check()
             if watch.interrupted:
                 _interrupted[:] = [model]
                 raise KeyboardInterrupt(
                     f"The model after {model.report.passes} passes is dtucker.interrupted()"
                 )
-    return tensor, model
+    return contents, model

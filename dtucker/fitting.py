@@ -24,6 +24,7 @@ from dtucker.execution.state import open_workspace
 from dtucker.execution.stored import StoredTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.geometry import read_geometry
+from dtucker.io.identity import describe_data, digest, selection
 from dtucker.io.inputs import Input, open_input
 from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
 from dtucker.io.matching import check_same, mode_order
@@ -55,6 +56,7 @@ class Fitting:
     options: Options
     limit: tuple[int, ...]
     guess: Guess | None = None
+    selection: str | None = None
 
     @classmethod
     def of(
@@ -77,17 +79,16 @@ class Fitting:
         if (bounds := options.clip()) and isfinite(source.decoder.slack):
             narrowed(bounds, source.decoder.allowed)
         geometry = read_geometry(source, data, reading.get("domain"))
-        return cls(source, geometry, options, limit, None if init is None else _guess(init, source))
+        guess = None if init is None else _guess(init, source)
+        return cls(source, geometry, options, limit, guess, selection(data, reading))
 
-    def identity(self, tensor: Data) -> dict[str, str]:
-        """All that the result depends on, for a checkpoint to compare."""
-        from dtucker.io.identity import describe_data, digest
-
+    def identity(self) -> dict[str, str]:
+        """All that the result depends on, besides the values of the data, for a checkpoint to compare."""
         geometry = self.geometry
         layout = digest((geometry.positions, geometry.domain, geometry.land_along, geometry.valid))
         options = {name: json.dumps(value) for name, value in settings(self.options, self.limit).items()}
         return (
-            describe_data(self.source, tensor)
+            describe_data(self.source)
             | {"the checksum of the coordinates and domain": layout}
             | {"the checksum of init": digest(self.guess)}
             | options

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,12 +10,15 @@ from uuid import uuid4
 
 from dtucker.batch_options import Alarm, Batch, seconds
 from dtucker.errors import RunError, Stopped
+from dtucker.execution.tiles import Vault
+from dtucker.io.changes import Snapshot
 from dtucker.io.checkpoints import States
 from dtucker.io.destinations import check_place
+from dtucker.io.identity import Contents
 from dtucker.io.leases import leased
 from dtucker.io.publishing import signature
 from dtucker.io.staging import Claim, Draft, naming_full_disk
-from dtucker.locations import Location, filesystem, remove
+from dtucker.locations import Location, remove
 from dtucker.options import Options
 from dtucker.report import Progress, StopReason
 from dtucker.solvers.monitor import Monitor
@@ -32,22 +35,34 @@ class Checkpoint:
     """The `Journal` of a fit. It is written once `every` seconds have passed, and when the run ends."""
 
     states: States
+    contents: Contents
     monitor: Monitor
     every: float
     # The time that earlier runs spent on the work that is kept.
     earlier_seconds: float = 0.0
     # The notes and the monitor's record of one moment, in one value, since a stop may come at any point.
     _state: dict[str, Any] = field(default_factory=lambda: {"notes": {}})
+    # What the contents are known by. The checksums are taken by the time of the first note.
+    _stamp: str | None = None
+    _checksums: dict[str, str] | None = None
     _written: dict[str, Any] | None = None
     _opened: float = field(default_factory=time.monotonic)
     _flushed: float = field(default_factory=time.monotonic)
 
     def restore(self) -> None:
         """Take up the latest stored state, if there is one, and put the monitor back as it was then."""
+        self._stamp = self.contents.stamp()
         if (state := self.states.read()) is None:
+            self.contents.expect_checksums()
             remove(self.states.folder / VAULT)
             return
-        self._state = self._written = state
+        if self._stamp is None or self._stamp != state["stamp"]:
+            log.info("Comparing the input with that of the checkpoint.")
+            self.states.require_same(state["checksums"], self.contents.checksums())
+        self._state, self._written, self._checksums = state, state, state["checksums"]
+        if self._stamp != state["stamp"]:
+            # The next run need not compare them again.
+            self._state = state | {"stamp": self._stamp}
         self.earlier_seconds = state["seconds"]
         monitor = self.monitor
         monitor.history[:] = state["history"]
@@ -69,6 +84,8 @@ class Checkpoint:
 
     def flush(self) -> None:
         if (state := self._state) is not self._written and "history" in state:
+            # What was worked out from an input that was changing belongs to neither version of it.
+            self.contents.check()
             with naming_full_disk(self.states.folder):
                 self.states.write(state)
             self._written, self._flushed = state, time.monotonic()
@@ -82,17 +99,20 @@ class Checkpoint:
             remove(self.states.folder / VAULT)
 
     @property
-    def vault(self) -> MutableMapping[str, bytes]:
+    def vault(self) -> Vault:
         """Where workers keep the state of a method that is as large as the data."""
-        files, key = filesystem(self.states.folder / VAULT)
-        vault: MutableMapping[str, bytes] = files.get_mapper(key)
-        return vault
+        from dtucker.execution.vault import SharedVault
+
+        return SharedVault(self.states.folder / VAULT, self.states.lease.proof)
 
     def _note(self, notes: dict[str, Any]) -> None:
         monitor = self.monitor
         # What a fit does to wind up after a callback is not what it would have done next.
         if monitor.halted is not StopReason.CALLBACK:
+            self._checksums = self._checksums or self.contents.checksums()
             self._state = {
+                "stamp": self._stamp,
+                "checksums": self._checksums,
                 "notes": {name: value for name, value in notes.items() if value is not None},
                 "history": tuple(monitor.history),
                 "latest": monitor.latest,
@@ -117,7 +137,11 @@ def watched(options: Options, alarm: Alarm) -> Monitor:
 
 @contextmanager
 def checkpointed(
-    batch: Batch, monitor: Monitor, identity: Callable[[], dict[str, str]], apart_from: Sequence[Location]
+    batch: Batch,
+    monitor: Monitor,
+    identity: Callable[[], dict[str, str]],
+    contents: Contents,
+    apart_from: Sequence[Location],
 ) -> Iterator[Checkpoint | None]:
     """Give `monitor` the journal that `batch` asks for, if any, and save it however the block ends."""
     if batch.checkpoint is None:
@@ -126,7 +150,7 @@ def checkpointed(
     folder = check_place(batch.checkpoint, apart_from, "checkpoint")
     with leased(folder, f"the checkpoint {folder}") as lease:
         every = seconds(batch.checkpoint_every, "checkpoint_every")
-        monitor.journal = journal = Checkpoint(States(folder, identity(), lease), monitor, every)
+        monitor.journal = journal = Checkpoint(States(folder, identity(), lease), contents, monitor, every)
         journal.restore()
         try:
             yield journal
@@ -143,8 +167,13 @@ def checkpointed(
         journal.flush()
 
 
-def deliver(claim: Claim, journal: Checkpoint | None, recipe: str, write: Callable[[Draft], None]) -> None:
-    """Have `write` make the output, unless an earlier run did. `recipe` tells outputs of one model apart."""
+def deliver(
+    claim: Claim, journal: Checkpoint | None, snapshot: Snapshot, recipe: str, write: Callable[[Draft], None]
+) -> None:
+    """Have `write` make the output, unless an earlier run did. `recipe` tells outputs of one model apart.
+
+    The output is put in place only if the input is still that of `snapshot`.
+    """
     stamp = None
     if journal:
         if journal.get(RUN) is None:
@@ -156,6 +185,12 @@ def deliver(claim: Claim, journal: Checkpoint | None, recipe: str, write: Callab
             return
     with claim.draft(stamp) as draft:
         write(draft)
+        try:
+            snapshot.check()
+        except RunError:
+            # It may hold parts of two versions of the input, so it must never be resumed.
+            draft.stamp = None
+            raise
         if journal:
             # Noted before the move, so that a run that is killed just after it knows the output for its own.
             journal.put(OUTPUT, (stamp, signature(draft.path)))

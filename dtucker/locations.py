@@ -1,18 +1,24 @@
 """Where something is stored: a path on a file system, or a URL that fsspec opens."""
 
+import errno
 import os
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from uuid import uuid4
 
 from dtucker.errors import InputError
+
+T = TypeVar("T")
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _PASSWORD = re.compile(r"(?<=://)[^\s/:@]*:(?!\d+/)\S*@")
 _QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\")]+")
 _SECRET_NAMES = re.compile("SECRET|TOKEN|PASSWORD|CREDENTIAL|ACCESS_KEY|ACCOUNT_KEY|_KEY$|CONNECTION_STRING")
 SHORTEST_SECRET = 8
+# The errors of a write to a disk or a quota that is full.
+FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Url(str):
@@ -104,9 +110,11 @@ def names_in(folder: Location) -> list[str]:
     """What is directly inside `folder`, which need not exist."""
     files, key = filesystem(folder)
     try:
-        return sorted(name.rstrip("/").rpartition("/")[2] for name in files.ls(key, detail=False))
+        paths = [path.rstrip("/") for path in files.ls(key, detail=False)]
     except FileNotFoundError:
         return []
+    # An object store lists a folder's marker, the empty object that its console makes, as part of the folder.
+    return sorted(path.rpartition("/")[2] for path in paths if path != key)
 
 
 def make_folder(folder: Location) -> None:
@@ -141,10 +149,15 @@ def remove(place: Location) -> None:
 
 def each_file(files: Any, method: str, calls: list[tuple[str, ...]]) -> None:
     """Call a method for single files many times, a number of them at once."""
+    at_once(lambda arguments: getattr(files, method)(*arguments), calls)
+
+
+def at_once(request: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`map` for requests to an object store, which mostly wait."""
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(32) as pool:
-        list(pool.map(lambda arguments: getattr(files, method)(*arguments), calls))
+        return list(pool.map(request, items))
 
 
 def redact(text: str) -> str:

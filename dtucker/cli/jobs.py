@@ -1,7 +1,7 @@
 """One run of a command: check everything, start the cluster, fit, write."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,8 +16,12 @@ from dtucker.cli.requests import Request, read_requests
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.local import connect
+from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.io.changes import Snapshot
 from dtucker.io.destinations import check_export, check_free, check_model_path, check_place, check_report_path
+from dtucker.io.formats import is_single_file
+from dtucker.io.identity import Contents
 from dtucker.io.inputs import Input
 from dtucker.io.outputs import check_output, write_output
 from dtucker.io.provenance import provenance
@@ -67,17 +71,27 @@ def run_each(
         check_place(batch.checkpoint, apart, "checkpoint")
     others = (*apart, *(locate(place) for place in (save, batch.checkpoint) if place))
     page = check_report_path(report, overwrite or resumable, others) if report else None
+    snapshot = Snapshot.of(*(request.fitting.source for request in requests), carried=bool(out))
 
     with claimed(path, overwrite, resumable) as claim:
         # With a checkpoint, an output that is there may be this job's own.
         check_free(path, overwrite or resumable)
         with _cluster(_largest(requests)) as client:
             job = _Job(
-                requests, claim, client, batch, alarm, apart, filling=bool(out), uncertainty=uncertainty
+                requests,
+                snapshot,
+                claim,
+                client,
+                batch,
+                alarm,
+                apart,
+                filling=bool(out),
+                uncertainty=uncertainty,
             )
             done: list[_Done] = []
-            for _ in requests:
-                done.append(job.next_variable(done))
+            with job.sharing_output():
+                for _ in requests:
+                    done.append(job.next_variable(done))
     if out and save:
         done[0].whole.save(save, overwrite=overwrite or (resumable and _is_same(save, done[0].whole)))
     if page:
@@ -106,6 +120,7 @@ class _Job:
     """The output is the data if `filling`, and otherwise the model. Nothing may be written to `apart`."""
 
     requests: Sequence[Request]
+    snapshot: Snapshot
     claim: Claim
     client: Client
     batch: Batch
@@ -113,6 +128,13 @@ class _Job:
     apart: Sequence[Location]
     filling: bool
     uncertainty: bool
+
+    def sharing_output(self) -> AbstractContextManager[None]:
+        """Workers write only filled Zarr stores. The driver writes models and single files."""
+        listed = all(request.fitting.source.form.listed for request in self.requests)
+        if not self.filling or listed or is_single_file(self.claim.path):
+            return nullcontext()
+        return runner_for(self.client).sharing(self.claim.lease.proof)
 
     def next_variable(self, earlier: Sequence[_Done]) -> _Done:
         """Fit the variable after those that are `earlier`. With the last one, write the output too."""
@@ -122,7 +144,9 @@ class _Job:
         with watching(source, client, True) as show:
             monitor = watched(replace(request.fitting.options, callback=show), self.alarm)
             tensor = source.tensor(client, monitor.read)
-            with checkpointed(batch, monitor, partial(request.identity, tensor), self.apart) as journal:
+            selection, carried = request.fitting.selection, last and self.filling
+            contents = Contents(source, selection, tensor, self.snapshot, client, monitor.read, carried)
+            with checkpointed(batch, monitor, request.identity, contents, self.apart) as journal:
                 resumed = monitor.resume(OUTPUT if last else MODEL) is not None
                 check_free(self.claim.path, self.claim.overwrite or resumed)
                 whole, covering = _model(request, tensor, monitor, client, journal)
@@ -133,7 +157,13 @@ class _Job:
                 if last:
                     recipe = f"fill, uncertainty {self.uncertainty}" if self.filling else "model"
                     recipe += "".join(f", after {one.run}" for one in earlier)
-                    deliver(self.claim, journal, recipe, partial(self._write, [*earlier, done], monitor))
+                    deliver(
+                        self.claim,
+                        journal,
+                        self.snapshot,
+                        recipe,
+                        partial(self._write, [*earlier, done], monitor),
+                    )
         return done.counting(tensor.reads)
 
     def _write(self, done: Sequence[_Done], monitor: Monitor, draft: Draft) -> None:

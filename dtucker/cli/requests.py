@@ -10,13 +10,12 @@ from typing import Any
 from distributed import Client
 
 from dtucker.api import load
-from dtucker.execution.data import Data
 from dtucker.execution.local import Cluster
 from dtucker.execution.runners import runner_for
 from dtucker.execution.tree import Region
 from dtucker.fitting import Fitting
 from dtucker.io.formats import Format, format_of
-from dtucker.io.identity import describe_data, digest
+from dtucker.io.identity import describe_data, digest, selection
 from dtucker.io.reading import Reading
 from dtucker.io.several import readings
 from dtucker.locations import Location, locate
@@ -63,11 +62,11 @@ class Request:
         fitting = self.fitting
         return make_plan(fitting.source, fitting.options, fitting.limit, resources) if resources else None
 
-    def identity(self, tensor: Data) -> dict[str, str]:
+    def identity(self) -> dict[str, str]:
         if self.model is None:
-            return self.fitting.identity(tensor)
+            return self.fitting.identity()
         model = digest((self.model.tucker, self.model.report))
-        return describe_data(self.fitting.source, tensor) | {"the checksum of the saved model": model}
+        return describe_data(self.fitting.source) | {"the checksum of the saved model": model}
 
 
 def read_requests(
@@ -86,7 +85,9 @@ def read_requests(
     for reading in readings(data, given | {"var": given.get("var") or None})[0]:
         if model:
             source = model.open(data, dim, **reading)
-            fitting = Fitting(source, Geometry.plain(source.shape), options, source.shape)
+            fitting = Fitting(
+                source, Geometry.plain(source.shape), options, source.shape, None, selection(data, reading)
+            )
         else:
             source = (fitting := Fitting.of(data, rank, options, reading, init)).source
         named = {"data": os.fspath(data), **reading, "model": saved, "missing_value": source.missing_value}

@@ -1,6 +1,7 @@
 """Running a job on a Dask cluster: a few tasks a thread, joined on the workers."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -16,9 +17,10 @@ from distributed.system import MEMORY_LIMIT
 
 from dtucker.errors import InputError, RunError, Stopped
 from dtucker.execution.cache import WORKER_SHARE, Cache, open_cache
+from dtucker.execution.data import Token
 from dtucker.execution.graphs import Graph
 from dtucker.execution.runners import THREADS_SHARE, Job, Resources, halo_room
-from dtucker.execution.workers import live_workers, vet
+from dtucker.execution.workers import WAITING, live_workers, log, sharing, vet
 
 T = TypeVar("T")
 
@@ -38,31 +40,17 @@ class OnCluster:
     _token: str | None = field(default=None, init=False)
 
     def run(self, job: Job[T]) -> T:
-        workers = live_workers(self.client, lambda: job.progress(0.0))
-        self._open_caches(workers)
-        try:
-            return self._run(job, workers)
-        except _Stranded:
-            return self.run(job)
-        except (InputError, RunError, Stopped):
-            raise
-        except KilledWorker as error:
-            raise RunError(
-                f"Workers died {error.allowed_failures + 1} times during one pass. If they ran out of "
-                "memory, give each one more, or fewer threads; `dtucker plan` says how much. "
-                "Otherwise run again."
-            ) from error
-        except Exception:
-            # A worker without dtucker may have joined since the pass began.
-            if self.client.status == "running":
-                vet(self.client, list(self.client.nthreads()))
-            raise
+        while True:
+            with naming_failures(self.client), suppress(_Stranded):
+                workers = live_workers(self.client, lambda: job.progress(0.0))
+                self._open_caches(workers)
+                return self._run(job, workers)
 
     def _run(self, job: Job[T], workers: dict[str, int]) -> T:
         graph = Graph(job, [worker for worker, threads in sorted(workers.items()) for _ in range(threads)])
         watched, done = graph.watched(), 0
         futures, cells = self._submit(graph, [*watched, *graph.tops]), sum(p.cells for p in watched.values())
-        patiently = partial(self._patiently, graph.token, set(workers))
+        patiently = partial(self._patiently, graph.token, set(workers), lambda: job.progress(done / cells))
         ended: SimpleQueue[Future[T]] = SimpleQueue()
         for future in futures.values():
             future.add_done_callback(ended.put)
@@ -95,15 +83,22 @@ class OnCluster:
         ):
             return dict(zip(keys, self.client.get(tasks, keys, sync=False), strict=True))
 
-    def _patiently(self, token: str, pinned: set[str], wait: Callable[..., Any]) -> Any:
+    def _patiently(
+        self, token: str, pinned: set[str], waiting: Callable[[], None], wait: Callable[..., Any]
+    ) -> Any:
         """What `wait` returns, unless the job with `token` has stopped for want of its `pinned` workers."""
-        idle = False
+        idle, live = False, pinned
         while True:
             try:
                 return wait(timeout=STALL_SECONDS)
             except Empty:
+                before, live = live, set(self.client.nthreads())
+                if not live:
+                    if before:
+                        log.warning(WAITING)
+                    waiting()
                 # Once a task has found no worker at all, Dask keeps it for the one that it is pinned to.
-                busy = self.client.processing() if pinned - set(self.client.nthreads()) else {}
+                busy = self.client.processing() if pinned - live else {}
                 was_idle = idle
                 idle = bool(busy) and not any(token in str(key) for keys in busy.values() for key in keys)
                 if idle and was_idle:
@@ -111,6 +106,9 @@ class OnCluster:
 
     def keep(self, token: str) -> None:
         self._token = token
+
+    def sharing(self, token: Token) -> AbstractContextManager[None]:
+        return sharing(self.client, token)
 
     def _open_caches(self, workers: dict[str, int]) -> None:
         self._caches = {
@@ -139,6 +137,30 @@ class OnCluster:
     def block_bytes(self) -> float:
         threads = sum(self.client.nthreads().values())
         return halo_room(self.cache_bytes() or THREADS_SHARE * MEMORY_LIMIT, threads)
+
+
+@contextmanager
+def naming_failures(client: Client) -> Iterator[None]:
+    """Turn the errors that come of the cluster, and not of the work, into ones that name their cause."""
+    try:
+        yield
+    except (InputError, RunError, Stopped):
+        raise
+    except KilledWorker as error:
+        raise RunError(
+            f"Workers died {error.allowed_failures + 1} times during one pass. If they ran out of "
+            "memory, give each one more, or fewer threads; `dtucker plan` says how much. "
+            "Otherwise run again."
+        ) from error
+    except Exception as error:
+        if client.status != "running":
+            raise RunError(
+                "The Dask client was closed, or lost its scheduler, during the run. "
+                "Run again with a client that is running."
+            ) from error
+        # A worker without dtucker may have joined since the pass began.
+        vet(client, list(client.nthreads()))
+        raise
 
 
 def _result(future: Future[T], timeout: float) -> T:

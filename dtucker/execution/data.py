@@ -10,7 +10,12 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
 from dtucker.kernels.seam import BlockMap, Tensor
-from dtucker.locations import Location, Url
+from dtucker.locations import Location, Url, names_in
+
+SAME_PLACE = (
+    "Use a path that is the same on every worker, "
+    "and for a URL give every worker the endpoint and the credentials."
+)
 
 _seen: set[Url] = set()
 
@@ -68,6 +73,30 @@ class Target:
         self.array[box] = values
 
 
+@dataclass(frozen=True)
+class Token:
+    """Random `text` that the driver wrote into the file at `place`, in the folder that holds `subject`.
+
+    That a worker has a folder of the same name proves nothing, since it may be on the worker's own disk.
+    """
+
+    place: Location
+    text: str
+    subject: str
+
+    def is_visible(self) -> bool:
+        try:
+            # Listing a folder makes NFS forget that a name was missing from it a moment ago.
+            names_in(self.place.parent)
+            return self.text.encode() in self.place.read_bytes()
+        except Exception:
+            # The clients of object stores raise errors of their own, such as for missing credentials.
+            return False
+
+    def refusal(self, worker: str) -> InputError:
+        return InputError(f"A worker cannot see {self.subject}, but {worker} is to write there. {SAME_PLACE}")
+
+
 class Data(Tensor, Protocol):
     """A tensor with the seam's second verb."""
 
@@ -90,10 +119,7 @@ def require_visible(path: Location | None) -> None:
     if path is None or path in _seen:
         return
     if not path.exists():
-        raise InputError(
-            f"A worker cannot see {path}. Use a path that is the same on every worker, "
-            "and for a URL give every worker the endpoint and the credentials."
-        )
+        raise InputError(f"A worker cannot see {path}. {SAME_PLACE}")
     if isinstance(path, Url):
         # Asking again for every block would double the requests.
         _seen.add(path)

@@ -1,6 +1,7 @@
 """Dask arrays: as results, and as inputs that are computed and not simply read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -37,6 +38,15 @@ def generate(
     return result
 
 
+def guarded(array: da.Array, once: Callable[[], None], each: Callable[[Box], None]) -> da.Array:
+    """`array`, which gives out a block only if `once` has passed, and `each` has after the block was made."""
+    passed = delayed(_call, name="dtucker-check")(_shared(once), dask_key_name=f"dtucker-check-{uuid4().hex}")
+    result: da.Array = da.map_blocks(
+        _guard, array, _shared(each), passed, meta=array._meta, name=f"dtucker-checked-{uuid4().hex}"
+    )
+    return result
+
+
 @dataclass
 class GraphTensor:
     """`array` has NaN gaps. Its chunks may depend on each other, so Dask schedules them, not the reader."""
@@ -51,6 +61,10 @@ class GraphTensor:
         return tuple(self.array.shape)
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
+        with self._on_workers():
+            return self._reduce(kernel)
+
+    def _reduce(self, kernel: Kernel[Result]) -> Result:
         block = block_shape(self.shape, [max(side) for side in self.array.chunks], self.array.itemsize)
         if self._held is None:
             self.reads += 1
@@ -79,7 +93,8 @@ class GraphTensor:
         array = self.array if self._held is None else self._held
         array = array.rechunk(block_shape(self.shape, target.unit, array.itemsize))
         result = self._map(array, function, target.array.dtype)
-        da.store(result, target, lock=False, scheduler=self._scheduler)  # type: ignore[arg-type]
+        with self._on_workers():
+            da.store(result, target, lock=False, scheduler=self._scheduler)  # type: ignore[arg-type]
 
     def _map(self, array: da.Array, function: BlockMap, dtype: np.dtype) -> da.Array:
         shared, meta = _shared(function), np.empty((0,) * array.ndim, dtype)
@@ -101,6 +116,19 @@ class GraphTensor:
         )
         joined = joined.rechunk(array.chunks)
         return joined
+
+    @contextmanager
+    def _on_workers(self) -> Iterator[None]:
+        """Wait for workers and check them, as for any other pass."""
+        if self.client is None:
+            yield
+            return
+        from dtucker.execution.cluster import naming_failures
+        from dtucker.execution.workers import live_workers
+
+        with naming_failures(self.client):
+            live_workers(self.client, lambda: None)
+            yield
 
     @property
     def _scheduler(self) -> Any:
@@ -125,6 +153,15 @@ def _box(block_info: Any) -> Box:
 def _generate(function: _Opaque, block_info: Any = None) -> Any:
     with single_threaded_blas():
         return function.value(_box(block_info))
+
+
+def _call(function: _Opaque) -> None:
+    function.value()
+
+
+def _guard(values: Array, check: _Opaque, passed: None, block_info: Any = None) -> Array:
+    check.value(_box(block_info))
+    return values
 
 
 def _map_block(values: Array, function: _Opaque, box: Box | None = None, block_info: Any = None) -> Any:

@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import psutil
 
+from dtucker.errors import InputError
 from dtucker.execution.cache import Cache, open_cache
+from dtucker.execution.data import Token
 from dtucker.execution.threads import in_threads, thread_count
 from dtucker.execution.tree import HALO_BLOCK_BYTES, Region
 
@@ -86,6 +89,9 @@ class Runner(Protocol):
     def keep(self, token: str) -> None:
         """Have a cache under `token` wherever tasks run, until this runner is dropped."""
 
+    def sharing(self, token: Token) -> AbstractContextManager[None]:
+        """Within the block, refuse workers that cannot find `token`."""
+
     def resources(self) -> Resources | None:
         """What the smallest worker has, if there is one yet."""
 
@@ -126,6 +132,9 @@ class OnThreads:
         if self._cache is None:
             ceiling = psutil.Process().memory_info().rss + self.cache_bytes()
             self._cache = open_cache(token, ceiling, thread_count())
+
+    def sharing(self, token: Token) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def cache_bytes(self) -> float:
         return THREADS_SHARE * min(machine_memory(), int(psutil.virtual_memory().available))
@@ -169,6 +178,11 @@ def active_client() -> "Client | None":
 def runner_for(client: "Client | None") -> Runner:
     if client is None:
         return OnThreads()
+    if client.status != "running":
+        raise InputError(
+            "The Dask client is closed, or has lost its scheduler. "
+            "Give a client that is running, or leave it out to work on threads."
+        )
     from dtucker.execution.cluster import OnCluster
 
     return OnCluster(client)

@@ -3,7 +3,7 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import prod
@@ -21,6 +21,7 @@ from dtucker.execution.runners import Job, OnThreads, Runner
 from dtucker.execution.scratch import Scratch, check_scratch
 from dtucker.execution.tiles import InMemory, InVault, OnDisk, Shelf, Tiled, Vault, tile_shape
 from dtucker.execution.tree import Region
+from dtucker.kernels.checksum import combined
 from dtucker.kernels.seam import Each, Kernel, Result
 from dtucker.kernels.workspace import DATA, Slot, StateKernel
 from dtucker.kernels.wrapper import Wrapper, name_of
@@ -161,7 +162,10 @@ def open_workspace(
     # A job that was killed may be resumed on another host, which only the checkpoint can tell of its files.
     abandoned = None if vault is None else vault.get("scratch", b"").decode(errors="replace")
     files = Scratch(check_scratch(scratch, scratch_bytes(shape, dtype, copies), abandoned))
-    try:
+    with ExitStack() as stack:
+        stack.callback(files.remove)
+        if token := getattr(vault, "token", None):
+            stack.enter_context(runner.sharing(token))
         if vault is not None:
             vault["scratch"] = files.folder.name.encode()
         space = TiledWorkspace(shape, dtype, runner, files, vault, progress)
@@ -173,8 +177,6 @@ def open_workspace(
         space.run(_Copy(), [(decoded, None)], [space.fresh(DATA)], progress)
         shutil.rmtree(shelf.folder)
         yield space
-    finally:
-        files.remove()
 
 
 def scratch_bytes(shape: Sequence[int], dtype: np.dtype, copies: int) -> int:
@@ -225,12 +227,8 @@ class _Copy:
         return self
 
     def __call__(self, blocks: Sequence[Array]) -> tuple[int, Sequence[Array]]:
-        return _checksum([crc32(np.ascontiguousarray(block).data) for block in blocks]), blocks
+        return combined(*(crc32(np.ascontiguousarray(block).data) for block in blocks)), blocks
 
     @staticmethod
     def merge(first: int, second: int, mode: int) -> int:
-        return _checksum([first, second])
-
-
-def _checksum(parts: Sequence[int]) -> int:
-    return crc32(np.array(parts, "<u4").data)
+        return combined(first, second)

@@ -16,9 +16,10 @@ from dtucker.execution.data import Source, Target
 from dtucker.execution.reading import read
 from dtucker.execution.runners import Job, Runner
 from dtucker.execution.tree import Region, block_shape, map_shape
+from dtucker.kernels.checksum import Checksum
 from dtucker.kernels.held import Held, apply, dense, nothing
 from dtucker.kernels.seam import BlockMap, Kernel, Result
-from dtucker.kernels.wrapper import gathers, name_of
+from dtucker.kernels.wrapper import Wrapper, gathers, name_of
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,38 @@ class _Reader:
         return values, region.cells
 
 
+@dataclass(frozen=True)
+class _Checksummed(Wrapper):
+    """The result of `kernel`, and the checksum of the values."""
+
+    def __call__(self, block: Array | Held) -> tuple[Any, int]:
+        return apply(self.kernel, block), apply(Checksum(), block)
+
+    on_entries = __call__
+
+    @property
+    def merge(self) -> Any:
+        return partial(_merge_both, self.kernel.merge)
+
+
+def _merge_both(merge: Any, first: tuple[Any, int], second: tuple[Any, int], mode: int) -> tuple[Any, int]:
+    return merge(first[0], second[0], mode), Checksum.merge(first[1], second[1], mode)
+
+
 @dataclass
 class StoredTensor:
-    """`lazy_chunks`, if given, are the chunks of what `map` returns."""
+    """`lazy_chunks`, if given, are the chunks of what `map` returns.
+
+    If the tensor is `checksummed`, its first reduction takes its `checksum` on the way.
+    """
 
     source: Source
     runner: Runner
     progress: Callable[[float], None]
     lazy_chunks: Any = None
     reads: float = field(default=0.0, init=False)
+    checksummed: bool = field(default=False, init=False)
+    checksum: int | None = field(default=None, init=False)
     _token: str = field(default_factory=lambda: uuid4().hex, init=False)
     _turns: Iterator[int] = field(default_factory=count, init=False)
 
@@ -60,6 +84,14 @@ class StoredTensor:
         return self.source.shape
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
+        if not self.checksummed or self.checksum is not None:
+            return self._reduce(kernel)
+        both: Any = _Checksummed(kernel)
+        result: Result
+        result, self.checksum = self._reduce(both)
+        return result
+
+    def _reduce(self, kernel: Kernel[Result]) -> Result:
         work = partial(_reduce, _Reader(self.source, self._token, next(self._turns)))
         name, region = name_of(kernel), self._region(self.source.chunks)
         self.runner.keep(self._token)

@@ -13,11 +13,12 @@ from dtucker.io.leases import Lease
 from dtucker.locations import Location, names_in, remove, write_whole
 from dtucker.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 # An array of this size has a file of its own, which is written once however many states have it.
 LARGE_BYTES = 2**20
 _STATE, _ARRAY = re.compile(r"state-(\d+)\.npz"), re.compile(r"array-[0-9a-f]{32}\.npz")
 _TORN = re.compile(r"state-\d+\.npz\.[0-9a-f]{32}\.partial")
+REMEDY = "To start afresh, delete it or give another folder."
 
 log = logging.getLogger("dtucker")
 
@@ -102,17 +103,18 @@ class States:
         return state
 
     def _check(self, head: dict[str, Any]) -> None:
-        remedy = "To start afresh, delete it or give another folder."
         if (head["format"], head["version"]) != (FORMAT, __version__):
             raise InputError(
                 f"The checkpoint {self.folder} was made by dtucker {head['version']} "
                 f"(format {head['format']}), and this is {__version__} (format {FORMAT}). "
-                f"Go on with that version. {remedy}"
+                f"Go on with that version. {REMEDY}"
             )
-        theirs, ours = head["identity"], self.identity
+        self.require_same(head["identity"], self.identity)
+
+    def require_same(self, theirs: dict[str, str], ours: dict[str, str]) -> None:
         if changed := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:
             key = changed[0]
             raise InputError(
                 f"The checkpoint {self.folder} is from other data or options: {key} was {theirs.get(key)}, "
-                f"and is now {ours.get(key)}. {remedy}"
+                f"and is now {ours.get(key)}. {REMEDY}"
             )

@@ -6,6 +6,7 @@ file `lease-N`, for an N above any that is there, and keeps changing it. The hig
 
 import json
 import logging
+import random
 import re
 import socket
 import threading
@@ -16,13 +17,15 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
-import psutil
-
 from dtucker.errors import InputError, RunError
-from dtucker.locations import Location, Url, filesystem, make_folder, names_in, remove
+from dtucker.execution.data import Token
+from dtucker.execution.processes import is_running, this_process
+from dtucker.locations import FULL, Location, Url, filesystem, make_folder, names_in, remove
 
 # A lease that is seen not to change for `STALE_SECONDS` is free. No clocks need agree for that.
 BEAT_SECONDS, STALE_SECONDS = 3.0, 30.0
+# The longest waits before each further try at a lease that could not be created, but that nobody has.
+PAUSE_SECONDS = (0.1, 0.4, 1.0, 4.0)
 
 log = logging.getLogger("dtucker")
 
@@ -34,7 +37,7 @@ class Lease:
     folder: Location
     subject: str
     number: int
-    token: str = field(default_factory=lambda: uuid4().hex)
+    token: str
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -53,15 +56,15 @@ class Lease:
     def place(self) -> Location:
         return self.folder / f"lease-{self.number}"
 
+    @property
+    def proof(self) -> Token:
+        """What a worker must find to show that it sees this very folder."""
+        return Token(self.place, self.token, self.subject)
+
     def sign(self, first: bool = False) -> None:
-        """Write the lease anew. If it is the `first` time, raise FileExistsError where another job has it."""
-        me = psutil.Process()
-        owner = {
-            "host": socket.gethostname(),
-            "pid": me.pid,
-            "born": round(me.create_time()),
-            "token": self.token,
-        }
+        """Write the lease anew. If it is the `first` time, raise an OSError where it exists already."""
+        pid, born = this_process()
+        owner = {"host": socket.gethostname(), "pid": pid, "born": born, "token": self.token}
         data = json.dumps(owner | {"beat": uuid4().hex}).encode()
         with self._lock:
             if isinstance(self.place, Url):
@@ -70,7 +73,14 @@ class Lease:
             else:
                 # Without truncating, so that a kill never leaves the lease without an owner.
                 with self.place.open("xb" if first else "r+b") as file:
-                    file.write(data)
+                    try:
+                        file.write(data)
+                        file.flush()
+                    except OSError:
+                        if first:
+                            # A full disk leaves an empty file, which the next job would have to wait for.
+                            self.place.unlink()
+                        raise
 
 
 @contextmanager
@@ -106,32 +116,41 @@ def leased(folder: Location, subject: str) -> Iterator[Lease]:
 
 
 def _acquire(folder: Location, subject: str) -> Lease:
-    while True:
-        if last := _highest(folder):
-            _outwait(folder / f"lease-{last}", subject)
-        lease = Lease(folder, subject, last + 1)
+    """The token in the highest lease decides who holds the folder, and the reply to a write does not.
+
+    S3 answers the loser of a race with 409 or 412, which s3fs raises as various errors. It gives the same 412
+    to the winner if the first reply was lost and the request was sent again.
+    """
+    token, pauses = uuid4().hex, iter(PAUSE_SECONDS)
+    while not (last := Lease(folder, subject, _highest(folder), token)).held:
+        if last.number:
+            _outwait(last.place, subject)
+        lease = Lease(folder, subject, last.number + 1, token)
         make_folder(folder)
         try:
             lease.sign(first=True)
-        except FileExistsError:
-            continue
-        except OSError:
-            # A full disk leaves an empty file, which the next job would have to wait for.
-            with suppress(OSError):
-                remove(lease.place)
+        except (FileNotFoundError, PermissionError):
             raise
-        if lease.held:
-            for number in _numbers(folder):
-                if number < lease.number:
-                    remove(folder / f"lease-{number}")
-            return lease
+        except OSError as error:
+            if _highest(folder) < lease.number:
+                # After a 409 the rival's write may be still on its way, or may have failed too.
+                if error.errno in FULL or (pause := next(pauses, None)) is None:
+                    raise
+                time.sleep(random.SystemRandom().uniform(pause / 2, pause))
+        if _highest(folder) > lease.number and _owner(lease.place).get("token") == token:
+            # This job was overtaken. Left there, its lease would bar others for as long as it lives.
+            remove(lease.place)
+    for number in _numbers(folder):
+        if number < last.number:
+            remove(folder / f"lease-{number}")
+    return last
 
 
 def _outwait(place: Location, subject: str) -> None:
     """Return once the lease at `place` is known to be dead."""
     owner, deadline = _owner(place), time.monotonic() + STALE_SECONDS
     if owner.get("host") == socket.gethostname():
-        if not _is_alive(owner):
+        if not is_running(owner["pid"], owner["born"]):
             return
     else:
         log.info("Waiting up to %g s to see whether another job still uses %s.", STALE_SECONDS, subject)
@@ -144,17 +163,6 @@ def _outwait(place: Location, subject: str) -> None:
         f"Another job (process {owner['pid']} on {owner['host']}) is using {subject}. "
         "Wait for it to end, or choose another path."
     )
-
-
-def _is_alive(owner: dict[str, Any]) -> bool:
-    try:
-        process = psutil.Process(owner["pid"])
-        # Process numbers are reused, and the time of birth moves a little when the clock is set.
-        return (
-            bool(abs(process.create_time() - owner["born"]) < 2) and process.status() != psutil.STATUS_ZOMBIE
-        )
-    except psutil.Error:
-        return False
 
 
 def _owner(place: Location) -> dict[str, Any]:

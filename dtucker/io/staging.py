@@ -4,7 +4,6 @@ The work goes on in a hidden folder beside the output. It has the job's lease, t
 what the draft already holds.
 """
 
-import errno
 import shutil
 import time
 from collections.abc import Iterator
@@ -22,7 +21,7 @@ from dtucker.io.destinations import check_free
 from dtucker.io.formats import is_single_file
 from dtucker.io.leases import Lease, leased
 from dtucker.io.publishing import copy_store, is_store, restore, swap
-from dtucker.locations import Location, Url, filesystem, names_in, remove, write_whole
+from dtucker.locations import FULL, Location, Url, filesystem, names_in, remove, write_whole
 
 LEDGER, OLD = "ledger.npz", "old"
 LEDGER_SECONDS = 2.0
@@ -174,7 +173,7 @@ def naming_full_disk(folder: Location) -> Iterator[None]:
         raise
     except Exception as error:
         local = isinstance(folder, Path) and folder.is_dir()
-        said = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        said = getattr(error, "errno", None) in FULL
         if said or (local and shutil.disk_usage(folder).free < FULL_BYTES):
             raise RunError(
                 f"The disk or quota of {folder} is full. Make room or choose another place, and run again."

@@ -124,18 +124,9 @@ def test_other_data_or_options_are_refused_with_the_reason(begun, noisy):
     assert {file: file.read_bytes() for file in begun.iterdir()} == before
 
 
-def test_a_change_to_any_chunk_of_a_large_store_is_noticed(tmp_path, store, noisy, monkeypatch):
-    monkeypatch.setattr("dtucker.io.identity.WHOLE_BYTES", 0)
-    data = store(noisy, 5)
-    dtucker.fit(data, checkpoint=tmp_path / "ck", max_passes=2)
-    data[:2, :2, :2] = 1.5
-    with pytest.raises(InputError, match="other data"):
-        dtucker.fit(data, checkpoint=tmp_path / "ck", max_passes=2)
-
-
 def test_another_version_is_refused(begun, noisy, monkeypatch):
-    monkeypatch.setattr("dtucker.io.checkpoints.FORMAT", 2)
-    with pytest.raises(InputError, match="format 1"):
+    monkeypatch.setattr("dtucker.io.checkpoints.FORMAT", 3)
+    with pytest.raises(InputError, match="format 2"):
         dtucker.fit(noisy, checkpoint=begun)
 
 

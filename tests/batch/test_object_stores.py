@@ -1,44 +1,17 @@
 """Completions from and to a real S3 server on loopback."""
 
-import logging
-
-import fsspec
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from moto.server import ThreadedMotoServer
 
 import dtucker
 from dtucker.io import publishing
 from dtucker.locations import redact
+from tests.batch.conftest import SECRET
 from tests.dense import assert_completes
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
-SECRET = "a-secret-for-the-test"
-
-
-@pytest.fixture(scope="module")
-def server():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{moto.get_host_and_port()[1]}",
-        "AWS_ACCESS_KEY_ID": "testing",
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "NO_PROXY": "127.0.0.1",
-        "no_proxy": "127.0.0.1",
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        files = fsspec.filesystem("s3", use_listings_cache=False)
-        files.mkdir("bucket")
-        yield files
-    moto.stop()
 
 
 def test_a_completion_from_and_to_s3(server, run, labelled, truth, gappy):
