@@ -23,6 +23,7 @@ from dtucker.execution.runners import runner_for
 from dtucker.execution.state import open_workspace
 from dtucker.execution.stored import StoredTensor
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.io.dropped import DroppedValues
 from dtucker.io.geometry import read_geometry
 from dtucker.io.identity import describe_data, digest, selection
 from dtucker.io.inputs import Input, open_input
@@ -118,6 +119,7 @@ class Fitting:
         self,
         tensor: Data,
         weighted: Any,
+        dropped: DroppedValues,
         monitor: Monitor,
         client: "Client | None",
         journal: Checkpoint | None,
@@ -127,19 +129,19 @@ class Fitting:
             self.options, tensor.shape, dtype, bool(chunks), self.limit, self.geometry.dims
         ).fetched:
             everything = Survey((tuple(map(np.arange, tensor.shape)),))
-            tensor, chunks = ArrayTensor(tensor.reduce(everything).samples[0]), None
+            tensor, chunks = ArrayTensor(dropped.watch(tensor).reduce(everything).samples[0]), None
         where = tensor, dtype, chunks, runner_for(client), self.options.scratch
         workspace = partial(
             open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
         )
         return solve(
-            tensor,
+            dropped.watch(tensor),
             self.limit,
             monitor,
             ArrayTensor,
             self.geometry,
             workspace,
-            weighted=weighted,
+            weighted=dropped.watch(weighted),
             guess=self.guess,
         )
 
@@ -148,10 +150,10 @@ class Fitting:
     ) -> tuple[Fill, Spread | None, Report, Array | None]:
         source, geometry, options = self.source, self.geometry, self.options
         started = time.perf_counter() - (journal.earlier_seconds if journal else 0)
-        weighted = source.weighted(client, monitor.read)
+        weighted, dropped = source.weighted(client, monitor.read), DroppedValues(source, client)
         with single_threaded_blas(), released_on_error(weighted):
-            solution = self._solution(tensor, weighted, monitor, client, journal)
-            census = solution.census or tensor.reduce(Survey(along=geometry.land_along))
+            solution = self._solution(tensor, weighted, dropped, monitor, client, journal)
+            census = solution.census or dropped.watch(tensor).reduce(Survey(along=geometry.land_along))
         extent = Extent.of(solution, census, geometry, options.clip())
         low, high = (bound if isfinite(bound) else None for bound in extent.bounds)
         report = Report(
@@ -182,7 +184,7 @@ class Fitting:
         for mode in solution.choices.smooth if solution.choices and extent.bridged_slices else ():
             empty, positions = census.counts[mode] == 0, geometry.positions[mode]
             spread = with_bridges(spread, solution.model, mode, empty, positions, solution.training_rmse)
-        return filling, spread, report, solution.held_out
+        return filling, spread, dropped.added_to(report), solution.held_out
 
 
 @contextmanager

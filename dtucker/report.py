@@ -66,6 +66,9 @@ class Report:
     that of the mean on the same entries. `fill` leaves `outside_cells` cells alone, and clips to `bounds`.
     Of the `empty_slices` in the domain, `bridged_slices` are filled from their neighbours; the others count
     as outside. A robust fit has left out `outliers` of the observed entries.
+
+    `out_of_range` stored values lay outside the data's valid range, and were taken as gaps. `warnings` has a
+    sentence for each thing that should be checked before the result is used.
     """
 
     converged: bool
@@ -88,6 +91,8 @@ class Report:
     empty_slices: int = 0
     bridged_slices: int = 0
     outliers: int = 0
+    out_of_range: int = 0
+    warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain values that `json` can write."""
@@ -107,5 +112,6 @@ class Report:
             "spectra": values["spectra"] and tuple(map(tuple, values["spectra"])),
             "choices": choices and Choices(**choices | {"smooth": tuple(choices["smooth"])}),
             "bounds": tuple(values["bounds"]),
+            "warnings": tuple(values.get("warnings", ())),
         }
         return cls(**values | typed)

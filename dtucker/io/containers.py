@@ -2,7 +2,7 @@
 
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -128,16 +128,18 @@ def hdf5_members(path: Path, matlab: bool = False) -> dict[str, Raw]:
             return
         array = InHdf5(path, node.shape[::-1] if matlab else node.shape, node.dtype, matlab, name)
         raw = array.raw(node.chunks, fill_value=node.fillvalue if node.dtype.kind in "iuf" else None)
-        attrs: dict[Any, Any] = {
-            key: _attribute(node.attrs[key]) for key in node.attrs if not key.startswith(INTERNAL)
-        }
         dims = tuple(dim.label or (Path(dim[0].name).name if len(dim) else "") for dim in node.dims)
         named = all(dims) and len(set(dims)) == len(dims) > 0
-        members[name] = Raw(array, raw.access, attrs, raw.encoding, dims if named else None)
+        members[name] = Raw(array, raw.access, plain_attrs(node.attrs), raw.encoding, dims if named else None)
 
     with h5py.File(path, "r") as file:
         file.visititems(visit)
     return members
+
+
+def plain_attrs(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The attributes of an array, without those of HDF5's own."""
+    return {key: _attribute(attrs[key]) for key in attrs if not str(key).startswith(INTERNAL)}
 
 
 def _attribute(value: Any) -> Any:

@@ -9,6 +9,7 @@ import zarr
 
 from dtucker.algebra.tucker import whole_box
 from dtucker.io.containers import Zipped
+from dtucker.io.decoding import check_exact
 from dtucker.io.listed import from_indices
 from dtucker.io.objects import from_sparse, from_zarr, is_sparse
 from dtucker.io.raw import Access, Raw
@@ -49,6 +50,7 @@ def _with_sptensors(members: Mapping[str, Raw], reading: Reading) -> dict[Hashab
             subs, vals, size = (np.asarray(part.array[whole_box(part.shape)]) for part in parts)
             if subs.shape != (vals.size, size.size) or not ((subs >= 1) & (subs <= size.ravel())).all():
                 raise ValueError(f"the subscripts of {stem} do not fit its size")
+            check_exact(vals, vals != reading.missing_value)
             options = Reading(aggregate=reading.aggregate)
             found[stem] = from_indices(subs.T.astype(int) - 1, vals.ravel(), size.ravel().tolist(), options)
     return found

@@ -16,7 +16,7 @@ from dtucker.execution.paired import ArrayPair, StackedPair
 from dtucker.execution.runners import runner_for
 from dtucker.execution.stored import StoredTensor
 from dtucker.execution.tree import BLOCK_BYTES, block_shape
-from dtucker.io.decoding import Decoder, unpacked_range
+from dtucker.io.decoding import Decoder
 from dtucker.io.forms import Form
 from dtucker.io.limits import check_shape
 from dtucker.io.objects import from_object
@@ -78,8 +78,7 @@ class Input:
     def form(self) -> Form:
         raw, dtype = self.raw, self.decoder.dtype
         if labels := raw.labels:
-            attrs = self.decoder.attrs(labels.attrs) | unpacked_range(labels.attrs, raw.encoding)
-            labels = replace(labels, attrs=attrs)
+            labels = replace(labels, attrs=self.decoder.attrs(labels.attrs))
         lazy = raw.access is not Access.MEMORY or raw.lazy_chunks is not None
         chunks = block_shape(self.shape, self.chunks, dtype.itemsize) if lazy else None
         return Form(dtype, chunks, labels, raw.access is Access.LISTED, raw.rows)

@@ -4,7 +4,7 @@ import ctypes
 import os
 import posixpath
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,6 @@ from dtucker.io.raw import Raw
 from dtucker.io.reading import Reading
 from dtucker.io.variables import choose_group, from_undecoded, main_variables
 
-# What NetCDF gives for floats that were never written, unless a variable has a fill value of its own.
-UNWRITTEN = netCDF4.default_fillvals["f8"]
 NC_GLOBAL, NC_STRING = -1, 12
 _LIBRARY = ctypes.CDLL(netCDF4._netCDF4.__file__)  # type: ignore[attr-defined]
 
@@ -62,13 +60,7 @@ def from_netcdf(path: Path, reading: Reading) -> Raw:
     for dim, length in dataset.sizes.items():
         if dim not in dataset and dim in root and root[dim].shape == (length,):
             dataset = dataset.assign_coords({dim: root[dim]})
-    raw = from_undecoded(dataset, group, reading, str(path))
-    assert raw.labels is not None
-    variable = _open(path)[0].acquire()[posixpath.join(group, str(raw.labels.name))]
-    raw = replace(raw, encoding={**raw.encoding, "prefilled": variable.get_fill_value() is not None})
-    if raw.array.dtype.kind == "f" and "_FillValue" not in raw.attrs:
-        return replace(raw, encoding={**raw.encoding, "fill_value": UNWRITTEN})
-    return raw
+    return from_undecoded(dataset, group, reading, str(path))
 
 
 def _open_groups(path: Path) -> dict[str, xr.Dataset]:

@@ -4,12 +4,15 @@ import os
 import sys
 from collections.abc import Hashable
 from dataclasses import replace
+from numbers import Number
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dtucker.errors import InputError
+from dtucker.io.containers import plain_attrs
+from dtucker.io.decoding import check_exact
 from dtucker.io.forms import Labels
 from dtucker.io.listed import from_indices
 from dtucker.io.raw import Access, Raw
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 
 # A variable that xarray has opened lazily, but without Dask, is simply loaded up to this size.
 LOADED_BYTES = 2**28
+QUANTITIES = ("pint", "Quantity"), ("astropy.units", "Quantity"), ("unyt", "unyt_array")
 
 
 def is_a(value: Any, module: str, name: str) -> bool:
@@ -55,12 +59,42 @@ def from_object(value: Any, reading: Reading) -> Raw:
     if is_a(value, "dask.array", "Array"):
         return from_dask(value)
     try:
-        return Raw(np.asarray(value) if isinstance(value, np.matrix) else np.asanyarray(value), Access.MEMORY)
+        # An h5py dataset and an xarray Variable state their gap codes and packing in their attributes.
+        return Raw(_as_array(value), Access.MEMORY, plain_attrs(getattr(value, "attrs", {})))
+    except InputError:
+        raise
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"A {type(value).__name__} cannot be read as an array ({error}). "
             "Give a NumPy, Dask, Zarr, xarray or sparse array, a table, or a path."
         ) from error
+
+
+def _as_array(value: Any) -> Any:
+    """NumPy would drop the masks of the arrays in a list."""
+    if isinstance(value, list | tuple) and value and not isinstance(value[0], Number):
+        parts = [_as_array(part) for part in value]
+        return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.stack(parts)
+    _check_kind(value)
+    return np.asarray(value) if isinstance(value, np.matrix) else np.asanyarray(value)
+
+
+def _check_kind(value: Any, within: str = "") -> None:
+    """Refuse the objects that NumPy would take for bare numbers, although they are more than that."""
+    kind = f"{type(value).__module__.partition('.')[0]} {type(value).__name__}"
+    if any(is_a(value, *quantity) for quantity in QUANTITIES):
+        remedy = (
+            "Call its .pint.dequantify(), which keeps them as attributes" if within else "Give its magnitude"
+        )
+        raise InputError(f"The data is {within}a {kind}, whose units would be lost. {remedy}.")
+    if hasattr(type(value), "columns") and not is_a(value, "pandas", "DataFrame"):
+        method = (
+            "compute" if kind.startswith("dask") else "collect().to_pandas" if "Lazy" in kind else "to_pandas"
+        )
+        raise InputError(
+            f"The data is a {kind}, whose labels would be fitted as values. Give a pandas DataFrame, as "
+            f"from its .{method}(), or give only the columns of values, as a NumPy array."
+        )
 
 
 def is_sparse(value: Any) -> bool:
@@ -71,11 +105,13 @@ def is_sparse(value: Any) -> bool:
 def from_sparse(array: Any, reading: Reading) -> Raw:
     """The stored entries are the observed ones, whatever the array's fill value is."""
     listed = array.asformat("coo")
+    check_exact(listed.data, listed.data != reading.missing_value)
     return from_indices(listed.coords, listed.data, listed.shape, reading)
 
 
 def from_data_array(array: "xr.DataArray") -> Raw:
     variable = array.variable
+    _check_kind(variable._data, "a DataArray that holds ")
     if variable.chunks is not None:
         raw = from_dask(variable.data)
     elif is_sparse(variable._data):

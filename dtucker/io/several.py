@@ -31,10 +31,10 @@ def gathered(data: Any, sources: Sequence[Input], results: Sequence[Any]) -> Any
     named = {source.name: result for source, result in zip(sources, results, strict=True)}
     raw = sources[0].raw
     if raw.rows:
-        import pandas as pd
-
-        keys = [] if raw.rows.indexed or raw.rows.series else list(raw.dims or ())
-        return pd.concat([results[0], *(result.drop(columns=keys) for result in results[1:])], axis=1)
+        whole = results[0].copy()
+        for name, result in named.items():
+            whole[name] = result[name]
+        return whole
     if raw.labels is None:
         return named
     if raw.dataset is None:

@@ -13,6 +13,7 @@ from dtucker.errors import InputError
 from dtucker.execution.data import require_visible
 from dtucker.execution.memory import slab_shape
 from dtucker.execution.tree import BLOCK_BYTES
+from dtucker.io.coordinates import check_coordinates
 from dtucker.io.decoding import Decoder
 from dtucker.io.limits import MOST_ROWS, check_dense
 from dtucker.io.objects import is_a
@@ -36,10 +37,8 @@ class Companion:
     @classmethod
     def of(cls, mask: Raw, data: Raw, name: str = "mask") -> Self:
         modes = _match(mask, data, name)
-        decoder = Decoder.of(mask, missing_value=0, masked=True)
-        # A store whose unwritten chunks are true says so with its fill value.
-        codes = tuple(code for code in decoder.codes if code not in (0, 1))
-        return cls(mask.array, Decoder(codes, decoder.packing, decoder.dtype), modes, len(data.shape))
+        decoder = Decoder.of(mask, missing_value=0, masked=True).for_mask()
+        return cls(mask.array, decoder, modes, len(data.shape))
 
     @classmethod
     def of_weights(cls, weights: Raw, data: Raw) -> Self:
@@ -199,18 +198,6 @@ def _match(mask: Raw, data: Raw, name: str) -> tuple[int, ...]:
     if mask.labels and data.labels:
         check_coordinates(mask.labels.coords, data.labels.coords, name)
     return modes
-
-
-def check_coordinates(theirs: Any, ours: Any, name: str) -> None:
-    """Positions are matched, not labels, so labels that differ would be a silent mistake."""
-    for dim in set(theirs.dims) & set(theirs.xindexes) & set(ours.xindexes):
-        a, b = theirs[dim].to_numpy(), ours[dim].to_numpy()
-        rounded = a.dtype.kind == b.dtype.kind == "f" and np.array_equal(a.astype("f4"), b.astype("f4"))
-        if not (rounded or theirs.indexes[dim].equals(ours.indexes[dim])):
-            raise InputError(
-                f"The {name} and the data have different coordinates along {dim!r}. "
-                "Select or reindex one so that they agree."
-            )
 
 
 def _describe(raw: Raw) -> str:

@@ -29,6 +29,7 @@ def model_rows(model: Fitted, true_rmse: float | None = None) -> dict[str, str]:
         **_priors(model),
         "Fit": f"{report.passes} passes in {report.seconds:.1f} s; {REASONS[report.stop_reason]}",
         "Reads": f"{report.reads:.3g}",
+        **({"Warnings": " ".join(report.warnings)} if report.warnings else {}),
     }
 
 
