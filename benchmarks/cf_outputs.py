@@ -32,17 +32,21 @@ def findings(path, name, checker, suite, work):
     messages = {f"{result['name']}: {message}" for result in results for message in result["msgs"]}
     # A check that crashes is reported only there.
     messages |= {line for line in done.stderr.splitlines() if line.startswith(suite)}
+    messages = {message.replace(str(path), path.name) for message in messages}
     return {re.sub(rf"\b{re.escape(name)}_(error|filled)\b", name, message) for message in messages}
 
 
 def grids_and_times(path):
     """What `cdo sinfo` prints after its list of variables, or None if it cannot read the file."""
     done = output_of("cdo", "-s", "sinfo", path)
-    return None if done.returncode else done.stdout[done.stdout.index("Grid coordinates") :]
+    if done.returncode:
+        return None
+    # For a grid that it cannot make out, cdo prints memory that it never set, which differs from run to run.
+    return re.sub(r"\S+e-3\d\d", "0", done.stdout[done.stdout.index("Grid coordinates") :])
 
 
 def largest_variable(path):
-    with xr.open_dataset(path, decode_times=False) as dataset:
+    with xr.open_dataset(path, decode_times=False, mask_and_scale=False) as dataset:
         sizes = {name: dataset[name] for name in main_variables(dataset, Reading())}
         sizes = {name: variable.size for name, variable in sizes.items() if "cf_role" not in variable.attrs}
     return max(sizes, key=sizes.get, default=None)

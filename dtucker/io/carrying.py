@@ -100,7 +100,9 @@ def _stored(raw: Raw) -> Contents:
     if origin(raw) is Format.NETCDF:
         return netcdf_contents(Path(raw.encoding["source"]))
     groups, members = {}, {}
-    for name, node in zarr_nodes(raw).items():
+    nodes = zarr_nodes(raw)
+    bounds = {str(node.attrs.get("bounds")) for node in nodes.values()}
+    for name, node in nodes.items():
         if isinstance(node, zarr.Group):
             groups[name] = Group(dict(node.attrs))
             continue
@@ -109,7 +111,11 @@ def _stored(raw: Raw) -> Contents:
         encoding = {"chunks": node.chunks, "compressors": node.compressors}
         encoding |= {"filters": DEFLATE} if node.compressors and node.shape else {}
         # JSON has no types of number, so those that CF ties to the variable's are restored.
-        members[name] = Member(dims, found.array, typed(found.attrs, node.dtype), encoding)
+        attrs, last = typed(found.attrs, node.dtype), name.rpartition("/")[2]
+        if dims == (last,) or last in bounds:
+            # Zarr arrays have fill values as a matter of course, but CF allows coordinates none.
+            attrs.pop("_FillValue", None)
+        members[name] = Member(dims, found.array, attrs, encoding)
         if node.dtype.kind in "Mm":
             members[name] = _member(xr.Variable(dims, node[...], found.attrs))
     return Contents(groups, members)

@@ -85,12 +85,15 @@ def join(raws: Sequence[Raw], reading: Reading) -> Raw:
         attrs = {key: value for key, value in attrs.items() if key not in RANGE_KEYS} | own
     if "coordinates" in raws[0].attrs:
         own["coordinates"] = raws[0].attrs["coordinates"]
+    codecs: dict[Hashable, Any] = {
+        key: raws[0].encoding[key] for key in ("compressors", "serializer") if key in raws[0].encoding
+    }
     return replace(
         JoinedRaw(**vars(raws[0]), files=tuple(raws), dim=str(dim)),
         array=Joined(parts, tuple(starts), mode, stacked, whole.shape, dtype),
         access=Access.STORE,
         attrs=own,
-        encoding={"chunks": chunks, "dtype": dtype},
+        encoding={"chunks": chunks, "dtype": dtype, **codecs},
         dims=dims,
         labels=Labels(dims, whole.coords.copy(), first.name, attrs),
         dataset=dataset,

@@ -33,7 +33,7 @@ def write_netcdf(contents: Contents, path: Path) -> None:
     with netCDF4.Dataset(
         path, "w", format=_data_model(contents), auto_complex=not contents.data_model
     ) as file:
-        if file.data_model.startswith("NETCDF3"):
+        if classic := file.data_model.startswith("NETCDF3"):
             file.set_fill_off()
             _reserve_header(file, contents)
         groups = {}
@@ -48,6 +48,12 @@ def write_netcdf(contents: Contents, path: Path) -> None:
         for name, variable in variables.items():
             if measured := store(members[name], variable, NETCDF4_PYTHON_LOCK):
                 variable.setncatts(measured)
+        # Older libraries wrote fill values of another type than the variable's, such as NaN for integers.
+        # The library neither takes one nor writes to a variable that has one, but it shortens names.
+        for name, variable in variables.items():
+            if classic and _has_mistyped_fill(members[name]):
+                variable.setncattr("mistyped_fill", members[name].attrs["_FillValue"])
+                variable.renameAttribute("mistyped_fill", "_FillValue")
 
 
 def _data_model(contents: Contents) -> Any:
@@ -70,17 +76,19 @@ def _reserve_header(file: Any, contents: Contents) -> None:
 def _in_netcdf_types(member: Member) -> Member | None:
     """A member from another format in the nearest type that NetCDF has, if there is one."""
     dtype = member.dtype
+    attrs = {key: value for key, value in member.attrs.items() if key not in ("_FillValue", "_Encoding")}
     if dtype.kind in "UTO" or (dtype.kind == "S" and dtype.itemsize > 1):
         values = member.read()
         values = np.char.decode(values, errors="replace") if dtype.kind == "S" else values
-        attrs = {key: value for key, value in member.attrs.items() if key not in ("_FillValue", "_Encoding")}
         return Member(member.dims, values.astype(object), attrs)
     if dtype.kind == "b":
         # This is how xarray stores booleans.
         return replace(member, values=member.lazy().astype("i1"), attrs={**member.attrs, "dtype": "bool"})
     if dtype.kind == "f" and dtype.itemsize == 2:
         return replace(member, values=member.lazy().astype("f4"))
-    return member if dtype.kind in "iufcS" else None
+    if dtype.kind == "c":
+        return replace(member, attrs=attrs)
+    return member if dtype.kind in "iufS" else None
 
 
 def _create_type(group: Any, kind: Any) -> Any:
@@ -103,22 +111,24 @@ def _create(groups: Mapping[str, Any], types: Mapping[int, Any], path: str, memb
     attrs = dict(member.attrs)
     fill = attrs.pop("_FillValue", None)
     fits = fill is not None and (member.dtype.kind not in "iuf" or _holds(member.dtype, fill))
+    fits = fits and not (group.data_model.startswith("NETCDF3") and _has_mistyped_fill(member))
     layout["fill_value"] = fill if fits else False if member.encoding.get("no_fill") else None
-    layout["endian"] = {"<": "little", ">": "big"}.get(member.dtype.byteorder, "native")
+    layout["endian"] = "big" if member.dtype.byteorder == ">" else "native"
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         variable = group.createVariable(name, datatype, dims, **layout)
     variable.set_auto_maskandscale(False)
     variable.set_auto_chartostring(False)
     _describe(variable, attrs)
-    if fill is not None and not fits and group.data_model.startswith("NETCDF3"):
-        # Older libraries wrote fill values of another type than the variable's, such as NaN for integers.
-        variable.setncattr("mistyped_fill", fill)
-        variable.renameAttribute("mistyped_fill", "_FillValue")
     if isinstance(datatype, netCDF4.EnumType):
         # netCDF4 writes only members of the type, which the value of unwritten cells need not be.
         unwritten = netCDF4.default_fillvals[member.dtype.str[1:]] if fill is None else fill
         variable.datatype.enum_dict = {**datatype.enum_dict, "": unwritten}
     return variable
+
+
+def _has_mistyped_fill(member: Member) -> bool:
+    fill = member.attrs.get("_FillValue")
+    return fill is not None and member.dtype.kind != "S" and np.asarray(fill).dtype != member.dtype
 
 
 def _holds(dtype: np.dtype, value: Any) -> bool:

@@ -20,6 +20,16 @@ from dtucker.kernels.seam import BlockMap
 UNNAMED = "values"
 # CF asks that these have the type of their variable.
 TYPED_KEYS = (*GAP_KEYS, *RANGE_KEYS, "actual_range", "flag_values", "flag_masks")
+# These place a variable on its grid, in CF and UGRID and for CDO.
+GRID_KEYS = (
+    "coordinates",
+    "grid_mapping",
+    "mesh",
+    "location",
+    "geometry",
+    "grid_type",
+    "number_of_grid_in_reference",
+)
 # These would claim that fills are rounded as the observations were.
 ROUNDING_KEYS = ("_Quantize", "least_significant_digit", "quantization")
 
@@ -50,12 +60,20 @@ def variables(source: Input, fill: BlockMap, uncertainty: tuple[BlockMap, BlockM
     meanings: dict[Hashable, Any] = {
         "flag_values": np.array([0, 1], np.int8),
         "flag_meanings": "as_given filled",
-        **{key: attrs[key] for key in ("grid_mapping", "coordinates") if key in attrs},
     }
+    grid = {key: value for key, value in attrs.items() if key in GRID_KEYS or str(key).startswith("CDI_grid")}
+    of_error = error_attrs(name, attrs) | grid
+    if len(str(attrs.get("standard_name")).split()) > 1:
+        # A standard name takes one modifier at most.
+        del of_error["standard_name"]
+    if str(attrs.get("units_metadata")).startswith("temperature"):
+        of_error["units_metadata"] = "temperature: difference"
     return [
         Variable(name, fill, dtype, {**attrs, **linked}),
-        Variable(error, uncertainty[0], dtype, error_attrs(name, attrs)),
-        Variable(flag, uncertainty[1], np.dtype(np.int8), {"long_name": f"{name} was filled", **meanings}),
+        Variable(error, uncertainty[0], dtype, of_error),
+        Variable(
+            flag, uncertainty[1], np.dtype(np.int8), {"long_name": f"{name} was filled", **meanings, **grid}
+        ),
     ]
 
 
@@ -103,7 +121,7 @@ def origin(raw: Raw) -> Format | None:
     if isinstance(raw.array, InHdf5):
         # MATLAB's arrays are transposed, so its files cannot serve as they are.
         return None if raw.array.fortran else Format.HDF5
-    if raw.zarr_format:
+    if raw.zarr_format and not raw.decoded:
         return None if raw.dataset is None and raw.name is None else Format.ZARR
     return None if raw.dataset is None or not (raw.decoded or "source" in raw.encoding) else Format.NETCDF
 

@@ -77,6 +77,9 @@ def write_netcdf(path, variables, rng, model, group=""):
             variable.set_auto_maskandscale(False)
             variable.set_auto_chartostring(False)
             variable[...] = values
+        if model.startswith("NETCDF3") and "lon" in variables:
+            file["lon"].setncattr("mistyped_fill", np.nan)
+            file["lon"].renameAttribute("mistyped_fill", "_FillValue")
         if model == "NETCDF4":
             _add_netcdf4_types(file.createGroup("more/deeper"))
 

@@ -255,3 +255,24 @@ def test_files_that_cannot_be_joined_are_refused_before_the_fit(tmp_path, comple
     output = complete("units/?.nc", "out.nc", code=2)
     assert "other of a later file has the units 'km'" in output
     assert "scan" not in output
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("out", ["out.nc", "out.zarr"])
+def test_joined_stores_of_xarray_s_types_come_out_as_xarray_wrote_them(tmp_path, complete, version, out):
+    observed = stored.gappy_variable(np.random.default_rng(0))[2]
+    others = {
+        "valid": ("time", np.arange(6) > 2),
+        "note": ("time", np.array(list("abcdéf"), object)),
+        "wave": ("lat", np.arange(5) * 1j),
+        "half": ("lat", np.ones(5, "f2")),
+    }
+    times = {"time": xr.date_range("2000", periods=6), "lat": np.arange(5.0)}
+    whole = xr.Dataset({"heat": (DIMS, observed), **others}, times)
+    for k in range(2):
+        whole.isel(time=slice(3 * k, 3 * k + 3)).to_zarr(f"{k}.zarr", zarr_format=version)
+    complete("?.zarr", out)
+    written = xr.load_dataset(out, **({"auto_complex": True} if out == "out.nc" else {}))
+    xr.testing.assert_equal(written.drop_vars("heat"), whole.drop_vars("heat"))
+    assert "_FillValue" not in read_raw(tmp_path / out, "lat")[1]
+    assert out == "out.nc" or zarr.open_group(out, mode="r").metadata.zarr_format == version
