@@ -58,12 +58,9 @@ def extended(model: Fitted, source: Input, tensor: Data, mode: int, client: "Cli
     known = fill.surface.tucker.shape[mode]
     length = known + len(empty)
 
-    labels, coordinates = model.form.labels, None
-    if labels:
-        dim = labels.dims[mode]
-        labels = joined_labels(labels, source.raw.labels, dim)
-        coordinates = labels.coords[dim].to_numpy() if dim in labels.coords else None
-    positions = positions_of(coordinates, length)
+    if labels := model.form.labels:
+        labels = joined_labels(labels, source.raw.labels, labels.dims[mode])
+    positions = positions_of(labels, mode, length)
     smooth = report.choices is not None and mode in report.choices.smooth
     if smooth and empty.any():
         new = _bridged(fill.surface, new, mode, positions, empty)

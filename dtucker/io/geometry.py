@@ -9,13 +9,20 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import whole_box
 from dtucker.errors import InputError
+from dtucker.io.coordinates import plain_labels
+from dtucker.io.forms import Labels
 from dtucker.io.inputs import Input, open_companion
 from dtucker.io.sources import Companion
 from dtucker.solvers.solution import Geometry
 
 TIME_NAMES = {"t", "time", "times", "date", "dates", "datetime", "day", "days", "month", "year", "valid_time"}
 SPACE_NAMES = {"x", "y", "lat", "lon", "long", "latitude", "longitude", "rlat", "rlon", "nav_lat", "nav_lon"}
-SPACE_UNITS = ("degrees_n", "degree_n", "degrees_e", "degree_e")
+EAST_UNITS = ("degrees_e", "degree_e")
+SPACE_UNITS = ("degrees_n", "degree_n", *EAST_UNITS)
+CYCLIC_NAMES = {"lon", "long", "longitude", "month", "week", "weekday", "dayofweek", "dayofyear", "hour"}
+MEASURE_NAMES = {"z", "depth", "height", "altitude", "lev", "level", "plev", "wavelength", *CYCLIC_NAMES}
+# The distance between two rows with the same label, in usual steps.
+TIED_STEP = 0.01
 # A domain is part of the model, which one process holds.
 LARGEST_DOMAIN = 2**28
 
@@ -24,10 +31,7 @@ def read_geometry(source: Input, data: Any, domain: Any) -> Geometry:
     """`data` is what `source` was opened from; `domain` may name a variable in it."""
     labels, dims = source.form.labels, source.raw.dims
     coords: Mapping[Hashable, Any] = labels.coords if labels else {}
-    positions = tuple(
-        positions_of(coords[dims[mode]].to_numpy() if dims and dims[mode] in coords else None, length)
-        for mode, length in enumerate(source.shape)
-    )
+    positions = tuple(positions_of(labels, mode, length) for mode, length in enumerate(source.shape))
     valid = source.decoder.allowed
     if domain is not None:
         return Geometry(positions, dims, _read_domain(source, data, domain), None, valid)
@@ -37,17 +41,57 @@ def read_geometry(source: Input, data: Any, domain: Any) -> Geometry:
     return Geometry(positions, dims, None, land_along, valid)
 
 
-def positions_of(values: Array | None, length: int) -> Array:
-    """Distances from the first row, in usual steps. Labels that are not in order say nothing of them."""
-    if values is not None and values.ndim == 1 and length > 2:
-        steps = None
-        if values.dtype.kind in "Mm" or _is_calendar(values):
-            steps = np.diff(values).astype("m8[us]") / np.timedelta64(1, "s")
-        elif values.dtype.kind in "iuf":
-            steps = np.diff(values.astype(float))
-        if steps is not None and ((steps > 0).all() or (steps < 0).all()) and np.isfinite(steps).all():
-            return np.concatenate([[0], np.cumsum(steps / np.median(steps))])
-    return np.arange(length, dtype=float)
+def positions_of(labels: Labels | None, mode: int, length: int) -> Array:
+    """Where the rows of `mode` stand, in usual steps from the first. No two have the same position.
+
+    Rows whose labels measure something, such as times, stand where those say, in whatever order they come.
+    Other labels, such as station numbers, give distances only if they are sorted.
+    """
+    rows = np.arange(length, dtype=float)
+    if labels is None or (dim := labels.dims[mode]) not in labels.coords or length <= 2:
+        return rows
+    values = labels.coords[dim].to_numpy()
+    if values.dtype == object and not _is_calendar(values):
+        values = plain_labels(labels.coords[dim].to_index())
+    if values.dtype.kind in "iuf":
+        values = values.astype(float)
+    elif not (values.dtype.kind in "Mm" or _is_calendar(values)):
+        return rows
+    steps = _steps(values)
+    if not np.isfinite(steps).all() or not steps.any():
+        return rows
+    forward = steps if np.sign(steps).sum() >= 0 else -steps
+    order = np.arange(length)
+    back = forward < 0
+    if (forward <= 0).any() and not _is_measure(dim, labels.coords, values):
+        return rows
+    if back.sum() == 1 and forward.sum() < 0 and _is_cyclic(dim, labels.coords):
+        # The labels start again, as longitudes do at 360 and months in January.
+        forward = np.where(back, np.median(forward[~back]), forward)
+    elif back.any():
+        order = np.argsort(values, kind="stable")
+        forward = _steps(values[order])
+    usual = np.median(forward[forward > 0]) if forward.any() else 1.0
+    rows[order] = np.concatenate([[0], np.cumsum(np.where(forward > 0, forward / usual, TIED_STEP))])
+    return rows
+
+
+def _steps(values: Array) -> Array:
+    """The differences between neighbouring numbers, or between neighbouring times in seconds."""
+    steps = np.diff(values)
+    return steps if steps.dtype.kind == "f" else steps.astype("m8[us]") / np.timedelta64(1, "s")
+
+
+def _is_measure(dim: Hashable, coords: Mapping[Hashable, Any], values: Array) -> bool:
+    """Whether the labels are times or quantities. Whole numbers that nothing describes may be mere names."""
+    if values.dtype.kind != "f" or (values % 1).any() or {"units", "axis"} & set(coords[dim].attrs):
+        return True
+    return _is_time(dim, coords) or _is_space(dim, coords) or str(dim).lower() in MEASURE_NAMES
+
+
+def _is_cyclic(dim: Hashable, coords: Mapping[Hashable, Any]) -> bool:
+    named = str(dim).lower() in CYCLIC_NAMES or _attribute(coords, dim, "units").startswith(EAST_UNITS)
+    return named and coords[dim].dtype.kind in "iuf" and " since " not in _attribute(coords, dim, "units")
 
 
 def _is_calendar(values: Array) -> bool:

@@ -13,8 +13,9 @@ from dtucker.kernels.spread import Spread
 
 
 def bridged_rows(rows: Array, known: Array, positions: Array) -> Array:
-    """`rows`, with those that are not `known` interpolated from the others."""
-    return np.stack([np.interp(positions, positions[known], column) for column in rows[known].T], axis=1)
+    """`rows`, with those that are not `known` interpolated from those at the nearest `positions`."""
+    order = np.flatnonzero(known)[np.argsort(positions[known])]
+    return np.stack([np.interp(positions, positions[order], column) for column in rows[order].T], axis=1)
 
 
 def bridge(
@@ -40,6 +41,9 @@ def with_bridges(
     ordered, spectra = hosvd(model)
     # Scaled so that the distance between two rows is the RMS difference of their slices.
     rows = ordered.factors[mode] * (spectra[mode] / (prod(model.shape) / len(empty)) ** 0.5)
+    # From here on the slices are in the order of their positions.
+    order = np.argsort(positions)
+    rows, empty, positions = rows[order], empty[order], positions[order]
     known = np.flatnonzero(~empty)
 
     @cache
@@ -55,8 +59,8 @@ def with_bridges(
         return float(np.linalg.norm(guess - rows[at]) / len(at) ** 0.5)
 
     done, added = {row for m, row, _ in spread.bridges if m == mode}, []
-    for row in (row for row in np.flatnonzero(empty).tolist() if row not in done):
+    for row in (row for row in np.flatnonzero(empty).tolist() if order[row] not in done):
         k = int(np.searchsorted(known, row))
         back, ahead = row - known[k - 1] if k else 0, known[k] - row if k < len(known) else 0
-        added.append((mode, row, hypot(miss(int(back), int(ahead)), residual)))
+        added.append((mode, int(order[row]), hypot(miss(int(back), int(ahead)), residual)))
     return replace(spread, bridges=(*spread.bridges, *added))
