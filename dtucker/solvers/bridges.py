@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from math import hypot, prod
+from math import hypot, log2, prod
 
 import numpy as np
 
@@ -49,7 +49,8 @@ def with_bridges(
     @cache
     def miss(back: int, ahead: int) -> float:
         """From the slices `back` before and `ahead` after; zero says that there is none on that side."""
-        at = known[np.isin(known - back, known) & np.isin(known + ahead, known)]
+        at = known[(known >= back) & (known + ahead < len(empty))]
+        at = at[~empty[at - back] & ~empty[at + ahead]]
         if len(at) == 0:
             return float(np.sqrt(2 * rows[known].var(axis=0).sum()))
         before, after = at - back, at + ahead
@@ -62,5 +63,10 @@ def with_bridges(
     for row in (row for row in np.flatnonzero(empty).tolist() if order[row] not in done):
         k = int(np.searchsorted(known, row))
         back, ahead = row - known[k - 1] if k else 0, known[k] - row if k < len(known) else 0
-        added.append((mode, int(order[row]), hypot(miss(int(back), int(ahead)), residual)))
+        added.append((mode, int(order[row]), hypot(miss(_rounded(back), _rounded(ahead)), residual)))
     return replace(spread, bridges=(*spread.bridges, *added))
+
+
+def _rounded(distance: int) -> int:
+    """The nearest of 0, 1, 2, 3, 4, 6, 8, 11, 16 and so on, so that a long outage needs few measurements."""
+    return round(2 ** (round(2 * log2(distance)) / 2)) if distance else 0
