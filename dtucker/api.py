@@ -114,7 +114,7 @@ def fit(
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
     reading |= Reading.taken_from(options)
     batch = Batch.taken_from(options)
-    return _fit(Fitting.of(data, rank, _options(options), reading, init), batch, client, progress)[1]
+    return _fit(_open(data, rank, options, reading, init), batch, client, progress)[1]
 
 
 def complete(
@@ -139,7 +139,7 @@ def complete(
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
     each, several = readings(data, reading | Reading.taken_from(options))
     batch = Batch.taken_from(options)
-    fittings = [Fitting.of(data, rank, _options(options), one, init) for one in each]
+    fittings = [_open(data, rank, options, one, init) for one in each]
     alarm = Alarm(batch.working_seconds)
     for fitting in fittings:
         fitting.source.form.check_size(fitting.source.shape)
@@ -175,14 +175,15 @@ def evaluate(
     """
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
     reading |= Reading.taken_from(options)
-    fitting = Fitting.of(data, rank, _options(options), reading)
-    return run_evaluation(fitting, max_cells, lambda part: _fit(part, Batch(), None, progress)[1])
+    fitting = _open(data, rank, options, reading)
+    _interrupted.clear()
+    return run_evaluation(fitting, max_cells, lambda part: _fit(part, Batch(), None, progress, kept=False)[1])
 
 
 def interrupted() -> Model:
-    """The model that the last interrupted fit had come to."""
+    """The model that the last fit had come to when it was interrupted. The next fit forgets it."""
     if not _interrupted:
-        raise InputError("No fit was interrupted after its first pass, so there is no model to return.")
+        raise InputError("The last fit was not interrupted after its first pass, so it left no model.")
     return _interrupted[0]
 
 
@@ -230,9 +231,25 @@ def _options(keywords: Any) -> Options:
     return Options(**keywords)
 
 
+def _open(data: Any, rank: Rank, options: Any, reading: dict[str, Any], init: Any = None) -> Fitting:
+    """A fit that is interrupted while it opens its data is the last one too. One that is refused is not."""
+    try:
+        return Fitting.of(data, rank, _options(options), reading, init)
+    except KeyboardInterrupt:
+        _interrupted.clear()
+        raise
+
+
 def _fit(
-    fitting: Fitting, batch: Batch, client: "Client | None", progress: bool | None, alarm: Alarm | None = None
+    fitting: Fitting,
+    batch: Batch,
+    client: "Client | None",
+    progress: bool | None,
+    alarm: Alarm | None = None,
+    kept: bool = True,
 ) -> tuple[Contents, Model]:
+    """If the fit is interrupted, its model is `kept` for `interrupted`."""
+    _interrupted.clear()
     source, options, client = fitting.source, fitting.options, client or active_client()
     if source.form.chunks and (resources := runner_for(client).resources()):
         make_plan(source, options, fitting.limit, resources).require()
@@ -243,6 +260,8 @@ def _fit(
             with checkpointed(batch, monitor, fitting.identity, contents, source.paths) as journal:
                 model = fitting.run(tensor, monitor, client, journal)
             contents.check()
+            if watch.interrupted and not kept:
+                raise KeyboardInterrupt
             if watch.interrupted:
                 _interrupted[:] = [model]
                 raise KeyboardInterrupt(
