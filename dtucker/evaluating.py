@@ -124,7 +124,9 @@ def _of_grid(
     }
     names = dim_names(source.raw.dims, len(box))
     for mode in (mode for mode, length in enumerate(values.shape) if length > 1):
-        lines = interpolate_gaps(training, mode, places[mode])
+        order = np.argsort(places[mode])
+        lines = interpolate_gaps(training.take(order, mode), mode, places[mode][order])
+        lines = lines.take(np.argsort(order), mode)
         scores[f"interpolation along {names[mode]}"] = _rms(split.misses(lines))
     cut = zip(names, box, source.shape, strict=True)
     part = {name: (side.start, side.stop) for name, side, length in cut if side != slice(0, length)}

@@ -12,6 +12,7 @@ from dtucker.algebra.products import Array
 from dtucker.errors import InputError, check_finite
 from dtucker.execution.data import Data
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.io.dropped import DroppedValues
 from dtucker.io.forms import Form
 from dtucker.io.geometry import positions_of
 from dtucker.io.inputs import Input
@@ -48,7 +49,8 @@ def extended(model: Fitted, source: Input, tensor: Data, mode: int, client: "Cli
     fill, spread, report = model.filling, model.spread, model.report
     require_core(fill.surface.parts)
     order, land_along = mode_order(model.form, source), model.options.get("land_along")
-    data = Observed(tensor, source.weighted(client))
+    dropped = DroppedValues(source, client)
+    data = Observed(dropped.watch(tensor), dropped.watch(source.weighted(client)))
     with single_threaded_blas():
         census = data.census(None if land_along is None else order.index(land_along))
         if not census.observed:
@@ -59,7 +61,7 @@ def extended(model: Fitted, source: Input, tensor: Data, mode: int, client: "Cli
     length = known + len(empty)
 
     if labels := model.form.labels:
-        labels = joined_labels(labels, source.raw.labels, labels.dims[mode])
+        labels = joined_labels(labels, source.raw.labels, mode)
     positions = positions_of(labels, mode, length)
     smooth = report.choices is not None and mode in report.choices.smooth
     if smooth and empty.any():
@@ -81,7 +83,7 @@ def extended(model: Fitted, source: Input, tensor: Data, mode: int, client: "Cli
         outside_cells=outside_cells(fill.domain, fill.surface.tucker.shape),
     )
     options = model.options | {"rank": _limits(model, mode, length)}
-    return Fitted(fill, spread, model.form.relabelled(labels, mode), report, options)
+    return Fitted(fill, spread, replace(model.form, labels=labels), dropped.added_to(report), options)
 
 
 def _limits(model: Fitted, mode: int, length: int) -> list[int]:

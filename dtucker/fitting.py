@@ -28,7 +28,7 @@ from dtucker.io.geometry import read_geometry
 from dtucker.io.identity import describe_data, digest, selection
 from dtucker.io.inputs import Input, open_input
 from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
-from dtucker.io.matching import check_same, mode_order
+from dtucker.io.matching import check_same, mode_order, model_form
 from dtucker.io.provenance import settings
 from dtucker.journal import MODEL, Checkpoint
 from dtucker.kernels.fill import Fill
@@ -108,7 +108,7 @@ class Fitting:
         return Model(
             filling,
             spread,
-            source.form,
+            model_form(source),
             report,
             source.missing_value,
             settings(self.options, self.limit) | {"land_along": self.geometry.land_along},

@@ -17,6 +17,7 @@ from dtucker.execution.data import Data
 from dtucker.execution.runners import active_client
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.extending import Fitted, extended
+from dtucker.io.changes import Snapshot, checked_map
 from dtucker.io.forms import Form, error_attrs
 from dtucker.io.inputs import Input, open_input
 from dtucker.io.matching import check_new, check_same, mode_order, window
@@ -156,7 +157,7 @@ class Model:
     def uncertainty(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
         """The standard error of each value of `fill(data)`: zero where observed, NaN where left missing."""
         source = self.open(data, **reading)
-        model, form = self.over(source), source.form
+        model, form = self.over(source), source.form.alone()
         if labels := form.labels:
             name = None if labels.name is None else f"{labels.name}_error"
             labels = replace(labels, name=name, attrs=error_attrs(labels.name, labels.attrs))
@@ -171,7 +172,10 @@ class Model:
         Each new slice gets the factor row that fits it best, while the rest of the model stays as it is.
         """
         source, client = self.open(new, dim, weights=weights, **reading), active_client()
-        return self.extended(source, source.tensor(client), dim, client)
+        snapshot = Snapshot.of(source)
+        longer = self.extended(source, source.tensor(client), dim, client)
+        snapshot.check()
+        return longer
 
     def select(self, dim: Hashable, rows: slice) -> "Model":
         """The model of a run of slices along `dim`, by position: `slice(-5, None)` is the last five."""
@@ -183,14 +187,11 @@ class Model:
                 f"rows is {rows!r}. Give a slice without a step that has some of {self.shape[mode]} rows."
             )
         rows = slice(run.start, run.stop)
-        if labels:
-            coords = labels.coords.to_dataset().isel({labels.dims[mode]: rows}, missing_dims="ignore").coords
-            labels = replace(labels, coords=coords.copy())
         return replace(
             self,
             filling=cropped(self.filling, mode, rows),
             spread=self.spread and self.spread.cropped(mode, rows),
-            form=self.form.relabelled(labels, mode),
+            form=replace(self.form, labels=labels and labels.selected(mode, rows)),
         )
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -247,4 +248,4 @@ class Model:
 
 def _apply(function: BlockMap, source: Input) -> Any:
     with single_threaded_blas():
-        return source.tensor(active_client()).map(function)
+        return checked_map(source, source.tensor(active_client()), function)

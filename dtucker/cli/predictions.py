@@ -13,9 +13,10 @@ from dtucker.io.destinations import check_export, check_place
 from dtucker.io.formats import TABLES, Format, format_of
 from dtucker.io.queries import read_queries
 from dtucker.io.reading import Reading
-from dtucker.io.rows import write_table
+from dtucker.io.rows import Part, write_table
 from dtucker.io.staging import claimed
 from dtucker.io.tables import fold
+from dtucker.io.written import Table
 from dtucker.locations import locate
 from dtucker.model import Model
 
@@ -35,22 +36,22 @@ def run(entries: str, out: str, saved: str, overwrite: bool, **spelling: Any) ->
     )
     predicted = model.predict(indices.T)
     if format_of(out) is Format.TNS:
-        table = pd.DataFrame(indices.T + 1)
+        table = Table(pd.DataFrame(indices.T + 1))
     else:
-        table = given if isinstance(given, pd.DataFrame) else _labelled(model, indices)
+        table = given if isinstance(given, Table) else Table(_labelled(model, indices))
     column = COLUMN
-    while column in table:
+    while column in table.typed:
         column += "_new"
     with claimed(path, overwrite) as claim, claim.draft() as draft:
-        write_table([table.assign(**{column: predicted})], Path(draft.path))
+        write_table([Part(Table(table.typed.assign(**{column: predicted}), table.text))], Path(draft.path))
     return {"entries": len(predicted), **_errors(predicted, given, name, model.missing_value)}
 
 
 def _errors(predicted: Array, given: Any, name: str, missing_value: float | None) -> dict[str, float]:
     """Against the values that are `given`, alone or as the column `name` of a table; empty without any."""
-    if isinstance(given, pd.DataFrame):
-        found = [c for label, c in given.items() if fold(label) == fold(name) and c.dtype.kind in "iuf"]
-        given = found[0].to_numpy(float) if found else np.full(len(given), np.nan)
+    if isinstance(given, Table):
+        found = [c for label, c in given.typed.items() if fold(label) == fold(name) and c.dtype.kind in "iuf"]
+        given = found[0].to_numpy(float, na_value=np.nan) if found else np.full(len(predicted), np.nan)
     if not (seen := np.isfinite(given) & (given != missing_value)).any():
         return {}
     rmse = float(np.sqrt(np.mean((given[seen] - predicted[seen]) ** 2)))

@@ -37,6 +37,8 @@ def plain_labels(labels: "pd.Index") -> Array:
     """Labels as numbers, times in UTC without a zone, or text, which every format can store."""
     import pandas as pd
 
+    if isinstance(labels, pd.MultiIndex):
+        labels = labels.to_flat_index()
     if isinstance(labels, pd.CategoricalIndex):
         labels = pd.Index(np.asarray(labels))
     if isinstance(labels, pd.PeriodIndex):
@@ -45,6 +47,36 @@ def plain_labels(labels: "pd.Index") -> Array:
         labels = pd.to_datetime(labels, utc=True).tz_localize(None)
     values = np.asarray(labels.infer_objects())
     return values if values.dtype.kind in "biufMm" else np.array(list(map(str, labels)), object)
+
+
+def has_zone(labels: "pd.Index") -> bool:
+    return len(labels) > 0 and getattr(labels[0], "tzinfo", None) is not None
+
+
+def in_zone_of(labels: "pd.Index", other: "pd.Index") -> "pd.Index":
+    """Times as those of `other` are, with its zone or in UTC without one. Other labels stay as they are."""
+    import pandas as pd
+
+    if not (has_zone(labels) or has_zone(other)):
+        return labels
+    times = pd.to_datetime(plain_labels(labels), utc=True)
+    return times.tz_convert(getattr(other[0], "tzinfo", None)).rename(labels.name)
+
+
+def find_labels(labels: "pd.Index", known: "pd.Index") -> Array:
+    """The row of each of `labels` among those `known`, which are distinct, or -1."""
+    import pandas as pd
+
+    labels, known = pd.Index(plain_labels(labels)), pd.Index(plain_labels(known))
+    if known.dtype.kind == labels.dtype.kind == "f" and known.dtype != labels.dtype:
+        if (narrow := known.astype(np.float32)).is_unique:
+            labels, known = labels.astype(np.float32), narrow
+    elif known.dtype.kind == "M" and labels.dtype.kind == "O":
+        labels = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
+    elif (known.dtype.kind in "iufM") != (labels.dtype.kind in "iufM"):
+        # A few labels may all look like numbers where the whole set did not.
+        labels, known = labels.map(str), known.map(str)
+    return np.asarray(known.get_indexer(labels), np.int32)
 
 
 def check_coordinates(

@@ -6,22 +6,41 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dtucker.algebra.tucker import whole_box
 from dtucker.io.limits import MOST_ROWS, check_dense
 from dtucker.io.reading import Grid
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
+
+    from dtucker.io.written import Written
 
 
 @dataclass(frozen=True)
 class Labels:
-    """What makes a DataArray of an array."""
+    """What makes a DataArray of an array.
+
+    The `coords` of a table are in types that every format can store. Its `levels` are the same labels in
+    the table's own types, such as categories and times with a zone, and `written` is the rest of the table.
+    """
 
     dims: tuple[Hashable, ...]
     coords: "xr.Coordinates"
     name: Hashable
     attrs: Mapping[Hashable, Any]
     encoding: Mapping[Hashable, Any] = field(default_factory=dict)
+    levels: "tuple[pd.Index, ...] | None" = None
+    written: "Written | None" = None
+
+    def index(self, mode: int) -> "pd.Index | None":
+        """The labels of `mode`, in the type that they were given in."""
+        return self.levels[mode] if self.levels else self.coords.indexes.get(self.dims[mode])
+
+    def selected(self, mode: int, rows: slice) -> "Labels":
+        coords = self.coords.to_dataset().isel({self.dims[mode]: rows}, missing_dims="ignore").coords
+        levels = self.levels and tuple(x[rows] if m == mode else x for m, x in enumerate(self.levels))
+        return replace(self, coords=coords.copy(), levels=levels)
 
     def attach(self, array: Any) -> "xr.DataArray":
         import xarray as xr
@@ -35,17 +54,23 @@ class Labels:
 class Rows:
     """What makes a Series of an array, or a DataFrame with its keys `indexed` or as columns."""
 
-    levels: tuple[Any, ...]
     series: bool
     name: Hashable
     indexed: bool
 
-    def attach(self, array: Any, dims: tuple[Hashable, ...]) -> Any:
+    def attach(self, array: Any, labels: Labels) -> Any:
         import pandas as pd
 
-        index = pd.MultiIndex.from_product(self.levels, names=dims)
+        index = pd.MultiIndex.from_product(labels.levels, names=labels.dims)
         values = pd.Series(np.asarray(array).ravel(), index, name=self.name)
-        return values if self.series else values.to_frame() if self.indexed else values.reset_index()
+        if self.series:
+            return values
+        table = values.to_frame()
+        if labels.written:
+            for name, column in labels.written.at(whole_box(array.shape)).typed.items():
+                table[name] = column.set_axis(index)
+        types = {dim: level.dtype for dim, level in zip(labels.dims, labels.levels or (), strict=True)}
+        return table if self.indexed else table.reset_index().astype(types)
 
 
 @dataclass(frozen=True)
@@ -53,6 +78,7 @@ class Form:
     """What results come back as: a pandas table with `rows`, or else a DataArray with `labels`, or an array.
 
     They are lazy if there are `chunks`. The data was `listed` if its entries were never made a grid.
+    A model keeps the `units` of its data, which may have had no labels to hold them.
     """
 
     dtype: np.dtype
@@ -60,6 +86,11 @@ class Form:
     labels: Labels | None
     listed: bool = False
     rows: Rows | None = None
+    units: str | None = None
+
+    def alone(self) -> "Form":
+        """Without a table's other columns, which belong to its rows and not to a model or its errors."""
+        return replace(self, labels=self.labels and replace(self.labels, written=None))
 
     def check_size(self, shape: tuple[int, ...]) -> None:
         """Refuse a dense result that is absurd for the data."""
@@ -71,28 +102,19 @@ class Form:
     def wrap(self, array: Any) -> Any:
         """A NumPy or Dask array of results, in this form."""
         if self.rows and self.labels:
-            return self.rows.attach(array, self.labels.dims)
+            return self.rows.attach(array, self.labels)
         if self.chunks and isinstance(array, np.ndarray):
             import dask.array as da
 
             array = da.from_array(array, self.chunks, name=False)
         return self.labels.attach(array) if self.labels else array
 
-    def relabelled(self, labels: Labels | None, mode: int) -> "Form":
-        """With `labels`, which differ along `mode`."""
-        if not (self.rows and labels):
-            return replace(self, labels=labels)
-        levels = list(self.rows.levels)
-        levels[mode] = labels.coords[labels.dims[mode]].to_index()
-        return replace(self, labels=labels, rows=replace(self.rows, levels=tuple(levels)))
-
     def grid(self, shape: tuple[int, ...], free: int | None = None) -> Grid:
         """The rows of all modes but `free`, for a table that goes with such data."""
-        dims, indexes = (self.labels.dims, self.labels.coords.indexes) if self.labels else (None, {})
-        rows = {
-            mode: indexes.get(dims[mode], n) if dims else n for mode, n in enumerate(shape) if mode != free
-        }
-        return Grid(dims, rows)
+        labels = self.labels
+        indexes = {mode: labels and labels.index(mode) for mode in range(len(shape)) if mode != free}
+        rows = {mode: shape[mode] if index is None else index for mode, index in indexes.items()}
+        return Grid(labels.dims if labels else None, rows)
 
 
 def error_attrs(name: Hashable, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:

@@ -17,6 +17,9 @@ from dtucker.kernels.entries import INDEX, Entries, layout_for, lexical_order, r
 # Up to here a grid is cheap whatever it holds, and up to the second figure if it is not mostly gaps.
 SMALL_CELLS, MEMORY_CELLS, MEMORY_SHARE = 2**22, 2**25, 0.01
 
+# The name of a column of row numbers, of which a repeated entry keeps the first.
+ROW = object()
+
 Describe = Callable[[Sequence[int]], str]
 
 
@@ -60,7 +63,10 @@ def arrange(
         if reading.mask is not None or reading.weights is not None:
             raise InputError("Repeated entries cannot be joined under a mask or weights. Join them first.")
         groups = np.cumsum(~again)
-        columns = {name: _aggregate(values, groups, reading) for name, values in columns.items()}
+        columns = {
+            name: values[~again] if name is ROW else _aggregate(values, groups, reading)
+            for name, values in columns.items()
+        }
         ordered = np.ascontiguousarray(ordered[:, ~again])
     return {name: Entries(shape, ordered, values, layout) for name, values in columns.items()}
 

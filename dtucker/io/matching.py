@@ -1,15 +1,26 @@
 """Matching data to a model: the order of its modes, a run of its slices, or slices that are new."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dtucker.errors import InputError
-from dtucker.io.coordinates import check_coordinates
+from dtucker.io.coordinates import check_coordinates, check_units, find_labels, in_zone_of, plain_labels
 from dtucker.io.forms import Form, Labels
 from dtucker.io.inputs import Input
+
+
+def model_form(source: Input) -> Form:
+    """What a model keeps of the form of its data."""
+    return replace(source.form.alone(), units=_units(source))
+
+
+def _units(source: Input) -> str | None:
+    units = (source.raw.labels or source.raw).attrs.get("units")
+    return (
+        units.decode(errors="replace") if isinstance(units, bytes) else None if units is None else str(units)
+    )
 
 
 def mode_order(form: Form, source: Input) -> list[int]:
@@ -23,7 +34,7 @@ def mode_order(form: Form, source: Input) -> list[int]:
 
 
 def check_same(form: Form, shape: tuple[int, ...], source: Input) -> None:
-    """`source` must have the shape and coordinates of a model of this `form` and `shape`."""
+    """`source` must have the shape, coordinates and units of a model of this `form` and `shape`."""
     order = mode_order(form, source)
     wanted = tuple(shape[mode] for mode in order) if len(order) == len(shape) else shape
     if source.shape != wanted:
@@ -31,6 +42,7 @@ def check_same(form: Form, shape: tuple[int, ...], source: Input) -> None:
             f"The data has shape {source.shape}, but the model has {wanted}. "
             "Fit a model to this data, or use `extend` for new slices."
         )
+    check_units(form.units, _units(source), "model")
     if form.labels and source.raw.labels:
         check_coordinates(form.labels.coords, source.raw.labels.coords, "model")
 
@@ -46,47 +58,74 @@ def check_new(form: Form, shape: tuple[int, ...], source: Input, mode: int) -> N
             f"The new data has shape {source.shape}, but the model needs ({wanted}). "
             "Give slices on the model's grid, and keep the dimension even for a single slice."
         )
-    if form.labels:
-        joined_labels(form.labels, source.raw.labels, form.labels.dims[mode])
+    check_units(form.units, _units(source), "model")
     if form.labels and source.raw.labels:
         check_coordinates(form.labels.coords, source.raw.labels.coords, "model", form.labels.dims[mode])
+    if form.labels:
+        joined_labels(form.labels, source.raw.labels, mode)
 
 
-def joined_labels(labels: Labels, new: Labels | None, dim: Hashable) -> Labels:
-    """`labels` with those of `new` after them. A coordinate along `dim` that `new` lacks is dropped."""
+def joined_labels(labels: Labels, new: Labels | None, mode: int) -> Labels:
+    """`labels` with those of `new` after them. A coordinate along `mode` that `new` lacks is dropped."""
+    import pandas as pd
     import xarray as xr
 
-    coords = labels.coords.to_dataset()
+    coords, dim, levels = labels.coords.to_dataset(), labels.dims[mode], labels.levels
     along = [name for name, values in coords.variables.items() if dim in values.dims]
     theirs: Any = new.coords if new else {}
-    if dim in along and dim not in theirs:
-        raise InputError(
-            f"The model has labels along {dim!r}, but the new data has none. Give it that coordinate."
-        )
-    if dim in along:
-        _check_new_labels(coords[dim].to_index(), theirs[dim].to_index(), dim)
-    longer = {
-        name: xr.Variable.concat([part[name].variable.to_base_variable() for part in (coords, theirs)], dim)
-        for name in along
-        if name in theirs
-    }
-    return replace(labels, coords=coords.drop_vars(along).assign_coords(longer).coords.copy())
+    longer = xr.Coordinates()
+    if (old := labels.index(mode)) is not None:
+        if new is None or (added := new.index(new.dims.index(dim))) is None:
+            raise InputError(
+                f"The model has labels along {dim!r}, but the new data has none. Give it that coordinate."
+            )
+        index, first = _appended(old, added, dim), coords.variables[dim]
+        levels = levels and (*levels[:mode], index, *levels[mode + 1 :])
+        if isinstance(index, pd.MultiIndex):
+            longer = xr.Coordinates.from_pandas_multiindex(index, dim)
+        else:
+            values = plain_labels(index) if levels else index
+            longer = xr.Coordinates({dim: xr.Variable([dim], values, first.attrs, first.encoding)})
+    shared = [name for name in along if name in theirs and name not in longer]
+    others = {name: _concatenated(coords.variables[name], theirs.variables[name], dim) for name in shared}
+    coords = coords.drop_vars(along).assign_coords(others).assign_coords(longer)
+    return replace(labels, coords=coords.coords.copy(), levels=levels)
 
 
-def _check_new_labels(old: Any, new: Any, dim: Hashable) -> None:
+def _concatenated(old: Any, new: Any, dim: Any) -> Any:
+    """One xarray Variable of two. xarray cannot join all of the types that pandas has."""
+    import pandas as pd
+    import xarray as xr
+
+    if isinstance(old.dtype, np.dtype) and isinstance(new.dtype, np.dtype):
+        return xr.Variable.concat([old.to_base_variable(), new.to_base_variable()], dim)
+    return xr.Variable(old.dims, pd.Index(old.data).append(pd.Index(new.data)), old.attrs, old.encoding)
+
+
+def _appended(old: Any, new: Any, dim: Any) -> Any:
+    """One pandas Index of two, whose labels must be of one kind and all different."""
+    import pandas as pd
+
     kinds = [
-        "number" if i.dtype.kind in "iuf" else "date" if i.dtype.kind == "M" else "text" for i in (old, new)
+        getattr(index, "calendar", plain_labels(index).dtype.kind.translate(str.maketrans("iu", "ff")))
+        for index in (old, new)
     ]
-    if kinds[0] != kinds[1]:
+    if kinds[0] != kinds[1] or old.nlevels != new.nlevels:
         raise InputError(
-            f"The new labels along {dim!r} are like {new[0]}, but the model's are like {old[0]}. "
-            "Make them alike."
+            f"The new labels along {dim!r} are like {new[:1].tolist()[0]!r}, but the model's are like "
+            f"{old[:1].tolist()[0]!r}. Make them alike."
         )
-    if (again := new.isin(old)).any():
+    if (again := find_labels(new, old.unique()) >= 0).any():
         raise InputError(
             f"The model already has {dim} = {new[np.argmax(again)]}. "
             "Give only new slices, or use `fill` for those that it has."
         )
+    if isinstance(old, pd.CategoricalIndex):
+        old = old.add_categories([label for label in new.unique() if label not in old.categories])
+        return old.append(pd.CategoricalIndex(new.tolist(), dtype=old.dtype, name=old.name))
+    if isinstance(old, pd.PeriodIndex) and isinstance(new, pd.DatetimeIndex):
+        new = new.to_period(old.freq)
+    return old.append(in_zone_of(new, old))
 
 
 def window(form: Form, shape: tuple[int, ...], source: Input) -> dict[int, slice]:
@@ -96,7 +135,7 @@ def window(form: Form, shape: tuple[int, ...], source: Input) -> dict[int, slice
         ours, theirs = form.labels.coords.indexes, source.raw.labels.coords.indexes
         for mode, dim in enumerate(form.labels.dims):
             if dim in ours and dim in theirs and len(theirs[dim]) < shape[mode] and ours[dim].is_unique:
-                rows = ours[dim].get_indexer(theirs[dim])
+                rows = find_labels(theirs[dim], ours[dim])
                 if rows[0] >= 0 and (np.diff(rows) == 1).all():
                     found[mode] = slice(int(rows[0]), int(rows[-1]) + 1)
     return found

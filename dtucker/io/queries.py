@@ -81,7 +81,9 @@ def _from_labels(given: Any, shape: tuple[int, ...], reading: Reading) -> tuple[
     import pandas as pd
 
     from dtucker.io.tables import find_column, flatten, place
+    from dtucker.io.written import Table
 
+    given, text = (given.typed, given.text) if isinstance(given, Table) else (given, {})
     if isinstance(given, Mapping):
         try:
             given = pd.DataFrame(dict(given), index=None if any(map(np.ndim, given.values())) else [0])
@@ -95,5 +97,6 @@ def _from_labels(given: Any, shape: tuple[int, ...], reading: Reading) -> tuple[
     for mode, dim in enumerate(dims):
         known = reading.grid.rows.get(mode)
         known = known if isinstance(known, pd.Index) else pd.RangeIndex(shape[mode])
-        indices[mode] = place(table[find_column(table, dim, "The table")], known)[0]
-    return indices, table
+        key = find_column(table, dim, "The table")
+        indices[mode] = place(table[key], known, text.get(key))[0]
+    return indices, Table(table, text)

@@ -23,6 +23,7 @@ MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y")
 PLAIN_DATES = ("%Y/%m/%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+ZONE = r"(?i)\d:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(Z|UTC|[-+]\d\d(?::?\d\d)?)$"
 DATE = re.compile(
     rf"(\d{{4}}-\d\d$|\d{{4}}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d{{4}}|\d\d)"
     rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?, \d{{4}})([ T].*)?",
@@ -81,6 +82,27 @@ def numbers(text: pd.Series, decimal: str | None, usual: str | None) -> Array:
     return result
 
 
+def whole(text: pd.Series, values: Any) -> Any:
+    """`values`, as integers with gaps if they are numbers that `text` writes with digits alone."""
+    if values.dtype.kind == "f" and text[~np.isnan(values)].str.fullmatch(r"\s*-?[0-9]{1,15}\s*").all():
+        return pd.array(values, "Int64")
+    return values
+
+
+def for_output(text: pd.Series, values: Any) -> pd.Series:
+    """The `text` of `values` as it was, except that numbers get a decimal point and no thousands marks.
+
+    The filled values are written so, and a file with two kinds of marks could not be read.
+    """
+    if values.dtype.kind not in "iuf":
+        return text.map(unescape)
+    given, pointed = pd.Series(values, text.index), text.str.replace(",", ".")
+    read, meant = (c.to_numpy(float, na_value=np.nan) for c in (pd.to_numeric(pointed, "coerce"), given))
+    differ = ~np.isclose(read, meant, 1e-9, 0) & text.str.contains("[0-9]").to_numpy(bool)
+    pointed[differ] = given[differ].astype(str).to_numpy()
+    return pointed
+
+
 def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format: str | None) -> pd.Index:
     """The different labels of a key, as numbers or dates if they all are."""
     text = text.str.strip()
@@ -98,8 +120,16 @@ def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format:
     if numeric.all() and not has_codes(text):
         with suppress(NotNumbers):
             values = numbers(text, decimal, usual)
-            whole = np.isfinite(values).all() and (values % 1 == 0).all() and np.abs(values).max() < 2**53
-            return pd.Index(values.astype(np.int64) if whole else values)
+            if np.isfinite(values).all() and (values % 1 == 0).all() and np.abs(values).max() < 2**53:
+                return pd.Index(values.astype(np.int64))
+            # 1.1 and 1.10 in one column are two codes, though 1 and 1.0 are one number.
+            twins = pd.Series(values, text.index).duplicated() & ~text.duplicated() & (values % 1 != 0)
+            if not twins.any():
+                return pd.Index(values)
+            logger.warning(
+                "%s, which is an earlier number spelt another way, so the labels there are taken as text.",
+                _first(text, twins),
+            )
     elif 0.5 < numeric.mean() < 1:
         if (broken := cells.isin([*GAPS, "inf", "-inf", "infinity"]) | cells.str.startswith("#")).any():
             raise InputError(
@@ -157,12 +187,32 @@ def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
             f"{_first(text, differ)}, which may have the day or the month first. "
             "Give date_format (--date-format), such as %d/%m/%Y or %m/%d/%Y."
         )
-    return pd.Index(whole[0].to_numpy())
+    return _in_their_zone(text, pd.DatetimeIndex(whole[0].to_numpy()))
+
+
+def _in_their_zone(text: pd.Series, times: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """`times`, which are in UTC, with the offset that `text` gives them all; or as UTC if it has several."""
+    offsets = text.str.extract(ZONE, expand=False)
+    if offsets.isna().all():
+        return times
+    if offsets.isna().any():
+        raise InputError(
+            f"{_first(text, offsets.isna())}, which has no time zone, though other rows have one. "
+            "Give every time its zone, or none."
+        )
+    zones = {pd.Timestamp(f"2000-01-01 00:00 {offset.upper()}").tz for offset in offsets.unique()}
+    return times.tz_localize("UTC").tz_convert(zones.pop() if len(zones) == 1 else "UTC")
 
 
 def escape(label: Any) -> Any:
     """Text that a spreadsheet will not run."""
     return f"'{label}" if isinstance(label, str) and label.lstrip("' ").startswith(FORMULA) else label
+
+
+def escape_cell(cell: Any) -> Any:
+    """`escape`, except for a signed number or a dash, which no spreadsheet takes for a formula."""
+    harmless = isinstance(cell, str) and re.fullmatch(r"-|[-+][0-9]*\.?[0-9]+([eE][-+]?[0-9]+)? *", cell)
+    return cell if harmless else escape(cell)
 
 
 def unescape(label: str) -> str:

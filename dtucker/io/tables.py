@@ -1,8 +1,9 @@
 """Long tables: a row for each entry, with its labels and its value."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,16 @@ import xarray as xr
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
-from dtucker.io.coordinates import plain_labels
+from dtucker.io.coordinates import find_labels, has_zone, in_zone_of, plain_labels
+from dtucker.io.decoding import check_exact
+from dtucker.io.formats import require
 from dtucker.io.forms import Labels, Rows
-from dtucker.io.listed import arrange, as_listed, natural, settle
+from dtucker.io.listed import ROW, arrange, as_listed, natural, settle
 from dtucker.io.raw import Raw
 from dtucker.io.reading import Reading
 from dtucker.io.variables import choose_name
+from dtucker.io.written import Table, Written
+from dtucker.kernels.entries import Entries
 
 
 def fold(name: Hashable) -> str:
@@ -60,32 +65,61 @@ def flatten(
     return table, tuple(dims)
 
 
-def from_tables(files: Sequence[tuple[str, pd.DataFrame]], reading: Reading) -> Raw:
+def read_parquet(path: Path) -> Table:
+    stored = require("pyarrow.parquet").read_table(path)
+    table = stored.to_pandas()
+    for name, column in zip(stored.column_names, stored.columns, strict=True):
+        # Left to Arrow, integers with gaps would become floats.
+        if column.null_count and name in table and str(column.type).startswith(("int", "uint")):
+            numbers, gaps = column.fill_null(0).to_numpy(), column.is_null().to_numpy()
+            table[name] = pd.arrays.IntegerArray(numbers, gaps, copy=True)
+    return Table(table)
+
+
+def from_tables(files: Sequence[tuple[str, Table | pd.DataFrame]], reading: Reading) -> Raw:
     """The rows of one or more files, each given by its name and its table. Results go back as a grid."""
-    (first_name, first), *others = files
-    tables = [first]
-    for name, table in others:
+    tables = [(name, table if isinstance(table, Table) else Table(table)) for name, table in files]
+    whole = _concatenated(tables, reading) if len(tables) > 1 else tables[0][1]
+    return replace(from_table(whole.typed, reading, files[0][0], whole.text), rows=None)
+
+
+def _concatenated(files: Sequence[tuple[str, Table]], reading: Reading) -> Table:
+    first_name, first = files[0][0], files[0][1].typed
+    spelt, tables = {fold(column): column for column in first}, []
+    for name, table in files:
         # Left to pandas, a column that one file lacks or spells in another case would turn into gaps.
-        spelt = {fold(column): column for column in first}
-        table = table.rename(columns={c: spelt.get(fold(c), c) for c in table if c not in first})
-        if set(table) != set(first):
+        names = {c: c if c in first else spelt.get(fold(c), c) for c in table.typed}
+        if set(names.values()) != set(first):
             raise InputError(
-                f"{name} has the columns {list(table)}, but {first_name} has {list(first)}. "
+                f"{name} has the columns {list(table.typed)}, but {first_name} has {list(first)}. "
                 "Give files that are alike."
             )
-        tables.append(table)
-    whole = pd.concat([table for table in tables if len(table)] or [first]) if others else first
-    keys = set(map(fold, reading.columns or ())) if others else ()
-    for key, labels in whole.items():
-        if fold(key) in keys and pd.api.types.infer_dtype(labels) in ("mixed", "mixed-integer"):
+        tables.append(Table(table.typed.rename(columns=names), {names[c]: x for c, x in table.text.items()}))
+    tables = [table for table in tables if len(table.typed)] or tables[:1]
+    whole = pd.concat([table.typed for table in tables])
+    spelt_in_all = [name for name in first if all(name in table.text for table in tables)]
+    text = {name: pd.concat([table.text[name] for table in tables]) for name in spelt_in_all}
+    keys = set(map(fold, reading.columns or ()))
+    for name, column in list(whole.items()):
+        kind = pd.api.types.infer_dtype(column)
+        zones = {has_zone(pd.Index(table.typed[name].iloc[:1])) for table in tables}
+        if fold(name) in keys and (kind in ("mixed", "mixed-integer") or len(zones) > 1):
+            kinds = "times with a zone" if len(zones) > 1 else "text"
             raise InputError(
-                f"The labels in the column {key!r} are text in some of the files, and numbers or dates in "
-                "others. Spell them alike, or put all rows in one file."
+                f"The labels in the column {name!r} are {kinds} in some of the files, but not in others. "
+                "Spell them alike, or put all rows in one file."
             )
-    return replace(from_table(whole, reading, first_name), rows=None)
+        if kind == "datetime" and zones == {True}:
+            whole[name] = pd.to_datetime(column, utc=True).array
+        elif kind in ("mixed", "mixed-integer") and name in text:
+            whole[name] = text[name].array
+    return Table(whole, text)
 
 
-def from_table(given: Any, reading: Reading, where: str = "The table") -> Raw:
+def from_table(
+    given: Any, reading: Reading, where: str = "The table", text: Mapping[Hashable, pd.Series] = {}
+) -> Raw:
+    """`text` has the columns as a text file spelt them."""
     table, dims = flatten(given, reading.columns, where)
     if table.empty:
         raise InputError(f"{where} has no rows. Give a row for each observed entry.")
@@ -93,8 +127,8 @@ def from_table(given: Any, reading: Reading, where: str = "The table") -> Raw:
     asked = [name for name in (reading.name, *reading.companions) if name is not None]
     spelt = {fold(name): name for name in asked if name not in table}
     # Columns are known by the caller's names for them, whatever their case in the table.
-    others = {spelt.get(fold(name), name): table[name] for name in table if name not in keys}
-    columns = {name: _values(column, name in asked) for name, column in others.items()}
+    others = {spelt.get(fold(name), name): name for name in table if name not in keys}
+    columns = {name: _values(table[own], name in asked) for name, own in others.items()}
     numeric = [name for name, values in columns.items() if values.dtype.kind != "O"]
     if reading.name is not None and reading.name not in columns:
         raise no_column(reading.name, list(table), where)
@@ -104,31 +138,75 @@ def from_table(given: Any, reading: Reading, where: str = "The table") -> Raw:
             f"{where} has no numbers in {reading.name or 'any other column'}. Name the value column."
         )
     name = choose_name(candidates, numeric, reading.name, where)
+    check_integers(table[others[name]], reading)
 
-    known = reading.grid.dims or ()
-    placed = [
-        place(table[key], reading.grid.rows.get(known.index(dim)) if dim in known else None)
-        for key, dim in zip(keys, dims, strict=True)
-    ]
+    modes = reading.grid.dims or ()
+    known = [reading.grid.rows.get(modes.index(dim)) if dim in modes else None for dim in dims]
+    placed = [place(table[key], rows, text.get(key)) for key, rows in zip(keys, known, strict=True)]
     indices, levels = [rows for rows, _ in placed], [level for _, level in placed]
 
     def describe(index: Sequence[int]) -> str:
         return ", ".join(f"{dim}={level[row]}" for dim, level, row in zip(dims, levels, index, strict=True))
 
-    entries = arrange(indices, columns, list(map(len, levels)), reading, describe)
-    coords = xr.Coordinates({dim: plain_labels(level) for dim, level in zip(dims, levels, strict=True)})
+    carried = {other: own for other, own in others.items() if other != name}
+    numbered = {ROW: np.arange(len(table), dtype=float)} if carried else {}
+    entries = arrange(indices, columns | numbered, list(map(len, levels)), reading, describe)
+    rows = entries.pop(ROW, None)
+    # Repeated entries keep their first row, except in a column of numbers that the aggregate changed.
+    typed = pd.DataFrame({other: table[own].reset_index(drop=True) for other, own in carried.items()})
+    spelling = {other: text[own] for other, own in carried.items() if own in text}
+    for other in carried if rows and len(rows.values) < len(table) else ():
+        if (joined := _joined(columns[other], entries[other], rows)) is not None:
+            typed[other] = joined
+            spelling.pop(other, None)
+    own = [_as_given(table[key], text.get(key), *pair) for key, pair in zip(keys, placed, strict=True)]
+    given_levels, spellings = zip(*own, strict=True)
+    written = Written(spellings, Table(typed, spelling), rows)
+    coords = {
+        dim: xr.Variable([dim], plain_labels(level), {"time_zone": "UTC"} if has_zone(level) else {})
+        for dim, level in zip(dims, levels, strict=True)
+    }
+    series = isinstance(given, pd.Series)
     return settle(
         entries.pop(name),
         dims=dims,
-        labels=Labels(dims, coords, name, {}),
+        labels=Labels(dims, xr.Coordinates(coords), name, {}, levels=given_levels, written=written),
         beside={other: as_listed(listed, dims=dims) for other, listed in entries.items()},
-        rows=Rows(
-            tuple(levels),
-            isinstance(given, pd.Series),
-            getattr(given, "name", None) if isinstance(given, pd.Series) else name,
-            isinstance(given.index, pd.MultiIndex),
-        ),
+        rows=Rows(series, given.name if series else name, isinstance(given.index, pd.MultiIndex)),
     )
+
+
+def _joined(values: Array, joined: Entries, rows: Any) -> Array | None:
+    """`values` with their aggregates in the `rows` that stand for the entries, or None if those are equal."""
+    firsts = rows.values.astype(np.intp)
+    if values.dtype == object or np.allclose(values[firsts], joined.values, 1e-14, 0, equal_nan=True):
+        return None
+    values = values.astype(float)
+    values[firsts] = joined.values
+    return values
+
+
+def _as_given(
+    column: pd.Series, text: pd.Series | None, rows: Array, level: pd.Index
+) -> tuple[pd.Index, pd.Index | None]:
+    """The labels `level`, which may be a model's, in the type of `column` and in the spelling of `text`."""
+    first = np.full(len(level), -1)
+    first[rows[::-1]] = np.arange(len(rows))[::-1]
+    own = pd.Index(column.iloc[first], dtype=column.dtype)
+    if (first >= 0).all() and plain_labels(own[:1]).dtype.kind == plain_labels(level[:1]).dtype.kind:
+        level = own
+    elif has_zone(own):
+        level = in_zone_of(level, own)
+    if text is None:
+        return level, None
+    return level, pd.Index(np.where(first < 0, level.astype(str), text.iloc[first]), dtype=object)
+
+
+def check_integers(column: pd.Series, reading: Reading) -> None:
+    """Refuse a column of values with an integer that a float would change."""
+    if pd.api.types.infer_dtype(column) == "integer":
+        values = np.asarray(column.dropna().infer_objects())
+        check_exact(values, values != reading.missing_value)
 
 
 def _values(column: pd.Series, asked: bool) -> Array:
@@ -141,8 +219,11 @@ def _values(column: pd.Series, asked: bool) -> Array:
     return np.asarray(column.astype(str).where(column.notna(), ""), object)
 
 
-def place(column: pd.Series, known: Any = None) -> tuple[Array, pd.Index]:
+def place(column: pd.Series, known: Any = None, text: pd.Series | None = None) -> tuple[Array, pd.Index]:
     """The row of each label, and the labels of the rows: those `known`, or else all in their order."""
+    if isinstance(known, pd.Index) and text is not None and column.dtype.kind in "iuf":
+        # Codes such as 1.10 may look like numbers here, where the whole set did not.
+        column = text if plain_labels(known[:1]).dtype == object else column
     codes, distinct = pd.factorize(column)
     if (codes < 0).any():
         raise InputError(
@@ -150,28 +231,32 @@ def place(column: pd.Series, known: Any = None) -> tuple[Array, pd.Index]:
             "Fill it in, or remove the row."
         )
     if isinstance(known, pd.Index):
-        rows = _find(pd.Index(plain_labels(distinct)), known)
+        rows = _find(pd.Index(distinct, name=column.name), known)
         if (rows < 0).any():
             raise InputError(
                 f"{column.name!r} has the label {str(distinct[np.argmin(rows)])!r}, which is not among the "
                 f"{len(known):,} that are known, such as {str(known[0])!r}. Remove its rows, or use `extend`."
             )
         return rows[codes], known
-    if pd.api.types.infer_dtype(distinct) in ("string", "mixed", "mixed-integer"):
+    # Arrow cannot sort all of its types.
+    sortable = pd.Index(distinct.tolist()) if isinstance(distinct.dtype, pd.ArrowDtype) else distinct
+    if pd.api.types.infer_dtype(sortable) in ("string", "mixed", "mixed-integer"):
         order = np.array(sorted(range(len(distinct)), key=[natural(str(x)) for x in distinct].__getitem__))
     else:
-        order = distinct.argsort()
+        order = sortable.argsort()
     return np.argsort(order).astype(np.int32)[codes], distinct[order].rename(column.name)
 
 
 def _find(labels: pd.Index, known: pd.Index) -> Array:
     if not known.is_unique:
         raise InputError(f"The coordinate {known.name!r} repeats a label, so rows cannot be found by it.")
-    if known.dtype == np.float32 and labels.dtype.kind in "iuf":
-        labels = labels.astype(np.float32)
-    elif known.dtype.kind == "M" and labels.dtype.kind == "O":
-        labels = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
-    elif (known.dtype.kind in "iufM") != (labels.dtype.kind in "iufM"):
-        # A few labels may all look like numbers where the whole set did not.
-        labels, known = labels.map(str), known.map(str)
-    return np.asarray(known.get_indexer(labels), np.int32)
+    if (
+        has_zone(known)
+        and len(labels)
+        and not has_zone(pd.Index([pd.to_datetime(labels[0], errors="coerce")]))
+    ):
+        raise InputError(
+            f"{labels.name!r} has the label {str(labels[0])!r}, but the times that are known have a zone, "
+            f"such as {str(known[0])!r}. Give these one too."
+        )
+    return find_labels(labels, known)

@@ -16,7 +16,8 @@ from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.io import spelling
 from dtucker.io.reading import Reading
-from dtucker.io.tables import fold, no_column
+from dtucker.io.tables import check_integers, fold, no_column
+from dtucker.io.written import Table
 from dtucker.kernels.entries import INDEX
 
 SEPARATORS = ",;\t|"
@@ -29,7 +30,7 @@ def open_text(path: Path, mode: Literal["rt", "wt"], encoding: str | None) -> IO
     return opener(path, mode, encoding=encoding or "utf-8-sig", newline="")
 
 
-def read_csv(path: Path, reading: Reading) -> pd.DataFrame:
+def read_csv(path: Path, reading: Reading) -> Table:
     """A table with typed columns, whose index is the line of the file."""
     try:
         with open_text(path, "rt", reading.encoding) as file:
@@ -85,25 +86,30 @@ def _find_header(lines: Sequence[str], dims: Sequence[Hashable] | None, path: Pa
     raise no_column(missing[0] if missing else None, best[2], str(path))
 
 
-def _typed(table: pd.DataFrame, reading: Reading, usual: str | None) -> pd.DataFrame:
+def _typed(table: pd.DataFrame, reading: Reading, usual: str | None) -> Table:
     """From text to labels in the keys, and to numbers in the values. `usual` is the likelier decimal mark."""
     if table.empty or table.columns.has_duplicates:
-        return table
+        return Table(table)
     keys = set(map(fold, reading.columns or ()))
     others = [name for name in table if fold(name) not in keys]
     needed = set(map(fold, [reading.name, *reading.companions]))
     alone = reading.name is None and len(set(map(fold, others)) - needed) == 1
-    columns = {}
+    columns, spelt = {}, {}
     for name, text in table.items():
         if fold(name) in keys:
             codes, distinct = pd.factorize(text)
             firsts = pd.Series(distinct, text.index[np.unique(codes, return_index=True)[1]], name=name)
-            columns[name] = spelling.labels(firsts, reading.decimal, usual, reading.date_format)[codes]
-        elif alone or fold(name) in needed:
+            labels = spelling.labels(firsts, reading.decimal, usual, reading.date_format)
+            columns[name] = labels[codes]
+            spelt[name] = spelling.for_output(firsts.str.strip(), labels).iloc[codes].set_axis(text.index)
+        elif fold(name) == fold(reading.name) or (alone and fold(name) not in needed):
+            check_integers(pd.to_numeric(text[text.str.fullmatch(r"-?[0-9]{16,19} *")]), reading)
             columns[name] = spelling.numbers(text, reading.decimal, usual)
         else:
-            columns[name] = _carried(text, reading.decimal, usual)
-    return pd.DataFrame(columns, table.index)
+            read = spelling.numbers if fold(name) in needed else _carried
+            columns[name] = spelling.whole(text, read(text, reading.decimal, usual))
+            spelt[name] = spelling.for_output(text, columns[name])
+    return Table(pd.DataFrame(columns, table.index), spelt)
 
 
 def _carried(text: pd.Series, decimal: str | None, usual: str | None) -> Array | pd.Series:
@@ -111,7 +117,7 @@ def _carried(text: pd.Series, decimal: str | None, usual: str | None) -> Array |
     if not spelling.has_codes(text):
         with suppress(InputError):
             return spelling.numbers(text, decimal, usual)
-    return text.map(spelling.unescape)
+    return text.map(spelling.unescape).where(text != "")
 
 
 def read_tns(path: Path, encoding: str | None, order: int | None = None) -> tuple[Array, Array]:
