@@ -184,13 +184,15 @@ def deliver(
             log.info("%s is already whole.", claim.path)
             return
     with claim.draft(stamp) as draft:
-        write(draft)
         try:
-            snapshot.check()
-        except RunError:
-            # It may hold parts of two versions of the input, so it must never be resumed.
-            draft.stamp = None
-            raise
+            write(draft)
+        finally:
+            try:
+                snapshot.check()
+            except RunError:
+                # The draft may hold parts of two versions of the input, so it must never be resumed.
+                draft.stamp = None
+                raise
         if journal:
             # Noted before the move, so that a run that is killed just after it knows the output for its own.
             journal.put(OUTPUT, (stamp, signature(draft.path)))

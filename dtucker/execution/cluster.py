@@ -120,6 +120,11 @@ class OnCluster:
         }
 
     def resources(self) -> Resources | None:
+        if self.client.status != "running":
+            raise InputError(
+                "The Dask client is closed, or has lost its scheduler. "
+                "Give a client that is running, or leave it out to work on threads."
+            )
         workers = list(self.client.scheduler_info(n_workers=-1)["workers"].values())
         sizes = [((worker["memory_limit"] or MEMORY_LIMIT), worker["nthreads"]) for worker in workers]
         if not sizes:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import psutil
 
-from dtucker.errors import InputError
 from dtucker.execution.cache import Cache, open_cache
 from dtucker.execution.data import Token
 from dtucker.execution.threads import in_threads, thread_count
@@ -178,11 +177,6 @@ def active_client() -> "Client | None":
 def runner_for(client: "Client | None") -> Runner:
     if client is None:
         return OnThreads()
-    if client.status != "running":
-        raise InputError(
-            "The Dask client is closed, or has lost its scheduler. "
-            "Give a client that is running, or leave it out to work on threads."
-        )
     from dtucker.execution.cluster import OnCluster
 
     return OnCluster(client)

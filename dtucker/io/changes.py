@@ -86,9 +86,13 @@ class Snapshot:
         wholes = {path for source in sources for path in _paths(source.raw)} if carried else set()
         own = {path for source in sources for raw in raws_of(source) for path in places_of(raw)}
         roots = wholes | {path for path in own if wholes.isdisjoint(_parents(path))}
-        # A web server does not list its folders.
-        listed = [root for root in roots if not str(root).startswith(("http://", "https://"))]
-        return cls(tuple(map(Listing.of, sorted(listed, key=str))))
+        listings = []
+        for root in sorted(roots, key=str):
+            # A web server does not list its folders, and a bucket may allow reading but not listing.
+            if not str(root).startswith(("http://", "https://")):
+                with suppress(PermissionError):
+                    listings.append(Listing.of(root))
+        return cls(tuple(listings))
 
     def check(self) -> None:
         for listing in self.listings:

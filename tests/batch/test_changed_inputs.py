@@ -176,3 +176,15 @@ def test_a_lazy_result_may_be_added_to_the_store_of_its_input(tmp_path, write):
     result = dtucker.complete(xr.open_zarr(path)["v"], **QUICK)
     result.drop_encoding().to_dataset(name="filled").to_zarr(path, mode="a")
     assert_array_equal(xr.open_zarr(path)["filled"], result)
+
+
+def test_a_bucket_that_cannot_be_listed_is_compared_by_its_values(server, tmp_path, gappy, monkeypatch):
+    def refuse(root):
+        raise PermissionError("Access Denied")
+
+    monkeypatch.setattr("dtucker.io.changes._find", refuse)
+    array = zarr.create_array(url := "s3://bucket/unlisted.zarr", data=gappy, fill_value=np.nan)
+    dtucker.fit(url, checkpoint=tmp_path, **QUICK)
+    array[0, 0, 0] = 7
+    with pytest.raises(InputError, match="values"):
+        dtucker.fit(url, checkpoint=tmp_path, **QUICK)

@@ -58,6 +58,7 @@ def test_a_closed_client_is_named(store, gappy, threads):
         tensor = open_input(data).tensor(client)
     with pytest.raises(InputError, match="client is closed"):
         dtucker.fit(data, client=client)
+    assert dtucker.fit(gappy, client=client, **QUICK).report.passes
     with pytest.raises(RunError, match="client was closed"):
         tensor.reduce(Survey())
 
