@@ -188,3 +188,12 @@ def test_a_bucket_that_cannot_be_listed_is_compared_by_its_values(server, tmp_pa
     array[0, 0, 0] = 7
     with pytest.raises(InputError, match="values"):
         dtucker.fit(url, checkpoint=tmp_path, **QUICK)
+
+
+def test_the_lazy_results_of_a_model_notice_an_edit(tmp_path, write):
+    model = dtucker.fit(path := write(tmp_path / "in.zarr"), var="v", **QUICK)
+    results = model.fill(path, var="v"), model.uncertainty(path, var="v")
+    edit(path)
+    for result in results:
+        with pytest.raises(RunError, match="input has changed"):
+            result.compute()

@@ -1,5 +1,6 @@
 """Clusters that have no workers, clients that are closed, and workers that have disks of their own."""
 
+import copy
 import logging
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ import dtucker
 from dtucker import InputError, RunError
 from dtucker.execution.data import Token
 from dtucker.execution.runners import runner_for
+from dtucker.execution.vault import SharedVault
 from dtucker.io.inputs import open_input
 from dtucker.io.leases import leased
 from dtucker.kernels.survey import Survey
@@ -105,3 +107,10 @@ def test_workers_must_see_what_they_write_and_no_more(run, store, gappy, monkeyp
     monkeypatch.setattr(Token, "is_visible", lambda token: False)
     said = run(f"{command} --max-passes 2", 2 if unseen else 0).stderr
     assert (f"A worker cannot see {unseen}" in said) == bool(unseen)
+
+
+def test_a_worker_that_was_not_asked_writes_no_tile_to_its_own_disk(tmp_path):
+    vault = SharedVault(tmp_path / "tiles", Token(tmp_path / "lease-1", "the driver's", "the checkpoint"))
+    with pytest.raises(InputError, match="A worker cannot see"):
+        copy.deepcopy(vault)["0/0.0.0"] = b"a tile"
+    assert not list(tmp_path.iterdir())
