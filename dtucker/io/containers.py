@@ -2,8 +2,8 @@
 
 import struct
 import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -117,24 +117,63 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(file)
 
 
-def hdf5_members(path: Path, matlab: bool = False) -> dict[str, Raw]:
-    """MATLAB's arrays get their axes back in MATLAB's order."""
+def hdf5_members(path: Path, wanted: Sequence[Any] = (), matlab: bool = False) -> dict[str, Raw]:
+    """The datasets of a file, each once, and those that the names `wanted` reach through links.
+
+    Every link is followed in a file that has no array of its own. MATLAB's arrays get their axes back in
+    MATLAB's order.
+    """
     h5py, members = require("h5py"), {}
 
     def visit(name: str, node: Any) -> None:
+        if matlab and name.startswith("#"):
+            return
+        if matlab and "MATLAB_sparse" in node.attrs:
+            members[name] = Raw(_matlab_sparse(node), Access.MEMORY)
         if not isinstance(node, h5py.Dataset) or node.shape is None or node.dtype.kind == "O":
             return
-        if matlab and (name.startswith("#") or node.attrs.get("MATLAB_class") == b"char"):
+        if matlab and (node.attrs.get("MATLAB_class") == b"char" or "MATLAB_sparse" in node.parent.attrs):
             return
         array = InHdf5(path, node.shape[::-1] if matlab else node.shape, node.dtype, matlab, name)
         raw = array.raw(node.chunks, fill_value=node.fillvalue if node.dtype.kind in "iuf" else None)
         dims = tuple(dim.label or (Path(dim[0].name).name if len(dim) else "") for dim in node.dims)
         named = all(dims) and len(set(dims)) == len(dims) > 0
-        members[name] = Raw(array, raw.access, plain_attrs(node.attrs), raw.encoding, dims if named else None)
+        members[name] = replace(
+            raw,
+            attrs=plain_attrs(node.attrs),
+            dims=dims if named else None,
+            more_paths=() if node.file == file else (Path(node.file.filename).resolve(),),
+        )
 
     with h5py.File(path, "r") as file:
         file.visititems(visit)
+        links = [name.strip("/") for name in wanted if isinstance(name, str) and name.strip("/")]
+        if not links and not any(len(raw.shape) > 1 for raw in members.values()):
+            file.visit_links(links.append)
+        for link in links:
+            within: list[str] = []
+            # The library reaches each object by one name only, and follows neither soft nor external links.
+            if isinstance(group := file.get(link), h5py.Group) and not any(
+                name.startswith(f"{link}/") and len(raw.shape) > 1 for name, raw in members.items()
+            ):
+                group.visit_links(within.append)
+            for name in (link, *(f"{link}/{inner}" for inner in within)):
+                if name not in members and (node := file.get(name)) is not None:
+                    visit(name, node)
     return members
+
+
+def _matlab_sparse(group: Any) -> Any:
+    """MATLAB stores the columns compressed, and leaves out the rows and values of a matrix of zeros."""
+    from scipy.sparse import csc_array
+
+    values, rows, starts = (np.ravel(group.get(key, [])) for key in ("data", "ir", "jc"))
+    if values.dtype.names:
+        values = values["real"] + 1j * values["imag"]
+    shape = int(np.ravel(group.attrs["MATLAB_sparse"])[0]), len(starts) - 1
+    matrix = csc_array((values, rows.astype(np.int64), starts.astype(np.int64)), shape)
+    matrix.check_format(full_check=True)
+    return matrix
 
 
 def plain_attrs(attrs: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -3,17 +3,15 @@
 The readers that need xarray or pandas are imported on use, since those take longer than a small fit.
 """
 
-import atexit
 import csv
 import glob
-import shutil
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import zarr
@@ -27,6 +25,7 @@ from dtucker.io.listed import from_indices, natural
 from dtucker.io.objects import from_zarr
 from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Reading
+from dtucker.io.stores import StoreUrl, open_zipped, temporary_path
 from dtucker.locations import Location, Url, filesystem, locate
 
 UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error)
@@ -49,6 +48,8 @@ def from_paths(given: Sequence[Any], reading: Reading) -> Raw:
 
 
 def _expand(given: str) -> list[Location]:
+    # fsspec's prefix says nothing new of a local file.
+    given = given if "://" in given else given.removeprefix("zip::")
     place = locate(given)
     if isinstance(place, Url):
         if "*" not in place:
@@ -57,11 +58,20 @@ def _expand(given: str) -> list[Location]:
         found = [files.unstrip_protocol(name) for name in files.glob(key)]
     else:
         pattern = str(Path(given).expanduser())
-        found = [place] if place.exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+        found = [given] if place.exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
     if not found:
         cause = "matches no file" if glob.has_magic(given) else "does not exist"
         raise InputError(f"{given} {cause}. Check the path.")
-    return [locate(name) for name in sorted(map(str, found), key=natural)]
+    return [named(name) for name in sorted(map(str, found), key=natural)]
+
+
+def named(given: Any) -> Location:
+    """As `locate`, but a link keeps its own name if that tells its format, as in the caches of DVC."""
+    place = locate(given)
+    if isinstance(place, Url) or format_of(given) is None or place.is_dir():
+        return place
+    folder, name = os.path.split(str(given))
+    return locate(folder) / name
 
 
 def _from_path(path: Location, reading: Reading) -> Raw:
@@ -69,21 +79,24 @@ def _from_path(path: Location, reading: Reading) -> Raw:
     if kind not in TABLES and kind is not Format.MATLAB:
         reading.check_gridded()
     with readable(path):
-        if isinstance(path, Url) and kind in (None, Format.ZARR):
-            return replace(_from_zarr_store(path, reading), path=path)
+        if isinstance(path, Url) and kind in (None, Format.ZARR) and not _is_zip(path):
+            return replace(_from_zarr_store(path, reading), path=StoreUrl(path))
         local = fetched(path)
-        raw = _from_local(local, Format.ZARR if local.is_dir() else kind, reading)
+        raw = _from_local(local, Format.ZARR if local.is_dir() or _is_zip(path) else kind, reading)
         return _settled(raw if local is path else replace(raw, path=path, private=True), [path])
+
+
+def _is_zip(path: Location) -> bool:
+    """fsspec itself looks into the file of a URL that starts with `zip:`."""
+    return path.suffix.lower() == ".zip" and not str(path).startswith("zip:")
 
 
 def fetched(path: Location) -> Path:
     """A single file at a URL is copied to this machine, for as long as the process lives."""
     if isinstance(path, Path):
         return path
-    folder = mkdtemp(prefix="dtucker-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     files, key = filesystem(path)
-    files.get_file(key, str(copy := Path(folder, path.name)))
+    files.get_file(key, str(copy := temporary_path(path.name)))
     return copy
 
 
@@ -96,7 +109,7 @@ def readable(path: Location) -> Iterator[None]:
         raise
     except UNREADABLE as error:
         kind = format_of(path) or (
-            Format.NETCDF if isinstance(path, Path) and path.is_file() else Format.ZARR
+            Format.NETCDF if isinstance(path, Path) and path.is_file() and not _is_zip(path) else Format.ZARR
         )
         suffixes = ", ".join(suffixes[0] for suffixes in SUFFIXES.values())
         raise InputError(
@@ -107,10 +120,10 @@ def readable(path: Location) -> Iterator[None]:
 
 def _settled(raw: Raw, paths: Sequence[Location]) -> Raw:
     """`raw` with its paths. What comes from a path goes back lazily, even if it had to be loaded."""
-    first, *others = paths
+    first, *others = map(locate, paths)
     if raw.access is Access.MEMORY and all(raw.shape):
         raw = replace(raw, lazy_chunks=block_shape(raw.shape, (1,) * len(raw.shape), 8))
-    return replace(raw, path=raw.path or first, more_paths=tuple(others))
+    return replace(raw, path=raw.path or first, more_paths=(*others, *raw.more_paths))
 
 
 def _from_local(path: Path, kind: Format | None, reading: Reading) -> Raw:
@@ -134,7 +147,9 @@ def _from_local(path: Path, kind: Format | None, reading: Reading) -> Raw:
         case Format.NPZ:
             return from_members(containers.npz_members(path), reading, str(path))
         case Format.HDF5:
-            return from_members(containers.hdf5_members(path), reading, str(path))
+            return from_members(
+                containers.hdf5_members(path, [reading.name, *reading.companions]), reading, str(path)
+            )
         case Format.MATLAB:
             return from_members(containers.matlab_members(path), reading, str(path))
     from dtucker.io.netcdf import from_netcdf
@@ -143,7 +158,7 @@ def _from_local(path: Path, kind: Format | None, reading: Reading) -> Raw:
 
 
 def _from_zarr_store(path: Location, reading: Reading) -> Raw:
-    node = zarr.open(path, mode="r")
+    node = open_zipped(path) if isinstance(path, Path) and path.is_file() else zarr.open(path, mode="r")
     if isinstance(node, zarr.Group):
         return from_group(node, reading, str(path))
     reading.check_unnamed(str(path))

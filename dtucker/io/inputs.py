@@ -1,5 +1,6 @@
 """Where every kind of input meets, and becomes a tensor with NaN gaps."""
 
+import logging
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -37,6 +38,8 @@ from dtucker.locations import Location
 
 if TYPE_CHECKING:
     from distributed import Client
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -87,13 +90,17 @@ class Input:
         """An array in memory is worked on where it is, whatever `client` is."""
         raw, client = self.raw, self._client(client)
         if raw.access is Access.MEMORY:
+            logger.debug("The data is in memory, and is worked on where it is.")
             return ArrayTensor(self._whole())
         if raw.access is Access.LISTED:
+            logger.debug("The data is a list of entries, and is worked on by this process.")
             return ListedTensor(self._source(), runner_for(None), progress, entries=self.entries())
         if self._needs_graph(client, self.raw_mask):
             from dtucker.execution.lazy import GraphTensor
 
+            logger.debug("The data goes through a Dask graph, since it or its mask is not simply stored.")
             return GraphTensor(self._graph(), client)
+        logger.debug("The data is read straight from its store, in blocks that workers can cache.")
         return StoredTensor(self._source(), runner_for(client), progress, raw.lazy_chunks)
 
     def weighted(

@@ -17,8 +17,7 @@ from dtucker.io.forms import Labels
 from dtucker.io.listed import from_indices
 from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Reading
-from dtucker.io.variables import choose_name, main_variables
-from dtucker.locations import Location
+from dtucker.io.variables import choose_name, lasting_encoding, main_variables, with_grid_mapping
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
 # A variable that xarray has opened lazily, but without Dask, is simply loaded up to this size.
 LOADED_BYTES = 2**28
 QUANTITIES = ("pint", "Quantity"), ("astropy.units", "Quantity"), ("unyt", "unyt_array")
+STORES = ("zarr.abc.store", "Store"), ("zarr.storage", "StorePath"), ("fsspec.mapping", "FSMap")
 
 
 def is_a(value: Any, module: str, name: str) -> bool:
@@ -45,7 +45,11 @@ def from_object(value: Any, reading: Reading) -> Raw:
     reading.check_gridded()
     if is_a(value, "xarray", "Dataset"):
         name = choose_name(main_variables(value, reading), list(value.variables), reading.name, "The dataset")
-        return replace(from_data_array(value[name]), dataset=value)
+        return replace(from_data_array(with_grid_mapping(value, name)), dataset=value)
+    if any(is_a(value, *kind) for kind in STORES):
+        from dtucker.io.groups import open_store
+
+        value = open_store(value)
     if is_a(value, "zarr", "Group"):
         from dtucker.io.groups import from_group
 
@@ -117,8 +121,10 @@ def from_data_array(array: "xr.DataArray") -> Raw:
     elif is_sparse(variable._data):
         raw = from_sparse(variable.data, Reading())
     elif variable._in_memory or variable.nbytes <= LOADED_BYTES:
+        _check_read_only(variable._data, sent=False)
         raw = Raw(variable.to_numpy(), Access.MEMORY)
     else:
+        _check_read_only(variable._data)
         raw = Raw(variable, Access.STORE)
     source = array.encoding.get("source")
     return replace(
@@ -126,7 +132,9 @@ def from_data_array(array: "xr.DataArray") -> Raw:
         attrs={**raw.attrs, **array.attrs},
         encoding={**raw.encoding, **array.encoding},
         dims=array.dims,
-        labels=Labels(array.dims, array.coords.copy(), array.name, array.attrs),
+        labels=Labels(
+            array.dims, array.coords.copy(), array.name, array.attrs, lasting_encoding(array, raw.lazy_chunks)
+        ),
         path=raw.path or (Path(source) if isinstance(source, str) and os.path.exists(source) else None),  # noqa: PTH110
     )
 
@@ -136,34 +144,56 @@ def from_dask(array: "da.Array") -> Raw:
     if any(np.isnan(length) for length in array.shape):
         raise InputError("The Dask array has chunks of unknown size. Call its compute_chunk_sizes() first.")
     graph, key = array.__dask_graph__(), f"original-{array.name}"
-    stored = graph[key] if len(getattr(graph, "layers", ())) == 2 and key in graph else None
+    layers = getattr(graph, "layers", {})
+    stored = graph[key] if len(layers) == 2 and key in graph else None
     if is_a(stored, "zarr", "Array"):
         return replace(from_zarr(stored), lazy_chunks=array.chunks)  # type: ignore[arg-type]
+    for name, layer in layers.items():
+        if name.startswith("original-"):
+            _check_read_only(layer.get(name))
     if is_a(stored, "xarray.core.indexing", "ImplicitToExplicitIndexingAdapter"):
-        return Raw(stored, Access.STORE, lazy_chunks=array.chunks, path=_path_under(stored))
+        # The encoding does not name a Zarr store.
+        path = from_zarr(under).path if is_a(under := _unwrapped(stored), "zarr", "Array") else None
+        return Raw(stored, Access.STORE, lazy_chunks=array.chunks, path=path)
     return Raw(array, Access.GRAPH, lazy_chunks=array.chunks)
 
 
-def _path_under(wrapper: Any) -> Location | None:
-    """The local Zarr store at the bottom of xarray's lazy wrappers, which the encoding does not name."""
-    while hasattr(wrapper, "array"):
-        wrapper = wrapper.array
-    return (
-        from_zarr(wrapper.get_array()).path
-        if is_a(wrapper, "xarray.backends.zarr", "ZarrArrayWrapper")
-        else None
-    )
+def _unwrapped(array: Any) -> Any:
+    """What is at the bottom of xarray's lazy wrappers."""
+    while hasattr(array, "array"):
+        array = array.array
+    return array.get_array() if is_a(array, "xarray.backends.zarr", "ZarrArrayWrapper") else array
+
+
+def _check_read_only(array: Any, sent: bool = True) -> None:
+    """Refuse a file within xarray's or Dask's objects that would be opened for writing when it is read.
+
+    That happens to a zip file that was closed, and to any file that is `sent` to a worker.
+    """
+    if is_a(array := _unwrapped(array), "zarr", "Array"):
+        from dtucker.io.stores import is_unfinished_zip, is_writable_zip
+
+        writable = is_writable_zip(array.store) and (sent or not is_unfinished_zip(array.store))
+    else:
+        writable = sent and getattr(getattr(array, "datastore", None), "_mode", "r") != "r"
+    if writable:
+        raise InputError(
+            "The data comes from a file that was opened for writing, and reading it would open it so again, "
+            'which can destroy it. Close it, and open it with mode="r".'
+        )
 
 
 def from_zarr(array: "zarr.Array[Any]") -> Raw:
     """The attributes and encoding are those that xarray would give, undecoded."""
     import zarr
 
-    path = None
+    from dtucker.io.stores import is_unfinished_zip, local_path, read_only
+
+    path, private = local_path(array), is_unfinished_zip(array.store)
     if isinstance(array.store, zarr.storage.LocalStore):
-        # Workers have working directories of their own.
-        path = (array.store.root / array.path).resolve()
         array = zarr.open_array(path, mode="r")
+    elif (store := read_only(array.store)) is not array.store:
+        array = zarr.open_array(store, path=array.path, mode="r", zarr_format=array.metadata.zarr_format)
     attrs: dict[Any, Any] = dict(array.attrs)
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
     encoding: dict[Hashable, Any] = {key: getattr(array, key) for key in ("chunks", "shards", "compressors")}
@@ -177,4 +207,4 @@ def from_zarr(array: "zarr.Array[Any]") -> Raw:
     elif dims and array.fill_value is not None:
         attrs.setdefault("_FillValue", array.fill_value)
     named = tuple(dims) if dims and None not in dims else None
-    return Raw(array, Access.STORE, attrs, encoding, named, path=path)
+    return Raw(array, Access.STORE, attrs, encoding, named, path=path, private=private)

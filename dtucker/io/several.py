@@ -39,4 +39,5 @@ def gathered(data: Any, sources: Sequence[Input], results: Sequence[Any]) -> Any
         return named
     if raw.dataset is None:
         return raw.labels.coords.to_dataset().assign(named)
-    return (data if data is raw.dataset else decode_dataset(raw.dataset)).assign(named)
+    whole = data if data is raw.dataset else decode_dataset(raw.dataset)
+    return whole.assign({name: result.variable for name, result in named.items()})

@@ -1,10 +1,13 @@
 """Choosing the variable to complete, among those that a file or a dataset holds."""
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from dtucker.errors import InputError
-from dtucker.io.decoding import decode_dataset
+from dtucker.io.decoding import GAP_KEYS, PACKING_KEYS, decode_dataset
 from dtucker.io.forms import Labels
 from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Reading
@@ -12,21 +15,81 @@ from dtucker.io.reading import Reading
 if TYPE_CHECKING:
     import xarray as xr
 
+# The attributes by which CF names the variables that describe another.
+LINK_KEYS = (
+    *("ancillary_variables", "bounds", "cell_measures", "climatology", "coordinates", "formula_terms"),
+    *("geometry", "grid_mapping", "interior_ring", "node_coordinates", "node_count", "part_node_count"),
+)
+# CMIP keeps these in files of their own, so what is merged with them need not name them.
+MEASURES = ("cell_area", "cell_thickness", "ocean_volume")
+NETCDF_LAYOUT_KEYS = (
+    *("zlib", "zstd", "bzip2", "compression", "complevel", "shuffle", "fletcher32"),
+    *("chunksizes", "contiguous", "original_shape"),
+)
+
 
 class SeveralVariables(InputError):
     """More than one variable could be meant."""
 
 
 def main_variables(dataset: "xr.Dataset", reading: Reading) -> list[Hashable]:
-    """The numeric variables of two or more dimensions, except bounds and the mask, weights and domain."""
-    described: list[Any] = list(reading.companions)
-    for variable in dataset.variables.values():
-        described.append(variable.attrs.get("bounds", variable.encoding.get("bounds")))
-    return [
+    """The numeric variables of two or more dimensions, except the mask, weights and domain.
+
+    Those that CF gives as descriptions of others are left out too, unless they are asked for or are all.
+    """
+    variables, asked = dataset.variables.values(), str(reading.name).rpartition("/")[2]
+    bounds = {name for variable in variables for name in _named_by(variable, "bounds", "climatology")}
+    arrays = [
         name
         for name, variable in dataset.data_vars.items()
-        if variable.ndim > 1 and variable.dtype.kind in "biufc" and name not in described
+        if variable.ndim > 1 and variable.dtype.kind in "biufc" and name not in {*bounds, *reading.companions}
     ]
+    describing = {
+        other
+        for name, one in dataset.variables.items()
+        for other in _named_by(one, *LINK_KEYS)
+        if other != name
+    }
+    describing |= {name for name in arrays if str(dataset[name].attrs.get("standard_name")) in MEASURES}
+    return [name for name in arrays if name == asked or name not in describing] or arrays
+
+
+def _named_by(variable: "xr.Variable", *keys: str) -> list[Hashable]:
+    """The variables that attributes name. A word before a colon is a role, except in `grid_mapping`."""
+    names: list[Hashable] = []
+    for key in keys:
+        text = " ".join(map(str, np.ravel(variable.attrs.get(key, variable.encoding.get(key) or ""))))
+        names += (text.replace(":", " ") if key == "grid_mapping" else re.sub(r"\w+\s*:", " ", text)).split()
+    return names
+
+
+def with_grid_mapping(dataset: "xr.Dataset", name: Hashable) -> "xr.DataArray":
+    """A variable with its CRS among its coordinates, without which it could not stand alone."""
+    mappings = set(_named_by(dataset.variables[name], "grid_mapping")) & set(dataset.data_vars)
+    return dataset.set_coords([key for key in mappings if not dataset[key].dims])[name]
+
+
+def lasting_encoding(array: "xr.DataArray", chunks: Any) -> dict[Hashable, Any]:
+    """The part of the encoding that holds for the filled values, whose Dask chunks are `chunks` if known.
+
+    Packing and rounding do not, since they would change a fill or wrap it round.
+    """
+    encoding = array.encoding
+    kept = {*LINK_KEYS, *NETCDF_LAYOUT_KEYS}
+    if encoding.get("dtype") in (np.float32, np.float64) and encoding.keys().isdisjoint(PACKING_KEYS):
+        kept |= {"compressors", "serializer"}
+        # A fill can be exactly zero, and xarray refuses to write two different codes.
+        code = next((key for key in GAP_KEYS if key in encoding), "")
+        kept |= {code} if np.all(encoding.get(code, 0)) and np.size(encoding[code]) == 1 else set()
+    unit = encoding.get("shards") or encoding.get("chunks") or ()
+    # xarray refuses to write Dask chunks that share a stored one.
+    if len(unit) == array.ndim and (
+        all(length % side == 0 for lengths, side in zip(chunks, unit, strict=True) for length in lengths[:-1])
+        if chunks
+        else not encoding.get("shards")
+    ):
+        kept |= {"chunks", "shards"}
+    return {key: value for key, value in encoding.items() if key in kept}
 
 
 def choose_name(
@@ -71,14 +134,14 @@ def from_undecoded(dataset: "xr.Dataset", group: str, reading: Reading, where: s
     if wanted == group.rpartition("/")[2] and wanted not in decoded.variables:
         wanted = None
     name = choose_name(main_variables(decoded, reading), list(decoded.variables), wanted, where)
-    array, variable = decoded[name], dataset.variables[name]
+    array, variable = with_grid_mapping(decoded, name), dataset.variables[name]
     return Raw(
         variable,
         Access.STORE,
         variable.attrs,
         {"dtype": variable.dtype, **variable.encoding},
         array.dims,
-        Labels(array.dims, array.coords.copy(), name, array.attrs),
+        Labels(array.dims, array.coords.copy(), name, array.attrs, lasting_encoding(array, None)),
         dataset=dataset,
         group=group,
     )
