@@ -19,7 +19,7 @@ import zarr
 from dtucker.errors import InputError
 from dtucker.execution.tree import block_shape
 from dtucker.io import containers
-from dtucker.io.formats import SUFFIXES, TABLES, Format, format_of, require
+from dtucker.io.formats import SUFFIXES, TABLES, Format, format_of
 from dtucker.io.groups import from_group, from_members
 from dtucker.io.listed import from_indices, natural
 from dtucker.io.objects import from_zarr
@@ -166,10 +166,11 @@ def _from_zarr_store(path: Location, reading: Reading) -> Raw:
 
 
 def read_table(given: Location, reading: Reading) -> Any:
-    """A CSV or Parquet file as a DataFrame."""
+    """A CSV or Parquet file as a table."""
+    from dtucker.io.tables import read_parquet
     from dtucker.io.text import read_csv
 
     with readable(given):
         if format_of(given) is Format.PARQUET:
-            return require("pyarrow.parquet").read_table(fetched(given)).to_pandas()
+            return read_parquet(fetched(given))
         return read_csv(fetched(given), reading)
