@@ -6,6 +6,7 @@ must show the same grids, levels and times. The variable with the most cells is 
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -21,7 +22,9 @@ from dtucker.io.variables import main_variables
 
 
 def output_of(*words):
-    return subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
+    # Some of the checker's messages list the items of a set.
+    environment = os.environ | {"PYTHONHASHSEED": "0"}
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False, env=environment)
 
 
 def findings(path, name, checker, suite, work):

@@ -56,7 +56,9 @@ def concatenated(files: Sequence[Contents], dim: str, stacked: bool, filled: Col
             dims[dim] = sum(_length(file, dim) for file in files)
         end = {key: value for key, value in files[-1].groups[""].attrs.items() if key == "time_coverage_end"}
         groups[name] = replace(group, dims=dims, attrs={**group.attrs, **({} if name else end)})
-    return Contents(dict(sorted(groups.items(), key=lambda item: len(item[0]))), members, first.data_model)
+    models = {file.data_model for file in files}
+    model = first.data_model if len(models) == 1 else "NETCDF4" if None not in models else None
+    return Contents(dict(sorted(groups.items(), key=lambda item: len(item[0]))), members, model)
 
 
 def _with_units(file: Contents, path: str) -> Member:
@@ -138,7 +140,10 @@ def _joined(path: str, parts: Sequence[Member], dim: str) -> Member:
 
 
 def _decoder(member: Member) -> Decoder:
-    return Decoder.of(Raw(member.values, Access.STORE, member.attrs, {"dtype": member.dtype}))
+    encoding: dict[Any, Any] = {**member.encoding, "dtype": member.dtype}
+    # Without the codecs, a Zarr v2 fill value of 0 is a gap, as it is to xarray, and not a cause for refusal.
+    encoding.pop("compressors", None)
+    return Decoder.of(Raw(member.values, Access.STORE, member.attrs, encoding))
 
 
 def _decoded(member: Member) -> Member:

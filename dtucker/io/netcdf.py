@@ -156,8 +156,9 @@ def _is_string(node: Any, key: str) -> bool:
 
 
 def _encoding(variable: Any) -> dict[str, Any]:
+    """As in xarray, `original_shape` tells a decoder that NetCDF's default fill values apply."""
     if (found := variable.filters()) is None:
-        return {}
+        return {"original_shape": variable.shape}
     filters = {key: found[key] for key in ("complevel", "shuffle", "fletcher32")}
     filters["compression"] = next((name for name in ("zlib", "zstd", "bzip2") if found[name]), None)
     if blosc := found["blosc"]:
@@ -170,6 +171,7 @@ def _encoding(variable: Any) -> dict[str, Any]:
     return {
         "chunks": None if chunks == "contiguous" else tuple(chunks),
         "filters": filters,
+        "original_shape": variable.shape,
         "datatype": getattr(variable.datatype, "_nc_type", 0),
         "no_fill": simple and variable.get_fill_value() is None,
         "ragged": isinstance(variable.datatype, netCDF4.VLType) and variable.dtype is not str,

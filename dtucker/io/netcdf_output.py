@@ -76,19 +76,20 @@ def _reserve_header(file: Any, contents: Contents) -> None:
 def _in_netcdf_types(member: Member) -> Member | None:
     """A member from another format in the nearest type that NetCDF has, if there is one."""
     dtype = member.dtype
-    attrs = {key: value for key, value in member.attrs.items() if key not in ("_FillValue", "_Encoding")}
+    attrs = {key: value for key, value in member.attrs.items() if key != "_FillValue"}
     if dtype.kind in "UTO" or (dtype.kind == "S" and dtype.itemsize > 1):
         values = member.read()
         values = np.char.decode(values, errors="replace") if dtype.kind == "S" else values
+        attrs.pop("_Encoding", None)
         return Member(member.dims, values.astype(object), attrs)
     if dtype.kind == "b":
         # This is how xarray stores booleans.
         return replace(member, values=member.lazy().astype("i1"), attrs={**member.attrs, "dtype": "bool"})
     if dtype.kind == "f" and dtype.itemsize == 2:
         return replace(member, values=member.lazy().astype("f4"))
-    if dtype.kind == "c":
+    if dtype.kind in "cS":
         return replace(member, attrs=attrs)
-    return member if dtype.kind in "iufS" else None
+    return member if dtype.kind in "iuf" else None
 
 
 def _create_type(group: Any, kind: Any) -> Any:
@@ -108,11 +109,15 @@ def _create(groups: Mapping[str, Any], types: Mapping[int, Any], path: str, memb
     if chunks := member.encoding.get("chunks"):
         sides = zip(chunks, dims, strict=True)
         layout["chunksizes"] = [side if dim.isunlimited() else min(side, len(dim)) for side, dim in sides]
-    attrs = dict(member.attrs)
-    fill = attrs.pop("_FillValue", None)
-    fits = fill is not None and (member.dtype.kind not in "iuf" or _holds(member.dtype, fill))
-    fits = fits and not (group.data_model.startswith("NETCDF3") and _has_mistyped_fill(member))
-    layout["fill_value"] = fill if fits else False if member.encoding.get("no_fill") else None
+    attrs, fill = dict(member.attrs), member.attrs.get("_FillValue")
+    layout["fill_value"] = False if member.encoding.get("no_fill") else None
+    if _has_mistyped_fill(member):
+        del attrs["_FillValue"]
+        if group.data_model.startswith("NETCDF4") and _holds(member.dtype, fill):
+            layout["fill_value"] = fill
+    elif fill is not None and (group.data_model == "NETCDF4_CLASSIC" or datatype is not member.dtype):
+        # These take a fill value only when they are made. Others keep its place among their attributes.
+        layout["fill_value"] = attrs.pop("_FillValue")
     layout["endian"] = "big" if member.dtype.byteorder == ">" else "native"
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         variable = group.createVariable(name, datatype, dims, **layout)
@@ -128,7 +133,9 @@ def _create(groups: Mapping[str, Any], types: Mapping[int, Any], path: str, memb
 
 def _has_mistyped_fill(member: Member) -> bool:
     fill = member.attrs.get("_FillValue")
-    return fill is not None and member.dtype.kind != "S" and np.asarray(fill).dtype != member.dtype
+    return (
+        fill is not None and member.dtype.kind in "iuf" and np.asarray(fill).dtype.name != member.dtype.name
+    )
 
 
 def _holds(dtype: np.dtype, value: Any) -> bool:
@@ -155,7 +162,8 @@ def _describe(node: Any, attrs: Mapping[Any, Any]) -> None:
         if isinstance(value, StringAttribute):
             node.setncattr_string(key, str(value))
         elif key != "_NCProperties":
-            node.setncattr(key, _attribute(value))
+            # Unlike setncattr, this takes a fill value.
+            node.setncatts({key: _attribute(value)})
 
 
 def _attribute(value: Any) -> Any:

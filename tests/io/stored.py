@@ -67,13 +67,14 @@ def write_netcdf(path, variables, rng, model, group=""):
             for dim, length in zip(dims, values.shape, strict=True):
                 if dim not in file.dimensions:
                     file.createDimension(dim, length)
-            layout = {"fill_value": attrs.get("_FillValue")}
+            attrs = dict(reversed(attrs.items()))
+            layout = {"fill_value": attrs.pop("_FillValue", None) if model == "NETCDF4_CLASSIC" else None}
             if model.startswith("NETCDF4") and len(dims) == 3:
                 layout |= {"compression": pick(rng, [None, "zlib"]), "complevel": rng.integers(1, 9)}
                 layout |= {"chunksizes": rng.integers(1, 6, 3), "fletcher32": pick(rng, [False, True])}
             node = file.createGroup(group) if group and name in ("heat", "crs", "height") else file
             variable = node.createVariable(name, values.dtype, dims, **layout)
-            variable.setncatts({key: value for key, value in attrs.items() if key != "_FillValue"})
+            variable.setncatts(attrs)
             variable.set_auto_maskandscale(False)
             variable.set_auto_chartostring(False)
             variable[...] = values

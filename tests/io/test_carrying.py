@@ -88,7 +88,7 @@ def test_all_that_is_not_filled_is_identical_when_read_raw(tmp_path, complete, k
         assert {"@grid_mapping", "@coordinates"} <= set(described)
     assert list(after) == list(before)
     for path in before:
-        assert after[path] == before[path], path
+        assert list(after[path].items()) == list(before[path].items()), path
     for key in set(given) - {"type", "values", *(f"@{key}" for key in OF_THE_VALUES)}:
         assert filled[key] == given[key], key
     assert_filled(*read_raw(tmp_path / f"out.{suffix}", name), observed)
