@@ -12,9 +12,10 @@ import zarr
 
 from dtucker.execution.data import Data, Tally, Target
 from dtucker.execution.tree import block_shape
-from dtucker.io.formats import Format, format_of, is_single_file
+from dtucker.io.formats import Format, format_of, is_single_file, require
 from dtucker.io.inputs import Input
 from dtucker.io.provenance import plain
+from dtucker.io.raw import Raw
 from dtucker.io.results import Completed, Variable, origin, output_dims, output_path
 from dtucker.io.staging import Draft
 from dtucker.io.zarr_output import copy_zarr, json_attrs, write_zarr
@@ -36,11 +37,10 @@ def write_output(parts: Sequence[Completed], draft: Draft, attrs: Mapping[str, s
     The writers are imported on use, so that Zarr is written without the time that importing xarray takes.
     """
     source, results = parts[0].source, [result for part in parts for result in part.results]
-    raw = source.raw
     with quiet_zarr():
         if is_single_file(draft.path):
             return _write_file(parts, Path(draft.path), attrs)
-        if raw.labels is None and len(results) == 1 and not raw.beside and origin(raw) is not Format.ZARR:
+        if len(results) == 1 and _stands_alone(source.raw):
             (result,) = parts[0].described(attrs).results
             return _write_array(source, parts[0].open(), draft, result, client, grouped=False)
         # The other variables come first, so they are stored if any result was begun.
@@ -52,6 +52,19 @@ def write_output(parts: Sequence[Completed], draft: Draft, attrs: Mapping[str, s
                 result = replace(result, name=output_path(result.name, part.source))
                 _write_array(part.source, data, draft, result, client, grouped=True)
         zarr.consolidate_metadata(draft.path)
+
+
+def _stands_alone(raw: Raw) -> bool:
+    """Whether the input holds nothing but the array, which then needs no group around it."""
+    if raw.labels is not None or raw.beside or origin(raw) is Format.ZARR:
+        return False
+    if origin(raw) is not Format.HDF5:
+        return True
+    h5py = require("h5py")
+    with h5py.File(raw.array.path, "r") as file:
+        nodes = [file]
+        file.visititems(lambda _, node: nodes.append(node))
+        return sum(not isinstance(node, h5py.Group) or len(node.attrs) > 0 for node in nodes) <= 1
 
 
 def _write_file(parts: Sequence[Completed], path: Path, attrs: Mapping[str, str]) -> None:

@@ -276,3 +276,14 @@ def test_joined_stores_of_xarray_s_types_come_out_as_xarray_wrote_them(tmp_path,
     xr.testing.assert_equal(written.drop_vars("heat"), whole.drop_vars("heat"))
     assert "_FillValue" not in read_raw(tmp_path / out, "lat")[1]
     assert out == "out.nc" or zarr.open_group(out, mode="r").metadata.zarr_format == version
+
+
+def test_a_lone_hdf5_array_gets_a_zarr_group_only_for_the_file_s_attributes(complete):
+    with h5py.File("in.h5", "w") as file:
+        file["heat"] = stored.gappy_variable(np.random.default_rng(0), "float")[0]
+    complete("in.h5", "bare.zarr")
+    assert zarr.open_array("bare.zarr", mode="r").shape == stored.SHAPE
+    with h5py.File("in.h5", "r+") as file:
+        file.attrs["title"] = "kept"
+    complete("in.h5", "out.zarr")
+    assert zarr.open_group("out.zarr", mode="r").attrs["title"] == "kept"
