@@ -123,7 +123,7 @@ def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format:
             if np.isfinite(values).all() and (values % 1 == 0).all() and np.abs(values).max() < 2**53:
                 return pd.Index(values.astype(np.int64))
             # 1.1 and 1.10 in one column are two codes, though 1 and 1.0 are one number.
-            twins = pd.Series(values, text.index).duplicated() & ~text.duplicated() & (values % 1 != 0)
+            twins = pd.Series(values, text.index).duplicated() & ~cells.duplicated() & (values % 1 != 0)
             if not twins.any():
                 return pd.Index(values)
             logger.warning(
