@@ -138,3 +138,14 @@ def test_extend_counts_what_a_valid_range_drops(model, data):
     new = data[4:].copy().assign_attrs(valid_max=1e3)
     new[0, 0, :2], new.encoding["dtype"] = 1e6, new.dtype
     assert model.select("time", slice(4)).extend(new, "time").report.out_of_range == 2
+
+
+def test_shuffled_days_are_filled_as_well_as_sorted_ones(weather):
+    truth, data = weather
+
+    def errors(order):
+        """On the empty days, and in the other gaps."""
+        misses = (dtucker.complete(data[order], 4, local=True).sortby("time").values - truth) ** 2
+        return np.sqrt([misses[19:21].mean(), np.delete(misses, [19, 20], 0).mean()])
+
+    assert (errors(np.random.default_rng(0).permutation(40)) < 1.25 * errors(np.arange(40))).all()

@@ -11,11 +11,13 @@ def wave_basis(positions: Array) -> Array:
     """Orthonormal columns from smooth to rough: the eigenvectors of the Laplacian of a line of points.
 
     Neighbours are coupled by the inverse of their distance. For even positions these are the cosines of
-    the discrete cosine transform.
+    the discrete cosine transform. The positions may come in any order.
     """
-    steps = np.abs(np.diff(positions))
+    order = np.argsort(positions)
+    steps = np.diff(positions[order])
     # Rounded, so that every tile of an even grid shares one basis.
-    return _wave_basis(tuple(np.maximum(steps / np.median(steps), 0.01).round(2)) if len(steps) else ())
+    basis = _wave_basis(tuple(np.maximum(steps / np.median(steps), 0.01).round(2)) if len(steps) else ())
+    return basis[np.argsort(order)]
 
 
 @lru_cache(maxsize=64)

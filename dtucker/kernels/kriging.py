@@ -25,7 +25,7 @@ LONG_WAVES = 0.02
 
 @dataclass(frozen=True)
 class Prior:
-    """Each mode has a basis; an ordered one also has the ascending `positions` that its basis comes from."""
+    """Each mode has a basis; an ordered one also has the `positions` that its basis comes from."""
 
     bases: tuple[Array, ...]
     positions: tuple[Array | None, ...]
@@ -54,7 +54,8 @@ class Prior:
         bases, positions, transfers = list(self.bases), list(self.positions), {}
         for mode in (mode for mode, value in roughness.items() if value <= limit):
             fine = np.asarray(positions[mode])
-            down = (np.arange(len(fine)) // 2 == np.arange((len(fine) + 1) // 2)[:, None]).astype(np.float32)
+            pairs = np.argsort(np.argsort(fine)) // 2
+            down = (pairs == np.arange((len(fine) + 1) // 2)[:, None]).astype(np.float32)
             down /= down.sum(axis=1, keepdims=True)
             positions[mode] = coarse = down @ fine
             bases[mode], transfers[mode] = wave_basis(coarse), (down, interpolation(fine, coarse))

@@ -64,7 +64,7 @@ def _on_grids(task: Task, grids: Grids, census: Census, usual: Level) -> Solutio
 
 def _finish(task: Task, fit: LowRank) -> Solution:
     monitor, options, census, stage = task.monitor, task.monitor.options, fit.census, fit.stage
-    likeness = neighbour_likeness(stage.model, census.counts)
+    likeness = neighbour_likeness(stage.model, census.counts, task.geometry.positions)
     given = options.smooth_modes(len(task.limit), task.geometry.dims)
     found = [
         tuple(mode for mode, value in enumerate(likeness) if value > least)

@@ -19,7 +19,7 @@ from dtucker.report import Choices, StopReason
 
 @dataclass(frozen=True)
 class Geometry:
-    """What the labels say. The rows of each mode stand at ascending `positions`.
+    """What the labels say. The rows of each mode stand at distinct `positions`, in any order.
 
     Gaps are filled where `domain`, which broadcasts, is true. Without one, a location that is never observed
     along the mode `land_along` is left alone. `valid` is the range that the data's attributes allow.

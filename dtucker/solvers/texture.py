@@ -21,12 +21,16 @@ CLEAR = 6
 MOST_SLICES, FEWEST_SHARED = 192, 30
 
 
-def neighbour_likeness(model: Tucker, counts: Sequence[Array]) -> list[float]:
+def neighbour_likeness(
+    model: Tucker, counts: Sequence[Array], positions: Sequence[Array] = ()
+) -> list[float]:
     """For each mode, the correlation between the model's neighbouring slices, about their common mean."""
     ordered, spectra = hosvd(model)
     result = []
-    for factor, spectrum, count in zip(ordered.factors, spectra, counts, strict=True):
+    for mode, (factor, spectrum, count) in enumerate(zip(ordered.factors, spectra, counts, strict=True)):
         rows = (factor * spectrum)[count > 0]
+        if positions:
+            rows = rows[np.argsort(positions[mode][count > 0])]
         spread = float(rows.var(axis=0).sum()) if len(rows) >= SHORTEST_SMOOTH else 0.0
         result.append(
             1 - float(np.sum(np.diff(rows, axis=0) ** 2)) / (2 * (len(rows) - 1) * spread) if spread else 0.0
