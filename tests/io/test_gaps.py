@@ -190,3 +190,14 @@ def test_values_that_are_gaps_anyway_are_not_counted(narrow):
     within = abs(xr.load_dataarray(narrow[0])) <= 1
     report = dtucker.fit(narrow[0], mask=within, max_passes=3, **QUICK).report
     assert (report.out_of_range, report.warnings) == (0, ())
+
+
+def test_new_slices_add_to_the_count(narrow):
+    data = xr.load_dataarray(narrow[0])
+    longer = dtucker.fit(data[:15], max_passes=3, **QUICK).extend(data[15:].chunk(), "day")
+    assert (longer.report.out_of_range, len(longer.report.warnings)) == (narrow[1], 2)
+
+
+def test_a_lazy_result_fills_what_was_dropped(narrow):
+    filled = dtucker.complete(narrow[0], max_passes=3, **QUICK)
+    assert (abs(filled) <= 1).all()
