@@ -12,7 +12,6 @@ from dtucker.errors import InputError
 from dtucker.io.formats import TABLES, Format, format_of
 from dtucker.io.objects import is_a
 from dtucker.io.reading import Reading
-from dtucker.locations import locate
 
 
 def read_queries(given: Any, shape: tuple[int, ...], reading: Reading) -> tuple[Array, Any]:
@@ -47,10 +46,10 @@ def _checked(indices: Array, shape: tuple[int, ...], base: int = 0) -> Array:
 
 
 def _from_file(given: Any, shape: tuple[int, ...], reading: Reading) -> tuple[Array, Any]:
-    from dtucker.io.files import fetched, read_table, readable
+    from dtucker.io.files import fetched, named, read_table, readable
     from dtucker.io.text import read_tns
 
-    path, kind = locate(given), format_of(given)
+    path, kind = named(given), format_of(given)
     if kind not in TABLES or not path.exists():
         raise InputError(
             f"{given} is not a table that exists. List the entries in a .csv, .parquet or .tns file."

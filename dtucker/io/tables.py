@@ -76,10 +76,9 @@ def read_parquet(path: Path) -> Table:
     return Table(table)
 
 
-def from_tables(files: Sequence[tuple[str, Table | pd.DataFrame]], reading: Reading) -> Raw:
+def from_tables(files: Sequence[tuple[str, Table]], reading: Reading) -> Raw:
     """The rows of one or more files, each given by its name and its table. Results go back as a grid."""
-    tables = [(name, table if isinstance(table, Table) else Table(table)) for name, table in files]
-    whole = _concatenated(tables, reading) if len(tables) > 1 else tables[0][1]
+    whole = _concatenated(files, reading) if len(files) > 1 else files[0][1]
     return replace(from_table(whole.typed, reading, files[0][0], whole.text), rows=None)
 
 
@@ -123,6 +122,8 @@ def from_table(
     table, dims = flatten(given, reading.columns, where)
     if table.empty:
         raise InputError(f"{where} has no rows. Give a row for each observed entry.")
+    if not all(isinstance(dim, str) for dim in dims):
+        raise InputError(f"dims is {list(dims)}, but dimensions need text as names. Rename those columns.")
     keys = [find_column(table, dim, where) for dim in dims]
     asked = [name for name in (reading.name, *reading.companions) if name is not None]
     spelt = {fold(name): name for name in asked if name not in table}

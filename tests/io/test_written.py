@@ -107,6 +107,20 @@ def stored():
     return pa.table(columns).slice(2)
 
 
+def test_parquet_keeps_its_types(run, stored):
+    pq.write_table(stored, "in.parquet")
+    run("complete in.parquet out.parquet --dims site,time --value level")
+    out = pq.read_table("out.parquet")
+    assert out.slice(2).to_pylist() == stored.to_pylist()
+    for field in stored.schema:
+        found = out.schema.field(field.name).type
+        assert pa.types.is_dictionary(found) if pa.types.is_dictionary(field.type) else found == field.type
+    run("complete in.parquet out.csv --dims site,time --value level")
+    text = pd.read_csv("out.csv", dtype=str)
+    assert text.time[1:3].tolist() == ["2024-11-03 01:00:00-04:00", "2024-11-03 01:00:00-05:00"]
+    assert (text.code[2], text.price[2]) == ("88101", "1.10")
+
+
 @pytest.mark.parametrize("types", [None, pd.ArrowDtype], ids=["NumPy", "Arrow"])
 def test_a_data_frame_keeps_its_columns(stored, types):
     table = stored.to_pandas(types_mapper=types).astype(
@@ -151,6 +165,11 @@ def test_times_with_and_without_a_zone_do_not_mix(tmp_path):
     assert model.predict({"site": 1.2, "time": "2024-01-01T15:00Z"}) == model.predict([1, 1])
     with pytest.raises(InputError, match="have a zone"):
         model.predict({"site": 1.2, "time": "2024-01-01T15:00"})
+
+
+def test_keys_need_names():
+    with pytest.raises(InputError, match="text as names"):
+        read(pd.DataFrame([[0, 0, 1.0], [1, 1, 2.0]]), dims=[0, 1])
 
 
 def test_values_that_a_float_would_round_are_refused(tmp_path):
