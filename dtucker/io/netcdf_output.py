@@ -35,7 +35,6 @@ def write_netcdf(contents: Contents, path: Path) -> None:
     ) as file:
         if classic := file.data_model.startswith("NETCDF3"):
             file.set_fill_off()
-            _reserve_header(file, contents)
         groups = {}
         types: dict[int, Any] = {}
         for name, group in contents.groups.items():
@@ -44,7 +43,11 @@ def write_netcdf(contents: Contents, path: Path) -> None:
             for dim, length in group.dims.items():
                 node.createDimension(dim, length)
             _describe(node, group.attrs)
-        variables = {name: _create(groups, types, name, member) for name, member in members.items()}
+        variables = {}
+        for name, member in members.items():
+            variables[name] = _create(groups, types, name, member)
+            if classic and len(variables) == 1:
+                _reserve_header(file, contents)
         for name, variable in variables.items():
             if measured := store(members[name], variable, NETCDF4_PYTHON_LOCK):
                 variable.setncatts(measured)
@@ -64,13 +67,18 @@ def _data_model(contents: Contents) -> Any:
 
 
 def _reserve_header(file: Any, contents: Contents) -> None:
-    """NetCDF 3 moves all its data whenever its header grows, but keeps room that the header once had."""
+    """NetCDF 3 moves all its data whenever its header grows, but keeps room that the header once had.
+
+    That holds only for a file that has a variable already.
+    """
     attrs = [*contents.groups[""].attrs.items()]
     attrs += [
         item for name, member in contents.members.items() for item in [(name, ""), *member.attrs.items()]
     ]
-    file.setncattr("room", " " * sum(ENTRY_BYTES + len(str(key)) + len(str(value)) for key, value in attrs))
-    file.delncattr("room")
+    file.setncattr(
+        "dtucker_room", " " * sum(ENTRY_BYTES + len(str(key)) + len(str(value)) for key, value in attrs)
+    )
+    file.delncattr("dtucker_room")
 
 
 def _in_netcdf_types(member: Member) -> Member | None:

@@ -12,6 +12,7 @@ from zarr.core.sync import sync
 from dtucker.execution.data import Target, require_visible
 from dtucker.io.provenance import plain
 from dtucker.io.raw import Raw
+from dtucker.io.stores import nodes_of
 from dtucker.locations import Location
 
 if TYPE_CHECKING:
@@ -26,9 +27,8 @@ def zarr_nodes(raw: Raw) -> dict[str, Any]:
     array, name = raw.array, posixpath.join(raw.group, str(raw.labels.name if raw.labels else raw.name))
     # A local array is opened as a store of its own.
     store, path = (array.store, array.path.removesuffix(name).strip("/")) if array.path else (raw.path, "")
-    root = zarr.open_group(store, path=path, mode="r", use_consolidated=False)
-    nodes = dict(root.members(None)) or dict(zarr.open_group(store, path=path, mode="r").members(None))
-    return {"": root} | dict(sorted(nodes.items()))
+    root = zarr.open_group(store, path=path, mode="r")
+    return {"": root} | dict(sorted(nodes_of(root)[0].items()))
 
 
 def copy_zarr(

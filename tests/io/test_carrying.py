@@ -1,5 +1,7 @@
 """What is not filled reaches the output as it was, and what is filled is described truly."""
 
+import shutil
+
 import h5py
 import netCDF4
 import numpy as np
@@ -156,7 +158,7 @@ def test_an_output_that_outgrows_netcdf_3_is_netcdf_4(tmp_path, complete, monkey
 
 
 @pytest.mark.parametrize("kind", ["float", "packed"])
-@pytest.mark.parametrize("way", ["virtual", "hard link"])
+@pytest.mark.parametrize("way", ["external link", "virtual", "hard link"])
 def test_hdf5_links_lead_to_the_fill_and_no_other_file_changes(tmp_path, complete, way, kind):
     values, attrs, observed = stored.gappy_variable(np.random.default_rng(0), kind)
     with h5py.File("parts.h5", "w") as file:
@@ -287,3 +289,17 @@ def test_a_lone_hdf5_array_gets_a_zarr_group_only_for_the_file_s_attributes(comp
         file.attrs["title"] = "kept"
     complete("in.h5", "out.zarr")
     assert zarr.open_group("out.zarr", mode="r").attrs["title"] == "kept"
+
+
+@pytest.mark.parametrize("out", ["out.zarr", "out.nc"])
+def test_a_zipped_pyramid_keeps_its_other_levels(tmp_path, complete, out):
+    observed = stored.gappy_variable(np.random.default_rng(0))[2]
+    levels = {"ome": {"multiscales": [{"datasets": [{"path": "0"}, {"path": "1"}]}]}}
+    root = zarr.create_group("in.zarr", attributes=levels)
+    root.create_array("0", data=observed, dimension_names=DIMS)
+    root.create_array("1", data=observed[::2, ::2], dimension_names=DIMS)
+    shutil.make_archive("in.zarr", "zip", "in.zarr")
+    complete("in.zarr.zip", out, var="0")
+    assert np.isfinite(read_raw(tmp_path / out, "0")[0]).all()
+    assert_array_equal(read_raw(tmp_path / out, "1")[0], observed[::2, ::2])
+    assert out == "out.nc" or zarr.open_group(out, mode="r").attrs["ome"] == levels["ome"]
