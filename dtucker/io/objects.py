@@ -155,7 +155,27 @@ def from_dask(array: "da.Array") -> Raw:
         # The encoding does not name a Zarr store.
         path = from_zarr(under).path if is_a(under := _unwrapped(stored), "zarr", "Array") else None
         return Raw(stored, Access.STORE, lazy_chunks=array.chunks, path=path)
-    return Raw(array, Access.GRAPH, lazy_chunks=array.chunks)
+    return Raw(_with_absolute_paths(array), Access.GRAPH, lazy_chunks=array.chunks)
+
+
+def _with_absolute_paths(array: "da.Array") -> "da.Array":
+    """A worker in another folder would find no chunk at a relative path, and read only fill values."""
+    from dask.array import Array
+    from dask.highlevelgraph import HighLevelGraph
+
+    graph: Any = array.__dask_graph__()
+    reopened = {
+        name: {name: from_zarr(leaf).array}
+        for name, layer in getattr(graph, "layers", {}).items()
+        if name.startswith("original-")
+        and is_a(leaf := layer.get(name), "zarr", "Array")
+        and is_a(leaf.store, "zarr.storage", "LocalStore")
+    }
+    if not reopened:
+        return array
+    return Array(
+        HighLevelGraph(graph.layers | reopened, graph.dependencies), array.name, array.chunks, meta=array
+    )
 
 
 def _unwrapped(array: Any) -> Any:

@@ -121,7 +121,7 @@ def test_relative_paths_reach_workers_in_another_folder(
         "path": lambda: "data.zarr",
         "zarr": lambda: zarr.open_array("data.zarr/heat", mode="r"),
         "open_zarr": lambda: xr.open_zarr("data.zarr")["heat"],
-        "sliced": lambda: da.from_zarr("data.zarr/heat")[::-1][::-1],
+        "sliced": lambda: da.from_zarr(zarr.open_array("data.zarr/heat", mode="r"))[::-1][::-1],
         "open_dataset": lambda: xr.open_dataset("data.nc", chunks={})["heat"],
     }[kind]()
     assert_completes(dtucker.fit(data, client=processes).fill(gappy), truth, gappy)
