@@ -61,7 +61,8 @@ class Rows:
     def attach(self, array: Any, labels: Labels) -> Any:
         import pandas as pd
 
-        index = pd.MultiIndex.from_product(labels.levels, names=labels.dims)
+        # pandas 2 fails on an Index of Arrow's dictionary type here, but takes its array.
+        index = pd.MultiIndex.from_product([level.array for level in labels.levels or ()], names=labels.dims)
         values = pd.Series(np.asarray(array).ravel(), index, name=self.name)
         if self.series:
             return values

@@ -217,7 +217,7 @@ def _values(column: pd.Series, asked: bool) -> Array:
     if not rounded and kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
         narrow = str(column.dtype).lower().startswith("float32")
         return np.asarray(column.to_numpy(np.float32 if narrow else float, na_value=np.nan))
-    return np.asarray(column.astype(str).where(column.notna(), ""), object)
+    return np.asarray(column.astype("string").fillna(""), object)
 
 
 def place(column: pd.Series, known: Any = None, text: pd.Series | None = None) -> tuple[Array, pd.Index]:

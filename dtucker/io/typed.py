@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from math import isfinite
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import cftime
 import numpy as np
@@ -165,7 +166,10 @@ def unpack(packed: Any, group: zarr.Group) -> Any:
         case "item", index:
             return index[0]
         case "datetime", [text, zone, fold]:
-            return dt.datetime.fromisoformat(text).replace(tzinfo=_zoned(zone), fold=fold)
+            # For a plain name pandas 2 would choose pytz, whose zones give a datetime the wrong offset.
+            named = isinstance(zone, str) and not zone.startswith("dateutil/")
+            tzinfo = ZoneInfo(zone) if named else _zoned(zone)
+            return dt.datetime.fromisoformat(text).replace(tzinfo=tzinfo, fold=fold)
         case "date", text:
             return dt.date.fromisoformat(text)
         case "time", text:

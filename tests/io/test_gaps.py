@@ -60,7 +60,9 @@ def write(path, values, fill=None, attrs=None, unwritten=0):
 @given(variables())
 def test_the_gaps_and_values_are_those_of_netcdf4(tmp_path_factory, variable):
     values, fill, attrs = variable
-    path = write(tmp_path_factory.mktemp("gaps") / "v.nc", values, fill, attrs, unwritten=fill is not False)
+    # Versions of netCDF4 disagree on whether bytes and `_Unsigned` types have a default fill value.
+    unwritten = (values.itemsize > 1 and "_Unsigned" not in attrs) if fill is None else fill is not False
+    path = write(tmp_path_factory.mktemp("gaps") / "v.nc", values, fill, attrs, unwritten)
     with netCDF4.Dataset(path) as file:
         try:
             expected = file["v"][:].astype(float).filled(np.nan)
@@ -74,6 +76,11 @@ def test_the_gaps_and_values_are_those_of_netcdf4(tmp_path_factory, variable):
         inputs.append(xr.load_dataarray(path))
     for data in inputs:
         assert_allclose(read(data), expected, rtol=1e-6, atol=1e-4)
+
+
+def test_bytes_have_no_default_fill_value(tmp_path):
+    values = np.array([[255, 0], [1, 255]], "u1")
+    assert_array_equal(read(write(tmp_path / "v.nc", values)), values)
 
 
 def test_a_sign_that_xarray_has_ignored_is_refused(tmp_path):
