@@ -158,7 +158,12 @@ def _from_local(path: Path, kind: Format | None, reading: Reading) -> Raw:
 
 
 def _from_zarr_store(path: Location, reading: Reading) -> Raw:
-    node = open_zipped(path) if isinstance(path, Path) and path.is_file() else zarr.open(path, mode="r")
+    store: Any = path
+    if isinstance(path, str) and path.startswith("zip:"):
+        # Before 2026.9, fsspec raises KeyError for a file that the archive lacks.
+        absent = (FileNotFoundError, KeyError)
+        store = zarr.storage.FsspecStore.from_url(path, read_only=True, allowed_exceptions=absent)
+    node = open_zipped(path) if isinstance(path, Path) and path.is_file() else zarr.open(store, mode="r")
     if isinstance(node, zarr.Group):
         return from_group(node, reading, str(path))
     reading.check_unnamed(str(path))
