@@ -3,7 +3,7 @@
 import numpy as np
 
 import dtucker
-from dtucker.algebra.lines import interpolate_gaps
+from dtucker.algebra.interpolation import interpolate_gaps
 
 
 def tuned_fills(values):

@@ -16,7 +16,7 @@ from benchmarks.measure import DTUCKER, header, rms, row, run
 from dtucker.algebra.tucker import Tucker
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.inputs import open_input
-from dtucker.kernels.entries import Entries
+from dtucker.kernels.block import Entries
 from dtucker.kernels.gradient import Gradient
 
 BATCH = 2**14

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dtucker.algebra.lines import interpolate_gaps
+from dtucker.algebra.interpolation import interpolate_gaps
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.errors import InputError
@@ -18,14 +18,14 @@ from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitting import Fitting
 from dtucker.io.decoding import Decoder
 from dtucker.io.inputs import Input, open_input
-from dtucker.kernels.spread import Uncertainty
-from dtucker.kernels.surface import crop_broadcast
+from dtucker.methods.default.gap_pattern import Gaps
+from dtucker.methods.default.grids import sides
+from dtucker.methods.default.holdout import HELD_SHARE, Sample, hold_out
+from dtucker.methods.monitor import Monitor
 from dtucker.model import Model
 from dtucker.report import Report
-from dtucker.solvers.gaps import Gaps
-from dtucker.solvers.grids import sides
-from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.sample import HELD_SHARE, Sample, hold_out
+from dtucker.terms.low_rank import crop_broadcast
+from dtucker.terms.standard_error import Uncertainty
 from dtucker.views import markup
 from dtucker.views.fitted import dim_names, times, units_of
 

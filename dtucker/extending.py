@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dtucker.algebra.building import with_factor
 from dtucker.algebra.parts import require_core
 from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import with_factor
 from dtucker.errors import InputError, check_finite
 from dtucker.execution.data import Data
 from dtucker.execution.threads import single_threaded_blas
@@ -18,16 +18,16 @@ from dtucker.io.geometry import positions_of
 from dtucker.io.inputs import Input
 from dtucker.io.limits import MOST_FILLED_CELLS
 from dtucker.io.matching import joined_labels, mode_order
-from dtucker.kernels.fill import Fill
-from dtucker.kernels.resizing import appended
-from dtucker.kernels.spread import Spread
-from dtucker.kernels.surface import Surface
+from dtucker.methods.default.empty_slices import bridged_rows, with_bridges
+from dtucker.methods.default.new_slices import Errors, new_slices, usual_slices
+from dtucker.methods.default.outliers import trimmed
+from dtucker.methods.default.training_data import Observed
+from dtucker.methods.domain import outside_cells
 from dtucker.report import Report
-from dtucker.solvers.bridges import bridged_rows, with_bridges
-from dtucker.solvers.extension import Errors, new_slices, usual_slices
-from dtucker.solvers.extent import outside_cells
-from dtucker.solvers.observed import Observed
-from dtucker.solvers.outliers import trimmed
+from dtucker.terms.fill import Fill
+from dtucker.terms.low_rank import LowRankTerm
+from dtucker.terms.resizing import appended
+from dtucker.terms.standard_error import ErrorModel
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -38,7 +38,7 @@ class Fitted:
     """The parts of a model that new slices change. `options` are those of the fit."""
 
     filling: Fill
-    spread: Spread | None
+    spread: ErrorModel | None
     form: Form
     report: Report
     options: dict[str, Any]
@@ -94,7 +94,7 @@ def _limits(model: Fitted, mode: int, length: int) -> list[int]:
     return limits
 
 
-def _fit_slices(model: Fitted, data: Observed, mode: int, order: list[int]) -> tuple[Surface, Array]:
+def _fit_slices(model: Fitted, data: Observed, mode: int, order: list[int]) -> tuple[LowRankTerm, Array]:
     """The surface of the new slices, and which are empty. Mode k of `data` is the model's `order[k]`."""
     report, surface, along = model.report, model.filling.surface.transpose(order), order.index(mode)
     errors = Errors(report.training_rmse, max(report.training_rmse, report.validation_rmse or 0.0))
@@ -110,7 +110,7 @@ def _fit_slices(model: Fitted, data: Observed, mode: int, order: list[int]) -> t
 
 def _appended(
     fill: Fill,
-    new: Surface,
+    new: LowRankTerm,
     mode: int,
     positions: Array,
     inside: Array,
@@ -134,7 +134,7 @@ def _signed(fill: Fill) -> Fill:
     return replace(fill, bounds=(-np.inf, fill.bounds[1]), local=None if rooted else fill.local)
 
 
-def _bridged(old: Surface, new: Surface, mode: int, positions: Array, empty: Array) -> Surface:
+def _bridged(old: LowRankTerm, new: LowRankTerm, mode: int, positions: Array, empty: Array) -> LowRankTerm:
     """Empty slices get their rows from their neighbours."""
     spare = new.tucker.rank[mode] - old.tucker.rank[mode]
     rows = np.vstack([np.pad(old.tucker.factors[mode], [(0, 0), (0, spare)]), new.tucker.factors[mode]])

@@ -31,18 +31,18 @@ from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
 from dtucker.io.matching import check_same, mode_order, model_form
 from dtucker.io.provenance import settings
 from dtucker.journal import MODEL, Checkpoint
-from dtucker.kernels.fill import Fill
-from dtucker.kernels.spread import Spread
-from dtucker.kernels.surface import Surface
-from dtucker.kernels.survey import Survey
+from dtucker.kernels.scan import Scan
+from dtucker.methods.default.empty_slices import with_bridges
+from dtucker.methods.domain import Extent, narrowed
+from dtucker.methods.monitor import Monitor
+from dtucker.methods.solution import Geometry, Solution, WarmStart
+from dtucker.methods.solve import solve
 from dtucker.model import Model
 from dtucker.options import Options, Rank
 from dtucker.report import Report, StopReason
-from dtucker.solvers.bridges import with_bridges
-from dtucker.solvers.extent import Extent, narrowed
-from dtucker.solvers.methods import solve
-from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.solution import Geometry, Guess, Solution
+from dtucker.terms.fill import Fill
+from dtucker.terms.low_rank import LowRankTerm
+from dtucker.terms.standard_error import ErrorModel
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -56,7 +56,7 @@ class Fitting:
     geometry: Geometry
     options: Options
     limit: tuple[int, ...]
-    guess: Guess | None = None
+    guess: WarmStart | None = None
     selection: str | None = None
 
     @classmethod
@@ -128,7 +128,7 @@ class Fitting:
         if method_needs(
             self.options, tensor.shape, dtype, bool(chunks), self.limit, self.geometry.dims
         ).fetched:
-            everything = Survey((tuple(map(np.arange, tensor.shape)),))
+            everything = Scan((tuple(map(np.arange, tensor.shape)),))
             tensor, chunks = ArrayTensor(dropped.watch(tensor).reduce(everything).samples[0]), None
         where = tensor, dtype, chunks, runner_for(client), self.options.scratch
         workspace = partial(
@@ -147,13 +147,13 @@ class Fitting:
 
     def _solve(
         self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
-    ) -> tuple[Fill, Spread | None, Report, Array | None]:
+    ) -> tuple[Fill, ErrorModel | None, Report, Array | None]:
         source, geometry, options = self.source, self.geometry, self.options
         started = time.perf_counter() - (journal.earlier_seconds if journal else 0)
         weighted, dropped = source.weighted(client, monitor.read), DroppedValues(source, client)
         with single_threaded_blas(), released_on_error(weighted):
             solution = self._solution(tensor, weighted, dropped, monitor, client, journal)
-            census = solution.census or dropped.watch(tensor).reduce(Survey(along=geometry.land_along))
+            census = solution.census or dropped.watch(tensor).reduce(Scan(along=geometry.land_along))
         extent = Extent.of(solution, census, geometry, options.clip())
         low, high = (bound if isfinite(bound) else None for bound in extent.bounds)
         report = Report(
@@ -178,7 +178,7 @@ class Fitting:
             bridged_slices=extent.bridged_slices,
             outliers=solution.outliers,
         )
-        surface = Surface.of(solution.model, solution.means, solution.parts)
+        surface = LowRankTerm.of(solution.model, solution.means, solution.parts)
         filling = Fill(surface, solution.local, extent.bounds, extent.domain)
         spread = solution.spread
         for mode in solution.choices.smooth if solution.choices and extent.bridged_slices else ():
@@ -198,7 +198,7 @@ def released_on_error(data: Any) -> Iterator[None]:
         raise
 
 
-def _guess(init: Any, source: Input) -> Guess:
+def _guess(init: Any, source: Input) -> WarmStart:
     if isinstance(init, str | PathLike):
         from dtucker.io.models import read_model
 
@@ -213,4 +213,4 @@ def _guess(init: Any, source: Input) -> Guess:
     order, choices = mode_order(model.form, source), model.report.choices
     if choices and choices.mean_along is not None:
         choices = replace(choices, mean_along=order.index(choices.mean_along))
-    return Guess(model.filling.surface.transpose(order), choices)
+    return WarmStart(model.filling.surface.transpose(order), choices)

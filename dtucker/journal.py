@@ -19,9 +19,9 @@ from dtucker.io.leases import leased
 from dtucker.io.publishing import signature
 from dtucker.io.staging import Claim, Draft, naming_full_disk
 from dtucker.locations import Location, remove
+from dtucker.methods.monitor import Monitor
 from dtucker.options import Options
 from dtucker.report import Progress, StopReason
-from dtucker.solvers.monitor import Monitor
 
 # The names under which the fitted model, a token for it, and the last output are noted.
 MODEL, RUN, OUTPUT = "the model", "the run", "the output"

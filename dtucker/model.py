@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from dtucker.algebra.cp import parafac
+from dtucker.algebra.parafac import parafac
 from dtucker.algebra.parts import Part, rank_bound, require_core
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, absorb, whole_box
@@ -23,16 +23,15 @@ from dtucker.io.inputs import Input, open_input
 from dtucker.io.matching import check_new, check_same, mode_order, window
 from dtucker.io.queries import read_queries
 from dtucker.io.reading import Reading, ReadKeywords, TableKeywords
-from dtucker.kernels.fill import Fill
-from dtucker.kernels.listed import predict_at
-from dtucker.kernels.resizing import cropped
-from dtucker.kernels.seam import BlockMap
-from dtucker.kernels.spread import Spread, Uncertainty
-from dtucker.kernels.transposed import Transposed
+from dtucker.kernels.protocols import BlockMap
 from dtucker.method_options import mode_number
+from dtucker.methods.domain import narrowed
 from dtucker.options import Options
 from dtucker.report import Report
-from dtucker.solvers.extent import narrowed
+from dtucker.terms.fill import Fill, Transposed
+from dtucker.terms.listed import predict_at
+from dtucker.terms.resizing import cropped
+from dtucker.terms.standard_error import ErrorModel, Uncertainty
 from dtucker.views import markup
 from dtucker.views.fitted import name_of
 from dtucker.views.rows import model_rows
@@ -52,7 +51,7 @@ class Model:
     """
 
     filling: Fill
-    spread: Spread | None
+    spread: ErrorModel | None
     form: Form
     report: Report
     missing_value: float | None = None

@@ -13,10 +13,10 @@ from dtucker.execution.runners import THREADS_SHARE, Resources, machine_memory
 from dtucker.execution.tree import Region, block_shape
 from dtucker.io.inputs import Input
 from dtucker.io.raw import Access
+from dtucker.methods.default.grids import arm_sides, centre_sides
+from dtucker.methods.default.subsamples import LARGEST_CELLS, USUAL_CELLS
+from dtucker.methods.default.thin import THIN
 from dtucker.options import Options
-from dtucker.solvers.grids import arm_sides, centre_sides
-from dtucker.solvers.scan import LARGEST_CELLS, USUAL_CELLS
-from dtucker.solvers.thin import THIN
 from dtucker.views.fitted import times
 from dtucker.views.markup import table
 

@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 
 import dtucker
 from dtucker import InputError
-from dtucker.solvers.extent import outside_cells
+from dtucker.methods.domain import outside_cells
 from tests.dense import assert_completes, gap_error, problem
 
 

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dtucker
 from dtucker import InputError
 from dtucker.kernels.gradient import Gradient
-from dtucker.kernels.means import Centred
 from dtucker.kernels.weighted import Relative
-from dtucker.solvers import scan
+from dtucker.methods.default import subsamples as scan
+from dtucker.terms.means import Centred
 from tests.dense import assert_completes, gap_error, problem, random_model, rms
 from tests.fields import cloudy
 

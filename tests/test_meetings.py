@@ -7,10 +7,10 @@ from numpy.testing import assert_array_equal
 
 import dtucker
 from dtucker import InputError
-from dtucker.kernels.survey import count
-from dtucker.solvers.gaps import Gaps
-from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.solution import Geometry
+from dtucker.kernels.scan import count
+from dtucker.methods.default.gap_pattern import Gaps
+from dtucker.methods.monitor import Monitor
+from dtucker.methods.solution import Geometry
 from tests.dense import gap_error, problem, rms, with_gaps
 from tests.fields import on_the_globe, smooth
 

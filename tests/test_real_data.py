@@ -15,8 +15,8 @@ import dtucker
 from dtucker import InputError
 from dtucker.cli.commands import main
 from dtucker.execution import memory, runners
-from dtucker.kernels import tiling
-from dtucker.solvers import scan
+from dtucker.methods.default import subsamples as scan
+from dtucker.terms import tiles as tiling
 from tests.dense import problem, rms, with_gaps
 from tests.fields import cloudy, on_the_globe, smooth
 
@@ -252,7 +252,7 @@ def test_a_field_in_another_order_of_dimensions_is_filled_alike():
 
 
 def test_data_whose_entries_no_tile_finds_is_fitted(monkeypatch, field):
-    monkeypatch.setattr("dtucker.solvers.sites.well_observed", lambda values: [])
+    monkeypatch.setattr("dtucker.methods.default.sites.well_observed", lambda values: [])
     truth, gappy, gaps, _ = field
     model = dtucker.fit(gappy, shrinkage=0.05)
     assert not model.report.choices.local

@@ -10,7 +10,7 @@ from scipy.ndimage import binary_dilation
 
 from benchmarks.measure import COPY, DTUCKER, header, rms, row, run
 from benchmarks.ocean import ocean
-from dtucker.algebra.lines import interpolate_gaps
+from dtucker.algebra.interpolation import interpolate_gaps
 
 STEPS = SIDE = 1024
 SCORED_STEPS, SCORED_ROWS = 8, slice(None, None, 16)

@@ -13,9 +13,8 @@ from dtucker.algebra.tucker import balance, hosvd
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.inputs import open_input
 from dtucker.kernels.gradient import Gradient
-from dtucker.kernels.survey import Survey
-from dtucker.solvers.descent import descend
-from dtucker.solvers.objective import Problem
+from dtucker.kernels.scan import Scan
+from dtucker.methods.lbfgs import Problem, descend
 
 LIMIT, ROUNDS = "600MB", 3
 
@@ -24,7 +23,7 @@ def best_possible(truth, data, mask):
     """The error of a least-squares fit that starts from the truth."""
     tensor = open_input(data, mask=mask).tensor(None)
     with single_threaded_blas():
-        problem = Problem(tensor.reduce(Survey()).counts, lambda model: tensor.reduce(Gradient(model)))
+        problem = Problem(tensor.reduce(Scan()).counts, lambda model: tensor.reduce(Gradient(model)))
         *_, last = islice(descend(problem, balance(hosvd(truth)[0]), 1e-9, 0.0), 3)
     return gap_error(truth, lambda box: last.model.crop(box).dense(), data, mask)
 

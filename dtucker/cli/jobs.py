@@ -28,12 +28,12 @@ from dtucker.io.provenance import provenance
 from dtucker.io.results import Completed, Variable, variables
 from dtucker.io.staging import Claim, Draft, claimed
 from dtucker.journal import MODEL, OUTPUT, RUN, Checkpoint, checkpointed, deliver, watched
-from dtucker.kernels.fill import WasFilled
 from dtucker.locations import Location, locate
+from dtucker.methods.monitor import Monitor
 from dtucker.model import Model
 from dtucker.planning import Plan
 from dtucker.report import Phase
-from dtucker.solvers.monitor import Monitor
+from dtucker.terms.fill import WasFilled
 from dtucker.views.pages import write_report
 from dtucker.watching import watching
 

@@ -19,10 +19,10 @@ from dtucker.io.identity import describe_data, digest, selection
 from dtucker.io.reading import Reading
 from dtucker.io.several import readings
 from dtucker.locations import Location, locate
+from dtucker.methods.solution import Geometry
 from dtucker.model import Model
 from dtucker.options import Options, Rank
 from dtucker.planning import Plan, make_plan
-from dtucker.solvers.solution import Geometry
 
 SMALL_BYTES, LIGHT_BYTES, FEW_CHUNKS = 2**28, 2**32, 2048
 

@@ -9,7 +9,7 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
-from dtucker.kernels.seam import BlockMap, Tensor
+from dtucker.kernels.protocols import BlockMap, Tensor
 from dtucker.locations import Location, Url, names_in
 
 SAME_PLACE = (

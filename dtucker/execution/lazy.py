@@ -16,7 +16,7 @@ from dtucker.execution.data import Target
 from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.tree import Region, block_shape, map_shape
-from dtucker.kernels.seam import BlockMap, Kernel, Result
+from dtucker.kernels.protocols import BlockMap, Kernel, Result
 from dtucker.kernels.wrapper import name_of
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from dtucker.algebra.tucker import Box
 from dtucker.execution.data import Target
 from dtucker.execution.threads import in_threads, thread_count
 from dtucker.execution.tree import BLOCK_BYTES, HALO_BLOCK_BYTES, Region, map_shape
-from dtucker.kernels.seam import BlockMap, Each, Kernel, Result
+from dtucker.kernels.protocols import BlockMap, Each, Kernel, Result
 from dtucker.kernels.wrapper import gathers
 
 # Below this, handing a block to another thread costs more than it saves.

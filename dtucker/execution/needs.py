@@ -10,10 +10,10 @@ from dtucker.execution.runners import THREADS_SHARE, machine_memory
 from dtucker.execution.state import DRIVER_CELLS, scratch_bytes
 from dtucker.execution.tiles import tile_shape
 from dtucker.method_options import mode_weights
+from dtucker.methods import block_cg
+from dtucker.methods.convex import solve as convex
+from dtucker.methods.large_hosvd import ALWAYS_HELD, SPARE
 from dtucker.options import Options
-from dtucker.solvers import block_cg
-from dtucker.solvers.convex import solve as convex
-from dtucker.solvers.spectrum import ALWAYS_HELD, SPARE
 
 # The float64 arrays of a basis's size that are alive at once, in a task's partial sums or in a power step.
 TASK_BASES, DRIVER_BASES = 5, 8

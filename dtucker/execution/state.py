@@ -22,7 +22,7 @@ from dtucker.execution.scratch import Scratch, check_scratch
 from dtucker.execution.tiles import InMemory, InVault, OnDisk, Shelf, Tiled, Vault, tile_shape
 from dtucker.execution.tree import Region
 from dtucker.kernels.checksum import combined
-from dtucker.kernels.seam import Each, Kernel, Result
+from dtucker.kernels.protocols import Each, Kernel, Result
 from dtucker.kernels.workspace import DATA, Slot, StateKernel
 from dtucker.kernels.wrapper import Wrapper, name_of
 from dtucker.method_options import Folder

@@ -18,7 +18,7 @@ from dtucker.execution.runners import Job, Runner
 from dtucker.execution.tree import Region, block_shape, map_shape
 from dtucker.kernels.checksum import Checksum
 from dtucker.kernels.held import Held, apply, dense, nothing
-from dtucker.kernels.seam import BlockMap, Kernel, Result
+from dtucker.kernels.protocols import BlockMap, Kernel, Result
 from dtucker.kernels.wrapper import Wrapper, gathers, name_of
 
 

@@ -17,7 +17,13 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.locations import Location
 
-PLAIN_MODULES = ("dtucker.algebra.", "dtucker.kernels.", "dtucker.solvers.", "dtucker.report.")
+PLAIN_MODULES = (
+    "dtucker.algebra.",
+    "dtucker.kernels.",
+    "dtucker.methods.",
+    "dtucker.terms.",
+    "dtucker.report.",
+)
 # What reading an archive that is cut short or changed can raise.
 DAMAGE = (BadZipFile, EOFError, FileNotFoundError, KeyError, NotImplementedError, TypeError, ValueError)
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "list": list}

@@ -16,7 +16,7 @@ from dtucker.io.inputs import Input
 from dtucker.io.objects import is_a
 from dtucker.io.publishing import is_metadata
 from dtucker.io.raw import Access, Raw
-from dtucker.kernels.seam import BlockMap
+from dtucker.kernels.protocols import BlockMap
 from dtucker.locations import Location, Url, at_once, filesystem, locate
 
 # The names under which fsspec's file systems give what changes when a file is written, the best first.

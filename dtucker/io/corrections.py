@@ -7,11 +7,11 @@ import zarr
 
 from dtucker.algebra.products import Array
 from dtucker.io.provenance import plain
-from dtucker.kernels.fill import Fill
-from dtucker.kernels.local import Field, Local, View
-from dtucker.kernels.surface import Surface
-from dtucker.kernels.tiling import Axis, Tiling
 from dtucker.locations import Location
+from dtucker.terms.fill import Fill
+from dtucker.terms.local_correction import Field, LocalCorrection, View
+from dtucker.terms.low_rank import LowRankTerm
+from dtucker.terms.tiles import Axis, Tiling
 
 GROUP = "fill"
 # What a lost chunk of a domain reads as.
@@ -37,7 +37,7 @@ def write_corrections(fill: Fill, path: Location) -> None:
         group.create_array(name, data=values, fill_value=np.nan if values.dtype.kind == "f" else LOST)
 
 
-def read_corrections(surface: Surface, path: Location) -> Fill:
+def read_corrections(surface: LowRankTerm, path: Location) -> Fill:
     attrs: Any = zarr.open_group(path / GROUP, mode="r").attrs
 
     def read(name: str) -> Array:
@@ -61,6 +61,6 @@ def read_corrections(surface: Surface, path: Location) -> Fill:
         positions = tuple(read(f"positions_{mode}") for mode in modes)
         weights = tuple(field["weight"] for field in stored["fields"])
         scalars = {key: stored[key] for key in ("steps", "centre", "scale", "farthest")}
-        local = Local(tiling, positions, fields, weights, **scalars)
+        local = LocalCorrection(tiling, positions, fields, weights, **scalars)
     low, high = map(float, attrs["bounds"])
     return Fill(surface, local, (low, high), tuple(read(f"domain_{k}") > 0 for k in range(attrs["domains"])))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from dtucker.io.inputs import Input
 from dtucker.io.raw import Access
 from dtucker.kernels.dropped import CountingDropped, count_dropped
-from dtucker.kernels.survey import Survey
+from dtucker.kernels.scan import Scan
 from dtucker.report import Report
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class DroppedValues:
         """`report` with the count and a warning, which is also logged."""
         if self.count is None and self.source.decoder.drops:
             # A fit that resumed may have made no pass, and one that lost a worker may have used its caches.
-            self.count = self.watch(self.source.tensor(self.client)).counted(Survey())[1]
+            self.count = self.watch(self.source.tensor(self.client)).counted(Scan())[1]
         if not self.count:
             return report
         logger.warning("%s", warning := self._warning())

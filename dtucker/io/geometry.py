@@ -13,7 +13,7 @@ from dtucker.io.coordinates import plain_labels
 from dtucker.io.forms import Labels
 from dtucker.io.inputs import Input, open_companion
 from dtucker.io.sources import Companion
-from dtucker.solvers.solution import Geometry
+from dtucker.methods.solution import Geometry
 
 TIME_NAMES = {"t", "time", "times", "date", "dates", "datetime", "day", "days", "month", "year", "valid_time"}
 SPACE_NAMES = {"x", "y", "lat", "lon", "long", "latitude", "longitude", "rlat", "rlon", "nav_lat", "nav_lon"}

@@ -33,7 +33,7 @@ from dtucker.io.sources import (
     shared_chunks,
 )
 from dtucker.io.variables import SeveralVariables
-from dtucker.kernels.entries import Entries
+from dtucker.kernels.block import Entries
 from dtucker.locations import Location
 
 if TYPE_CHECKING:

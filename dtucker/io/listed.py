@@ -12,7 +12,7 @@ from dtucker.errors import InputError
 from dtucker.io.limits import MOST_ENTRIES, check_shape
 from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import AGGREGATES, Reading
-from dtucker.kernels.entries import INDEX, Entries, layout_for, lexical_order, repeats
+from dtucker.kernels.block import INDEX, Entries, layout_for, lexical_order, repeats
 
 # Up to here a grid is cheap whatever it holds, and up to the second figure if it is not mostly gaps.
 SMALL_CELLS, MEMORY_CELLS, MEMORY_SHARE = 2**22, 2**25, 0.01

@@ -15,11 +15,11 @@ from dtucker.io.outputs import quiet_zarr
 from dtucker.io.parts import read_parts, write_parts
 from dtucker.io.provenance import plain
 from dtucker.io.stored_forms import plain_coordinates, read_first_form, read_form, write_form
-from dtucker.kernels.fill import Fill
-from dtucker.kernels.spread import Spread
-from dtucker.kernels.surface import Surface
 from dtucker.locations import Location, locate
 from dtucker.report import Report
+from dtucker.terms.fill import Fill
+from dtucker.terms.low_rank import LowRankTerm
+from dtucker.terms.standard_error import ErrorModel
 from dtucker.version import __version__
 
 FORMAT = 2
@@ -30,7 +30,7 @@ class Stored:
     """The fields of `Model`, which is in a higher layer."""
 
     filling: Fill
-    spread: Spread | None
+    spread: ErrorModel | None
     form: Form
     report: Report
     missing_value: float | None
@@ -107,7 +107,7 @@ def _parse(dataset: xr.Dataset, form: Form, path: Location) -> Stored:
     factors = tuple(dataset[f"tucker_factor_{mode}"].to_numpy() for mode in range(len(dims)))
     offset = dataset["tucker_offset"]
     missing_value = attrs["missing_value"]
-    surface = Surface(
+    surface = LowRankTerm(
         Tucker(dataset["tucker_core"].to_numpy(), factors),
         offset.to_numpy().reshape([offset.sizes.get(dim, 1) for dim in dims]),
         read_parts(path, attrs["parts"]),
@@ -117,7 +117,7 @@ def _parse(dataset: xr.Dataset, form: Form, path: Location) -> Stored:
     }
     return Stored(
         read_corrections(surface, path),
-        Spread(**spread) if spread else None,
+        ErrorModel(**spread) if spread else None,
         form,
         Report.from_dict(attrs["report"]),
         missing_value and float(missing_value),

@@ -15,7 +15,7 @@ from dtucker.io.formats import Format
 from dtucker.io.forms import error_attrs
 from dtucker.io.inputs import Input
 from dtucker.io.raw import Raw
-from dtucker.kernels.seam import BlockMap
+from dtucker.kernels.protocols import BlockMap
 
 UNNAMED = "values"
 # CF asks that these have the type of their variable.

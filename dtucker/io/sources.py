@@ -18,7 +18,7 @@ from dtucker.io.decoding import Decoder
 from dtucker.io.limits import MOST_ROWS, check_dense
 from dtucker.io.objects import is_a
 from dtucker.io.raw import Raw
-from dtucker.kernels.entries import Entries
+from dtucker.kernels.block import Entries
 from dtucker.locations import Location
 
 # How far a block may grow so that the chunks of a mask are not decoded again and again.

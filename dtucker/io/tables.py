@@ -21,7 +21,7 @@ from dtucker.io.raw import Raw
 from dtucker.io.reading import Reading
 from dtucker.io.variables import choose_name
 from dtucker.io.written import Table, Written
-from dtucker.kernels.entries import Entries
+from dtucker.kernels.block import Entries
 
 
 def fold(name: Hashable) -> str:

@@ -18,7 +18,7 @@ from dtucker.io import spelling
 from dtucker.io.reading import Reading
 from dtucker.io.tables import check_integers, fold, no_column
 from dtucker.io.written import Table
-from dtucker.kernels.entries import INDEX
+from dtucker.kernels.block import INDEX
 
 SEPARATORS = ",;\t|"
 # Titles and notes may stand above the header.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dtucker.algebra.tucker import Box
-from dtucker.kernels.entries import Entries
+from dtucker.kernels.block import Entries
 
 
 @dataclass(frozen=True)

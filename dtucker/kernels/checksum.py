@@ -7,7 +7,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.kernels.entries import Entries
+from dtucker.kernels.block import Entries
 
 
 class Checksum:

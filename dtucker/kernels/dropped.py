@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.kernels.entries import Entries
+from dtucker.kernels.block import Entries
 from dtucker.kernels.held import apply
 from dtucker.kernels.wrapper import Wrapper
 

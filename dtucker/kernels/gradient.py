@@ -9,18 +9,18 @@ import numpy as np
 
 from dtucker.algebra.products import Array, cheapest_order, mode_inner, mode_product
 from dtucker.algebra.tucker import Box, Tucker
-from dtucker.kernels import sparse
-from dtucker.kernels.entries import Entries
+from dtucker.kernels import listed_sweep as sparse
+from dtucker.kernels.block import Entries
+from dtucker.kernels.dense_sweep import sweep
 from dtucker.kernels.packing import frozen
-from dtucker.kernels.rows import merge_rows
-from dtucker.kernels.sweep import sweep
+from dtucker.kernels.protocols import merge_rows
 
 # The flops that one vector of the sweep, or one entry of the partly expanded core, costs in memory traffic.
 TRAFFIC = 12
 
 
 @dataclass(frozen=True)
-class Slope:
+class LossAndGradient:
     """`squares = ‖R‖²` for the masked residual R, and the float64 gradient of `½‖R‖²`."""
 
     squares: float
@@ -44,7 +44,7 @@ class Gradient:
 
     # A trial step that is far too long can overflow. The descent sees that in the loss, and backs off.
     @np.errstate(over="ignore", invalid="ignore")
-    def __call__(self, values: Array, weights: Array | None = None) -> Slope:
+    def __call__(self, values: Array, weights: Array | None = None) -> LossAndGradient:
         model = self.model.astype(values.dtype)
         swept = _swept_mode(values.shape, model.rank)
         others = [mode for mode in range(values.ndim) if mode != swept]
@@ -75,16 +75,16 @@ class Gradient:
             back = mode_product(back, factors[axis].T, axis)
         core = back.transpose([layout.index(mode) for mode in range(values.ndim)])
         gradient = Tucker(core, tuple(gradients[mode] for mode in range(values.ndim)), total)
-        return Slope(squares, gradient.astype(np.float64))
+        return LossAndGradient(squares, gradient.astype(np.float64))
 
-    def on_entries(self, entries: Entries) -> Slope:
-        return Slope(*sparse.slope(self.model, entries, centre=self.centre, scale=self.scale))
+    def on_entries(self, entries: Entries) -> LossAndGradient:
+        return LossAndGradient(*sparse.slope(self.model, entries, centre=self.centre, scale=self.scale))
 
     @staticmethod
-    def merge(first: Slope, second: Slope, mode: int) -> Slope:
+    def merge(first: LossAndGradient, second: LossAndGradient, mode: int) -> LossAndGradient:
         a, b = first.gradient, second.gradient
         gradient = Tucker(a.core + b.core, merge_rows(a.factors, b.factors, mode), a.offset + b.offset)
-        return Slope(first.squares + second.squares, gradient)
+        return LossAndGradient(first.squares + second.squares, gradient)
 
 
 @lru_cache(256)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.kernels.entries import INDEX, Entries
+from dtucker.kernels.block import INDEX, Entries
 from dtucker.kernels.packing import Packed
-from dtucker.kernels.seam import Kernel, Result
+from dtucker.kernels.protocols import Kernel, Result
 
 # The sparse pass is the faster up to about three times this share, but its lists would crowd the cache.
 LISTED_SHARE = 0.05

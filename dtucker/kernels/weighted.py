@@ -8,8 +8,8 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.kernels.packing import hide
-from dtucker.kernels.rows import merge_rows
-from dtucker.kernels.survey import Survey, take
+from dtucker.kernels.protocols import merge_rows
+from dtucker.kernels.scan import Scan, take
 from dtucker.kernels.wrapper import Wrapper
 
 
@@ -39,7 +39,7 @@ class Counted(Wrapper):
 class WeightSurvey:
     """The sum of the weights in each slice of each mode, and the weights on the survey's one grid."""
 
-    survey: Survey
+    survey: Scan
     gathers = True
 
     def crop(self, box: Box) -> Self:

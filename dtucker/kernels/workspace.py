@@ -10,7 +10,7 @@ import numpy as np
 from dtucker.algebra.parts import Readable
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.kernels.seam import Result, Tensor
+from dtucker.kernels.protocols import Result, Tensor
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.io.forms import Form
 from dtucker.io.inputs import Input
-from dtucker.kernels.fill import Fill
-from dtucker.kernels.seam import BlockMap
-from dtucker.kernels.spread import Spread, Uncertainty
+from dtucker.kernels.protocols import BlockMap
 from dtucker.report import Report
+from dtucker.terms.fill import Fill
+from dtucker.terms.standard_error import ErrorModel, Uncertainty
 
 
 class Fitted(Protocol):
@@ -20,7 +20,7 @@ class Fitted(Protocol):
     @property
     def filling(self) -> Fill: ...
     @property
-    def spread(self) -> Spread | None: ...
+    def spread(self) -> ErrorModel | None: ...
     @property
     def form(self) -> Form: ...
     @property

@@ -15,9 +15,9 @@ from dtucker.execution.data import Data
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.io.forms import Form
 from dtucker.io.inputs import Input
-from dtucker.kernels.fill import WasFilled
-from dtucker.kernels.seam import BlockMap
+from dtucker.kernels.protocols import BlockMap
 from dtucker.method_options import mode_number
+from dtucker.terms.fill import WasFilled
 from dtucker.views.canvas import Picture, Scale, literal, panels, spelt, value_label
 from dtucker.views.fitted import Fitted, dim_names, name_of
 

@@ -6,7 +6,7 @@ import sys
 
 from dtucker.cli.commands import main
 from dtucker.io import checkpoints, staging
-from dtucker.solvers.monitor import Monitor
+from dtucker.methods.monitor import Monitor
 
 moment, number = sys.argv[1], signal.Signals[sys.argv[2]]
 

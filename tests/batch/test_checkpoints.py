@@ -241,8 +241,8 @@ def test_values_come_back_with_their_types(value):
     [
         "pathlib.Path",
         "dtucker.io.leases.Lease",
-        "dtucker.solvers.monitor.Monitor",
-        "dtucker.solvers.monitor.Options",
+        "dtucker.methods.monitor.Monitor",
+        "dtucker.methods.monitor.Options",
     ],
 )
 def test_only_plain_values_of_the_maths_are_built(name):

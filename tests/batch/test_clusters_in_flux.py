@@ -16,7 +16,7 @@ from dtucker.execution.runners import runner_for
 from dtucker.execution.vault import SharedVault
 from dtucker.io.inputs import open_input
 from dtucker.io.leases import leased
-from dtucker.kernels.survey import Survey
+from dtucker.kernels.scan import Scan
 from tests.conftest import LOOPBACK
 
 QUICK = {"rank": 2, "local": False, "max_passes": 2}
@@ -50,7 +50,7 @@ def test_a_pass_that_has_lost_all_its_workers_says_so_and_can_be_stopped(store, 
         raise dtucker.Stopped
 
     with cluster_of(0) as (_, client), pytest.raises(dtucker.Stopped):
-        open_input(store(gappy)).tensor(client, progress).reduce(Survey())
+        open_input(store(gappy)).tensor(client, progress).reduce(Scan())
     assert "Waiting for workers" in caplog.text
 
 
@@ -62,7 +62,7 @@ def test_a_closed_client_is_named(store, gappy, threads):
         dtucker.fit(data, client=client)
     assert dtucker.fit(gappy, client=client, **QUICK).report.passes
     with pytest.raises(RunError, match="client was closed"):
-        tensor.reduce(Survey())
+        tensor.reduce(Scan())
 
 
 def test_a_folder_of_the_same_name_does_not_pass_for_the_drivers(tmp_path, threads):
@@ -82,10 +82,10 @@ def test_a_worker_that_joins_later_is_asked_too(tmp_path, store, gappy):
         def passes():
             with runner_for(client).sharing(Token(place, "found", "the output")):
                 place.unlink()
-                tensor.reduce(Survey())
+                tensor.reduce(Scan())
                 cluster.scale(2)
                 client.wait_for_workers(2)
-                tensor.reduce(Survey())
+                tensor.reduce(Scan())
 
         with pytest.raises(InputError, match="cannot see the output") as refusal:
             passes()

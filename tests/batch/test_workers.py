@@ -15,7 +15,7 @@ from dtucker.execution.data import Tally, Target
 from dtucker.execution.workers import live_workers
 from dtucker.io.inputs import open_input
 from dtucker.io.sources import StoreSource
-from dtucker.kernels.survey import Survey
+from dtucker.kernels.scan import Scan
 from tests.conftest import LOOPBACK
 
 
@@ -51,11 +51,11 @@ def test_a_job_waits_for_workers_and_shares_its_work_with_late_ones(blocks, capl
         Client(cluster, set_as_default=False) as client,
     ):
         tensor = blocks[0].tensor(client, lambda done: cluster.workers or cluster.scale(1))
-        assert tensor.reduce(Survey()).observed == 8_800_000
+        assert tensor.reduce(Scan()).observed == 8_800_000
         assert "Waiting for workers" in caplog.text
         cluster.scale(2)
         client.wait_for_workers(2)
-        assert tensor.reduce(Survey()).observed == 8_800_000
+        assert tensor.reduce(Scan()).observed == 8_800_000
         # Besides opening its cache.
         assert cluster.workers[1].state.executed_count > 1
 
@@ -83,7 +83,7 @@ def test_a_pass_goes_on_after_every_worker_was_gone(blocks, monkeypatch):
 
         monkeypatch.setattr("dtucker.execution.cluster.live_workers", workers)
         monkeypatch.setattr(client, "processing", processing)
-        assert blocks[0].tensor(client).reduce(Survey()).observed == 8_800_000
+        assert blocks[0].tensor(client).reduce(Scan()).observed == 8_800_000
 
 
 def test_blocks_that_have_moved_to_another_worker_make_room():
@@ -131,7 +131,7 @@ def test_passing_read_errors_are_retried_and_lasting_ones_named(store, gappy, mo
 
     monkeypatch.setattr(StoreSource, "read", flaky)
     tensor = open_input(store(gappy)).tensor(None)
-    assert tensor.reduce(Survey()).observed == np.isfinite(gappy).sum()
+    assert tensor.reduce(Scan()).observed == np.isfinite(gappy).sum()
     failures += [TimeoutError("slow")] * 10
     with pytest.raises(RunError, match=r"data\.zarr cannot be read \(TimeoutError: slow"):
         tensor.peek((slice(0, 7),) * 3)

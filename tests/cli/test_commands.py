@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch, labelled):
     monkeypatch.chdir(tmp_path)
-    dataset = labelled.to_dataset().assign(seen=labelled.notnull()).assign_attrs(title="Survey")
+    dataset = labelled.to_dataset().assign(seen=labelled.notnull()).assign_attrs(title="Scan")
     dataset.to_netcdf("in.nc")
     return dataset
 

@@ -19,7 +19,7 @@ from xarray.backends.file_manager import FILE_CACHE
 import dtucker
 from dtucker import InputError
 from dtucker.io.inputs import open_input
-from dtucker.kernels.survey import Survey
+from dtucker.kernels.scan import Scan
 from tests.dense import assert_completes
 from tests.io.reading import read
 
@@ -165,7 +165,7 @@ def test_a_huge_store_with_few_chunks_is_counted_exactly(tmp_path):
     census = (
         open_input(tmp_path / "huge.zarr")
         .tensor(None)
-        .reduce(Survey((tuple(np.r_[:15, n // 2 - 10 : n // 2 + 5, n - 10 : n] for n in shape),)))
+        .reduce(Scan((tuple(np.r_[:15, n // 2 - 10 : n // 2 + 5, n - 10 : n] for n in shape),)))
     )
     assert (census.observed, census.lowest, census.highest) == (2500, 1, 5)
     assert census.counts[0][-1] == 100

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.fft import dct
 
-from dtucker.algebra.lines import wave_basis
+from dtucker.algebra.interpolation import wave_basis
 from dtucker.algebra.products import outer
 from dtucker.algebra.tucker import whole_box
-from dtucker.kernels.kriging import krige, prior_on
-from dtucker.kernels.tiling import Axis, Tiling, plan_tiles
+from dtucker.terms.kriging import krige, prior_on
+from dtucker.terms.tiles import Axis, Tiling, plan_tiles
 
 
 def test_waves_on_an_even_line_are_cosines():

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dtucker.algebra.tucker import Tucker
-from dtucker.kernels import sparse
-from dtucker.kernels.entries import Entries, lexical_order
+from dtucker.kernels import listed_sweep as sparse
+from dtucker.kernels.block import Entries, lexical_order
 from dtucker.kernels.gradient import Gradient
 from dtucker.kernels.held import apply, hold, nothing
-from dtucker.kernels.normal import Normal
 from dtucker.kernels.packing import Packed
-from dtucker.kernels.survey import Survey
+from dtucker.kernels.row_equations import RowEquations
+from dtucker.kernels.scan import Scan
 from tests.dense import dense, gradient, loss, multiply_out, random_model, with_gaps
 
 
@@ -71,7 +71,7 @@ def test_any_box_of_entries_reads_as_that_of_the_array(case, data):
 def test_the_equations_of_rows_give_their_gradient(case):
     model, values, entries = case
     model = Tucker(model.core, model.factors)
-    for found in (Normal(model, 1)(values), Normal(model, 1).on_entries(entries)):
+    for found in (RowEquations(model, 1)(values), RowEquations(model, 1).on_entries(entries)):
         wanted = gradient(model, values).factors[1]
         slope = np.einsum("nij,nj->ni", found.grams, model.factors[1]) - found.pulls
         assert_allclose(slope, wanted, atol=1e-10 * (1 + np.abs(wanted).max()))
@@ -90,6 +90,6 @@ def test_a_block_is_held_by_its_density(observed, kind):
 
 
 def test_an_absent_block_has_the_census_of_gaps():
-    survey = Survey(((np.arange(2), np.arange(3)),), along=1)
+    survey = Scan(((np.arange(2), np.arange(3)),), along=1)
     found, wanted = apply(survey, nothing((4, 5), np.dtype(float))), survey(np.full((4, 5), np.nan))
     np.testing.assert_equal(vars(found), vars(wanted))

@@ -16,10 +16,10 @@ from dtucker.execution.runners import runner_for
 from dtucker.execution.state import open_workspace
 from dtucker.execution.tiles import InVault
 from dtucker.io.inputs import open_input
+from dtucker.methods.monitor import Monitor
+from dtucker.methods.solution import Geometry
+from dtucker.methods.solve import solve
 from dtucker.options import Options
-from dtucker.solvers.methods import solve
-from dtucker.solvers.monitor import Monitor
-from dtucker.solvers.solution import Geometry
 from tests.dense import dense, gap_error, multiply_out, problem, with_gaps
 
 GAPPY = problem((20, 18, 16), 2, observed=0.6, noise=0.1)[1]

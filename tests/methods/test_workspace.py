@@ -17,10 +17,10 @@ from dtucker.execution.needs import method_needs
 from dtucker.execution.runners import OnThreads
 from dtucker.execution.scratch import Scratch, check_scratch
 from dtucker.execution.state import open_workspace
-from dtucker.kernels.projection import Impute
 from dtucker.kernels.workspace import DATA, Slot
+from dtucker.methods.large_hosvd import Impute
+from dtucker.methods.summary import summarise
 from dtucker.options import Options
-from dtucker.solvers.moments import summarise
 from tests.dense import problem
 
 

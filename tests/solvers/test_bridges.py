@@ -5,8 +5,8 @@ from unittest.mock import patch
 import numpy as np
 
 from dtucker.algebra.tucker import Tucker
-from dtucker.kernels.spread import Spread
-from dtucker.solvers.bridges import with_bridges
+from dtucker.methods.default.empty_slices import with_bridges
+from dtucker.terms.standard_error import ErrorModel
 
 
 def test_a_long_outage_takes_few_measurements():
@@ -17,7 +17,7 @@ def test_a_long_outage_takes_few_measurements():
     empty[1000 : 1000 + outage] = True
     model, positions = Tucker(np.ones((1, 1)), (walk, np.ones((1, 1)))), np.arange(float(length))
     with patch("numpy.linalg.norm", wraps=np.linalg.norm) as measured:
-        spread = with_bridges(Spread(1.0), model, 0, empty, positions, 0.0)
+        spread = with_bridges(ErrorModel(1.0), model, 0, empty, positions, 0.0)
     assert 0 < measured.call_count < 40
     back = np.arange(1, outage + 1)
     wanted = np.sqrt(back * (outage + 1 - back) / (outage + 1))

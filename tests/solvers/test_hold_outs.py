@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from scipy.ndimage import binary_erosion
 
 from dtucker.execution.memory import ArrayTensor
-from dtucker.kernels.survey import count
-from dtucker.solvers.gaps import Gaps
-from dtucker.solvers.sample import Sample, hold_out
-from dtucker.solvers.scoring import Scored
+from dtucker.kernels.scan import count
+from dtucker.methods.default.gap_pattern import Gaps
+from dtucker.methods.default.holdout import Sample, hold_out
+from dtucker.methods.default.scoring import Scored
 from tests.dense import with_gaps
 from tests.fields import cloudy
 

@@ -7,8 +7,9 @@ from scipy.ndimage import gaussian_filter
 
 import dtucker
 from dtucker.algebra.tucker import Tucker
-from dtucker.solvers import low_rank, scan, thin
-from dtucker.solvers.fold_in import fold_in
+from dtucker.methods.default import low_rank, thin
+from dtucker.methods.default import subsamples as scan
+from dtucker.methods.default.fold_in import fold_in
 from tests.dense import assert_completes, dense, gap_error, multiply_out, problem, random_model, with_gaps
 
 

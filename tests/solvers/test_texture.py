@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtucker
-from dtucker.kernels.statistics import moments
-from dtucker.solvers.texture import is_exhausted
+from dtucker.kernels.scan import moments
+from dtucker.methods.default.residual_tests import is_exhausted
 from tests.dense import dense, gap_error, problem, random_model, with_gaps
 
 SHAPES = [(60, 50, 40), (600, 500), (16, 18, 20, 22), (1500, 30, 20)]

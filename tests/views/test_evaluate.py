@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import dtucker
-from dtucker.algebra.lines import interpolate_gaps
+from dtucker.algebra.interpolation import interpolate_gaps
 from dtucker.cli.commands import main
 from dtucker.io.sources import StoreSource
 from tests.dense import problem

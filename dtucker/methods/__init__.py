@@ -1,0 +1,1 @@
+"""The methods of fitting. They run on the driver, and reach the data through kernels."""

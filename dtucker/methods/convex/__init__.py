@@ -1,0 +1,1 @@
+"""The convex trace-norm methods of Tomioka, Hayashi and Kashima."""

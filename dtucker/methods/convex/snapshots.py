@@ -1,0 +1,81 @@
+"""Copies of the ADMM state in the checkpoint, taken as often as the journal is written.
+
+The arrays go under two names in turn, and the journal holds the rest with their checksum. So whenever a job
+is killed, the copy that was not being written is whole, and a damaged one is never taken for whole.
+"""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import Protocol, cast
+
+from dtucker.kernels.workspace import Workspace
+from dtucker.methods.convex.admm import State
+from dtucker.methods.monitor import Journal, Monitor
+
+NOTE = "snapshots"
+
+logger = logging.getLogger(__name__)
+
+
+class Stored(Journal, Protocol):
+    """The journal that goes with a durable workspace."""
+
+    @property
+    def every(self) -> float:
+        """The seconds of work that may be lost."""
+
+    def flush(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A state whose arrays are in the checkpoint under `name`."""
+
+    state: State
+    name: str
+    checksum: int
+
+
+@dataclass
+class Snapshots:
+    """`saved` and `offered` are the times of the last calls of `save` and `offer`."""
+
+    space: Workspace
+    monitor: Monitor
+    latest: Snapshot | None = None
+    saved: float = field(default_factory=time.monotonic)
+    offered: float = field(default_factory=time.monotonic)
+
+    @property
+    def journal(self) -> Stored | None:
+        return cast(Stored | None, self.monitor.journal) if self.space.durable else None
+
+    def restore(self) -> State | None:
+        """The newest state that is whole, with its arrays back in the workspace."""
+        for snapshot in (self.journal and self.journal.get(NOTE)) or ():
+            state: State = snapshot.state
+            if self.space.load(state.slots, snapshot.name) == snapshot.checksum:
+                self.latest = snapshot
+                self.monitor.rewind(state.iteration)
+                return state
+            logger.warning("The saved state of iteration %d is damaged, and is passed over.", state.iteration)
+        self.monitor.rewind(0)
+        return None
+
+    def offer(self, state: State) -> None:
+        """Save `state` if waiting for one more iteration would put too much at risk."""
+        now = time.monotonic()
+        if self.journal and (now - self.saved) + (now - self.offered) >= self.journal.every:
+            self.save(state)
+        self.offered = time.monotonic()
+
+    def save(self, state: State) -> None:
+        journal, before = self.journal, self.latest
+        if journal is None or state.iteration == (before.state.iteration if before else 0):
+            return
+        name = "odd" if before and before.name == "even" else "even"
+        self.latest = Snapshot(state, name, self.space.save(state.slots, name))
+        journal.put(NOTE, (self.latest, before) if before else (self.latest,))
+        journal.flush()
+        self.saved = time.monotonic()

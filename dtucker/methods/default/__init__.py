@@ -1,0 +1,1 @@
+"""The default method. `fit.py` has the whole of it in outline."""

@@ -1,0 +1,148 @@
+"""Learning a Gaussian field from tiles with gaps: a variance for each coefficient, and bases for short modes.
+
+Each round krigs the data, and also a draw from the field under the same gaps. At the maximum of the
+likelihood the two have the same power in every band, so their ratio corrects the variances. Unlike EM,
+that does not slow down as the gaps grow.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dtucker.algebra.interpolation import log_hats
+from dtucker.algebra.products import Array, along, mode_inner, mode_product, multiply
+from dtucker.kernels.protocols import Each
+from dtucker.terms.kriging import Prior, krige, prior_on
+from dtucker.terms.local_correction import Field, View, Window
+
+# Variances are a product of one fine curve for each mode and one coarse table over all modes.
+FINE_RATIO, COARSE_RATIO = 1.3, 2.0
+# A band with fewer coefficients than about this keeps the variance that its neighbours give it.
+INERTIA = 12.0
+SMALLEST_VARIANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """`filled` is the data with the latest mean in its gaps. A draw colours the fixed white `noise`."""
+
+    filled: Array
+    gaps: Array
+    positions: tuple[Array, ...]
+    noise: Array
+    miss: Array
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A field to learn: what it describes, and which modes have bases of their own in place of waves."""
+
+    view: View
+    learned: tuple[bool, ...]
+
+
+def learn_field(
+    windows: Sequence[Window],
+    start: Kind | Field,
+    rounds: int,
+    steps: int,
+    rng: np.random.Generator,
+    each: Each,
+) -> Field:
+    """The field of the `windows`, from an earlier one or from the data with the prediction's fill."""
+    shape, tiles = windows[0].values.shape, []
+    for window in windows:
+        (values, guess, _), gaps = start.view.forward(window), np.isnan(window.values)
+        signs = rng.integers(2, size=shape, dtype=np.int8).astype(np.float32) * 2 - 1
+        # Signs in the waves' basis have the same power in every band, which leaves the ratio less to chance.
+        noise = prior_on([None] * len(shape), window.positions, signs).synthesise(signs)
+        tiles.append(_Tile(values + guess * gaps, gaps, window.positions, noise, np.zeros_like(values)))
+    if isinstance(start, Field):
+        # The first round only brings the fills up to the field.
+        field, first = start, -1
+    else:
+        field, first = _first_field(start, tiles), 0
+    has_bases = any(basis is not None for basis in field.bases)
+
+    for turn in range(first, rounds):
+        solved = list(
+            each(partial(_solve, field, steps), [(tile, draw) for tile in tiles for draw in (False, True)])
+        )
+        data, draws = solved[::2], solved[1::2]
+        tiles = [replace(t, filled=a.filled, miss=b.miss) for t, a, b in zip(tiles, data, draws, strict=True)]
+        if turn < 0:
+            continue
+        if has_bases and turn % 2 and turn < rounds - 1:
+            field = _refit(field, tiles, [tile.filled + tile.miss for tile in tiles], sweeps=2)
+        else:
+            found, expected = (_power(field, tiles, [t.filled for t in group]) for group in (data, draws))
+            field = replace(field, variances=_rescale(field.variances, found, expected))
+    doubts = np.concatenate([tile.miss[tile.gaps] ** 2 for tile in tiles])
+    # Land would swamp a mean.
+    return replace(field, doubt=2 * float(np.median(doubts)) if len(doubts) else 0.0)
+
+
+def _first_field(kind: Kind, tiles: Sequence[_Tile]) -> Field:
+    shape = tiles[0].filled.shape
+    bases = tuple(
+        np.eye(n, dtype=np.float32) if own else None for n, own in zip(shape, kind.learned, strict=True)
+    )
+    power = sum(float(np.mean(tile.filled**2)) for tile in tiles) / len(tiles) + SMALLEST_VARIANCE
+    field = Field(kind.view, bases, np.full(shape, power, np.float32), 0.0)
+    for _ in range(1 + any(kind.learned)):
+        field = _refit(field, tiles, [tile.filled for tile in tiles], sweeps=4)
+    return field
+
+
+def _prior(field: Field, tile: _Tile) -> Prior:
+    return prior_on(field.bases, tile.positions, field.variances)
+
+
+def _solve(field: Field, steps: int, job: tuple[_Tile, bool]) -> _Tile:
+    tile, draw = job
+    prior = _prior(field, tile)
+    if not draw:
+        return replace(tile, filled=krige(tile.filled, tile.filled, tile.gaps, prior, steps))
+    truth = prior.synthesise(np.sqrt(field.variances) * prior.analyse(tile.noise))
+    # The draw starts from as good a guess as the data did, so that an unfinished descent treats both alike.
+    guess = np.zeros_like(truth) if field.view.residual and not tile.miss.any() else truth - tile.miss
+    filled = krige(truth, guess, tile.gaps, prior, steps)
+    return replace(tile, filled=filled, miss=truth - filled)
+
+
+def _power(field: Field, tiles: Sequence[_Tile], arrays: Sequence[Array]) -> Array:
+    return np.asarray(sum(_prior(field, t).analyse(a) ** 2 for t, a in zip(tiles, arrays, strict=True)))
+
+
+def _refit(field: Field, tiles: Sequence[_Tile], arrays: Sequence[Array], sweeps: int) -> Field:
+    """The bases and variances of complete `arrays`."""
+    coefficients = [_prior(field, tile).analyse(array) for tile, array in zip(tiles, arrays, strict=True)]
+    bases = list(field.bases)
+    for mode, basis in enumerate(bases):
+        if basis is not None:
+            # Half whitened: the strong fibres matter most, but are too few to be trusted alone.
+            weight = field.variances.mean(axis=mode, keepdims=True) ** -0.5
+            gram = sum(mode_inner(part * weight, part, mode).astype(np.float64) for part in coefficients)
+            rotation = np.linalg.eigh(gram)[1][:, ::-1].astype(np.float32)
+            bases[mode] = basis @ rotation
+            coefficients = [mode_product(part, rotation.T, mode) for part in coefficients]
+    variances, power = field.variances, np.asarray(sum(part**2 for part in coefficients))
+    for _ in range(sweeps):
+        variances = _rescale(variances, power, len(tiles) * variances)
+    return replace(field, bases=tuple(bases), variances=variances)
+
+
+def _rescale(variances: Array, found: Array, expected: Array) -> Array:
+    """`variances` times a smooth version of `found / expected`."""
+    found, expected, order = found / variances, expected / variances, variances.ndim
+    factor = np.ones_like(variances)
+    for mode, length in enumerate(variances.shape):
+        hats, others = log_hats(length, FINE_RATIO), tuple(m for m in range(order) if m != mode)
+        ratios = (found.sum(others) @ hats + INERTIA) / ((expected * factor).sum(others) @ hats + INERTIA)
+        factor *= along(np.exp(hats @ np.log(ratios)), mode, order)
+    table = [log_hats(length, COARSE_RATIO) for length in variances.shape]
+    sums = [multiply(array, [hats.T for hats in table]) + INERTIA for array in (found, expected * factor)]
+    result = variances * factor * np.exp(multiply(np.log(sums[0] / sums[1]), table))
+    return np.asarray(np.maximum(result, SMALLEST_VARIANCE * max(float(result.mean()), SMALLEST_VARIANCE)))

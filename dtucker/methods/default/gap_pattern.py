@@ -1,0 +1,110 @@
+"""Choosing entries to hold out that look like the data's own gaps.
+
+Entries held out at random flatter a model that has to fill clouds. So the gaps are told apart: scattered
+ones are imitated by random entries, and solid ones by patches of themselves, moved along one mode.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import ceil, log, prod
+from typing import Self
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.kernels.scan import take
+
+# A run of gaps is solid if scattered gaps would make it at most this often.
+CHANCE = 1e-4
+# Gaps are all scattered if having two observed neighbours lowers the odds of one by less than this.
+INDEPENDENT = 0.95
+# A patch is this many runs long, so that most runs stay whole.
+PATCH_RUNS = 4
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """`solid` marks the gaps in long runs, which are the share `solid_share` of the gaps to be filled."""
+
+    solid: Array | None = None
+    solid_share: float = 0.0
+    shift_mode: int = 0
+
+    @classmethod
+    def of(cls, values: Array, counts: Sequence[Array], outside: Array | None = None) -> Self:
+        """Empty slices, by `counts`, and cells that are `outside`, which broadcasts, are not imitated."""
+        gaps, rows = np.isnan(values), tuple(np.flatnonzero(count) for count in counts)
+        wanted = gaps if outside is None else gaps & ~outside
+        found = cls._of(take(gaps, rows), take(wanted, rows))
+        if found.solid is None or found.solid.shape == gaps.shape:
+            return found
+        solid = np.zeros(gaps.shape, bool)
+        solid[np.ix_(*rows)] = found.solid
+        return replace(found, solid=solid)
+
+    @classmethod
+    def _of(cls, every: Array, gaps: Array) -> Self:
+        total, modes = np.count_nonzero(gaps), [mode for mode, length in enumerate(gaps.shape) if length > 2]
+        scatter = min((_lone_rate(every, mode) for mode in modes), default=1.0)
+        if scatter * (every.size - np.count_nonzero(every) + total) >= INDEPENDENT * total:
+            return cls()
+        from scipy.ndimage import maximum_filter1d, minimum_filter1d
+
+        run = max(ceil(log(CHANCE) / log(max(scatter, CHANCE))), 3) | 1
+        solid = np.zeros(gaps.shape, bool)
+        for mode in (mode for mode in modes if gaps.shape[mode] >= run):
+            solid |= maximum_filter1d(minimum_filter1d(gaps, run, mode, mode="constant"), run, mode)
+        if not solid.any():
+            return cls()
+        # Along the mode in which they change most, gaps land on observed entries and land stays on land.
+        shift_mode = min(modes, key=lambda mode: _persistence(solid, mode))
+        fixed = np.count_nonzero(solid.all(shift_mode)) * gaps.shape[shift_mode]
+        return cls(solid, float(np.count_nonzero(solid) - fixed) / max(int(total - fixed), 1), shift_mode)
+
+    def patches(self, observed: Array, wanted: int, fewest: float, rng: np.random.Generator) -> Array:
+        """The flat positions of about `wanted` entries of `observed` under `fewest` or more moved patches."""
+        if self.solid is None or wanted == 0:
+            return np.zeros(0, np.intp)
+        shape, length = observed.shape, observed.shape[self.shift_mode]
+        shift = rng.integers(max(length // 4, 1), length - length // 4)
+        moved = np.roll(self.solid, shift, self.shift_mode) & ~self.solid
+        positions = np.flatnonzero(moved & observed)
+        if len(positions) == 0:
+            return positions
+        sides = _patch_sides(moved, observed.size * wanted / len(positions) / fewest)
+        lots = rng.random([-(-n // side) for n, side in zip(shape, sides, strict=True)])
+        drawn = lots[
+            tuple(i // side for i, side in zip(np.unravel_index(positions, shape), sides, strict=True))
+        ]
+        return positions[drawn <= np.quantile(drawn, min(wanted / len(positions), 1))]
+
+
+def _lone_rate(gaps: Array, mode: int) -> float:
+    """The share of gaps among the cells whose two neighbours along `mode` are observed."""
+    along = np.moveaxis(gaps, mode, 0)
+    framed = ~(along[2:] | along[:-2])
+    # As if one more had been a gap, so that a handful of cells cannot claim that there are none.
+    return float((np.count_nonzero(framed & along[1:-1]) + 1) / (np.count_nonzero(framed) + 1))
+
+
+def _persistence(gaps: Array, mode: int) -> float:
+    """The chance that a gap is followed by another along `mode`."""
+    along = np.moveaxis(gaps, mode, 0)
+    return int(np.count_nonzero(along[1:] & along[:-1])) / max(int(np.count_nonzero(along[:-1])), 1)
+
+
+def _patch_sides(gaps: Array, most_cells: float) -> list[int]:
+    chance, sides = np.count_nonzero(gaps) / gaps.size, []
+    for mode, length in enumerate(gaps.shape):
+        persistence = _persistence(gaps, mode)
+        runs = PATCH_RUNS / max(1 - persistence, 1 / length)
+        sides.append(min(ceil(runs), length) if persistence > (1 + chance) / 2 else 1)
+    # A patch is never a whole slice, since a row without entries says nothing about rank or shrinkage.
+    while max(sides) > 1 and (prod(sides) > most_cells or _is_slice(sides, gaps.shape)):
+        mode = int(np.argmax(sides))
+        sides[mode] = (sides[mode] + 1) // 2
+    return sides
+
+
+def _is_slice(sides: list[int], shape: tuple[int, ...]) -> bool:
+    return sum(side < length for side, length in zip(sides, shape, strict=True)) <= 1

@@ -1,0 +1,197 @@
+"""A Tucker model with no negative entry in its core or factors, by L-BFGS-B on the shared objective."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod, sqrt
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+
+from dtucker.algebra.products import Array, mode_inner, multiply, outer, unfold
+from dtucker.algebra.tucker import Tucker, absorb, hosvd
+from dtucker.kernels.gradient import Gradient, LossAndGradient
+from dtucker.kernels.protocols import Tensor
+from dtucker.methods.default.rank_growth import prune
+from dtucker.methods.lbfgs import Problem
+from dtucker.methods.monitor import Monitor
+from dtucker.methods.solution import Solution
+from dtucker.methods.summary import summarise
+from dtucker.report import StopReason
+
+# The unknowns are scaled afresh after this many passes.
+ROUND_PASSES = 100
+# A round that gains less than this share of the squared residual is the last.
+LEAST_GAIN = 1e-3
+# On the unconstrained model a pass costs no read, so several starts are tried there first.
+STARTS, START_ROUNDS = 4, 3
+# The best start then runs legs of so many rounds: twice as many legs if it sees only some rows.
+LEGS, LEG_ROUNDS = 10, 3
+# The rows of a long mode that a start sees at first.
+FEWEST_ROWS, ROWS_PER_COLUMN = 200, 20
+
+
+@dataclass(frozen=True)
+class State:
+    """The model between two rounds."""
+
+    model: Tucker
+    squares: float = np.inf
+    settled: bool = False
+
+
+class _Halt(Exception):
+    """SciPy can be stopped between two passes of a line search in no other way."""
+
+
+def without_offset(free: Solution) -> Tucker:
+    """An unconstrained fit as an HOSVD with no offset, whose rank is the one to look for."""
+    model = free.model
+    if not model.offset:
+        return model
+    # The offset needs a direction in each mode, unless it is lost in the noise or in rounding.
+    margin = 1e4 if free.stop_reason is StopReason.EXACT else 10
+    rounding = 1e-8 * float(np.linalg.norm(model.core)) / sqrt(free.observed)
+    noise = margin * max(free.training_rmse, rounding) ** 2 * prod(model.shape) / free.observed
+    return prune(absorb(replace(model, offset=0.0), np.array(model.offset)), noise)
+
+
+def solve(
+    tensor: Tensor, free: Tucker, rank: tuple[int, ...], monitor: Monitor, along: int | None
+) -> Solution:
+    """The non-negative model of rank `rank`, from an unconstrained HOSVD `free` with no offset."""
+    summary = monitor.recall("summary", lambda: summarise(tensor, along))
+    monitor.scale, floor = summary.scale, summary.floor(monitor.options.tolerance)
+    problem = Problem(summary.census.counts, lambda model: tensor.reduce(Gradient(model, 0.0, summary.scale)))
+
+    def passed(best: State, squares: float) -> bool:
+        monitor.passed(rank, sqrt(squares / problem.observed))
+        exact = squares <= problem.observed * floor**2
+        monitor.note("nonnegative", replace(best, settled=exact))
+        return monitor.halted is not None or exact
+
+    target = replace(free, core=free.core / summary.scale)
+    state = monitor.recall("nonnegative", lambda: State(_start(target, rank, monitor.rng("nonnegative"))))
+    if monitor.halted:
+        state = replace(state, squares=problem.slope(state.model).squares)
+    while not (state.settled or monitor.halted):
+        state = advance(state, problem, passed)
+        monitor.note("nonnegative", state)
+    error, model = sqrt(state.squares / problem.observed), _normalise(state.model)
+    reason = StopReason.EXACT if error <= floor else monitor.halted or StopReason.STATIONARY
+    model = replace(model, core=model.core * summary.scale)
+    return Solution(model, problem.observed, reason, error * summary.scale, None, census=summary.census)
+
+
+def advance(state: State, problem: Problem, passed: Callable[[State, float], bool]) -> State:
+    """One round, in units in which the Hessian has about a unit diagonal and the loss starts at one.
+
+    `passed` is told the best state and each pass's squared residual, and ends the fit by returning True.
+    """
+    model = _normalise(state.model)
+    start, curvature = model.flatten(), _curvature(model, problem)
+    size = state.squares if 0 < state.squares < np.inf else float(problem.observed)
+    unit, best = np.sqrt(size / curvature), State(model)
+
+    def objective(scaled: Array) -> tuple[float, Array]:
+        nonlocal best
+        trial = model.unflatten(np.append(scaled * unit, 0.0))
+        slope = problem.slope(trial)
+        if slope.squares < best.squares:
+            best = State(trial, slope.squares)
+        if passed(best, slope.squares):
+            raise _Halt
+        return slope.squares / size / 2, slope.gradient.flatten()[:-1] * unit / size
+
+    limits = {"maxfun": ROUND_PASSES, "ftol": 0, "gtol": 0}
+    try:
+        minimize(objective, start[:-1] / unit, jac=True, method="L-BFGS-B", bounds=Bounds(0), options=limits)
+    except _Halt:
+        return replace(best, settled=True)
+    return replace(best, settled=best.squares >= (1 - LEAST_GAIN) * state.squares)
+
+
+def _start(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:
+    """The best of several non-negative approximations of `target`.
+
+    A long mode is thinned, so the cost hardly depends on its length. Few of its rows constrain the answer:
+    those that would turn negative, which are added after each leg.
+    """
+    sizes = [max(FEWEST_ROWS, ROWS_PER_COLUMN * r) for r in target.rank]
+    rows = [
+        np.arange(length) if length <= 2 * size else rng.choice(length, size, replace=False)
+        for length, size in zip(target.shape, sizes, strict=True)
+    ]
+    thin = hosvd(target.crop(rows))[0]
+    starts = [_approximate(thin, State(_draw(thin, rank, rng)), START_ROUNDS) for _ in range(STARTS)]
+    state = min(starts, key=lambda start: start.squares)
+    for _ in range(LEGS if thin.shape == target.shape else 2 * LEGS):
+        state = _approximate(thin, state, LEG_ROUNDS)
+        factors = list(state.model.factors)
+        for mode, basis in enumerate(target.factors):
+            if len(rows[mode]) < len(basis):
+                whole = basis @ np.linalg.lstsq(basis[rows[mode]], factors[mode], rcond=None)[0]
+                lowest = np.argsort(whole.min(axis=1))[: sizes[mode] // 4]
+                factors[mode], rows[mode] = np.maximum(whole, 0), np.union1d(rows[mode], lowest)
+        model = Tucker(state.model.core, tuple(factors))
+        if thin.shape != target.shape:
+            thin, state = hosvd(target.crop(rows))[0], State(model.crop(rows))
+    return model
+
+
+def _approximate(target: Tucker, state: State, rounds: int) -> State:
+    """Up to `rounds` rounds towards `target`, whose factors are orthonormal."""
+    cells = prod(target.shape)
+    problem = Problem(tuple(np.full(n, cells // n) for n in target.shape), partial(_distance, target))
+    # The distance is a difference of squares, which rounding hides below about this.
+    floor = 1e-13 * float(np.sum(target.core**2))
+    for _ in range(rounds):
+        if not state.settled:
+            state = advance(state, problem, lambda _, squares: squares <= floor)
+    return state
+
+
+def _draw(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:
+    """A random model of the target's norm. Skewed draws keep its columns apart."""
+    factors = tuple(rng.random((n, r)) ** 3 for n, r in zip(target.shape, rank, strict=True))
+    core = rng.random(rank) ** 3
+    squares = np.sum(core * multiply(core, [factor.T @ factor for factor in factors]))
+    return Tucker(core * np.sqrt(np.sum(target.core**2) / squares), factors)
+
+
+def _distance(target: Tucker, model: Tucker) -> LossAndGradient:
+    """What `Gradient` would give on all of `target`, from the factors' inner products alone."""
+    grams = [factor.T @ factor for factor in model.factors]
+    crosses = [factor.T @ other for factor, other in zip(model.factors, target.factors, strict=True)]
+    own, shared = multiply(model.core, grams), multiply(target.core, crosses)
+    factors = tuple(
+        factor @ mode_inner(multiply(model.core, grams, skip=mode), model.core, mode)
+        - other @ mode_inner(multiply(target.core, crosses, skip=mode), model.core, mode)
+        for mode, (factor, other) in enumerate(zip(model.factors, target.factors, strict=True))
+    )
+    squares = float(np.sum(model.core * (own - 2 * shared)) + np.sum(target.core**2))
+    return LossAndGradient(max(squares, 0.0), Tucker(own - shared, factors))
+
+
+def _curvature(model: Tucker, problem: Problem) -> Array:
+    """The diagonal of the Hessian for scattered gaps, as `flatten` orders it but without the offset."""
+    grams = [factor.T @ factor for factor in model.factors]
+    blocks = [outer([np.diag(gram) for gram in grams])]
+    for mode, factor in enumerate(model.factors):
+        columns = np.diag(mode_inner(multiply(model.core, grams, skip=mode), model.core, mode))
+        blocks.append(np.broadcast_to(columns, factor.shape))
+    # A column that has died must be able to come back without a huge step.
+    floors = (np.maximum(block, 1e-6 * block.max() or 1.0).ravel() for block in blocks)
+    return np.asarray(problem.share * np.concatenate(list(floors)))
+
+
+def _normalise(model: Tucker) -> Tucker:
+    """The same tensor with columns of unit length, in order of the strength of their slices of the core."""
+    lengths = [np.linalg.norm(factor, axis=0) for factor in model.factors]
+    core = model.core * outer(lengths)
+    orders = [np.argsort(-np.linalg.norm(unfold(core, n), axis=1), kind="stable") for n in range(core.ndim)]
+    factors = tuple(
+        np.where(length > 0, factor / np.where(length > 0, length, 1), len(factor) ** -0.5)[:, order]
+        for factor, length, order in zip(model.factors, lengths, orders, strict=True)
+    )
+    return Tucker(core[np.ix_(*orders)], factors)

@@ -1,1 +1,0 @@
-"""Small updates on the driver, which see the data only through kernels."""

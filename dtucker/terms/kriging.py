@@ -1,0 +1,154 @@
+"""The mean of a Gaussian field in the gaps of a tile, given the tile's observed values.
+
+The covariance is `(⊗Uₙ) diag(S) (⊗Uₙ)ᵀ`: a Tucker model of full rank with a variance for each core entry.
+Its inverse Q has the same form, and the mean minimises `xᵀQx` over the gaps.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dtucker.algebra.interpolation import interpolation, wave_basis
+from dtucker.algebra.products import Array, mode_product, rotate
+
+# A mode is halved down to this length, if neighbours along it differ by less than this share of the variance.
+SHORTEST_HALVED, ROUGHEST_HALVED = 20, 0.3
+# A coarse cell counts as observed with this share of the usual number of observed children.
+QUORUM = 0.4
+# A step that gains less than this for each gap ends the descent; one draw from the field would cost 1.
+SETTLED = 1e-6
+# Waves count as long below this share of the mean precision.
+LONG_WAVES = 0.02
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Each mode has a basis; an ordered one also has the `positions` that its basis comes from."""
+
+    bases: tuple[Array, ...]
+    positions: tuple[Array | None, ...]
+    variances: Array
+
+    def analyse(self, values: Array) -> Array:
+        return rotate(values, [basis.T for basis in self.bases])
+
+    def synthesise(self, coefficients: Array) -> Array:
+        return rotate(coefficients, self.bases)
+
+    @cached_property
+    def precisions(self) -> Array:
+        return 1 / self.variances
+
+    @cached_property
+    def coarser(self) -> "tuple[Prior, dict[int, tuple[Array, Array]]] | None":
+        """The same field with its smoothest modes halved, and for each the matrices down and up."""
+        lengths = self.variances.shape
+        roughness = {
+            mode: self._roughness(mode)
+            for mode, positions in enumerate(self.positions)
+            if positions is not None and lengths[mode] >= SHORTEST_HALVED
+        }
+        limit = min(2 * min(roughness.values(), default=0), ROUGHEST_HALVED)
+        bases, positions, transfers = list(self.bases), list(self.positions), {}
+        for mode in (mode for mode, value in roughness.items() if value <= limit):
+            fine = np.asarray(positions[mode])
+            pairs = np.argsort(np.argsort(fine)) // 2
+            down = (pairs == np.arange((len(fine) + 1) // 2)[:, None]).astype(np.float32)
+            down /= down.sum(axis=1, keepdims=True)
+            positions[mode] = coarse = down @ fine
+            bases[mode], transfers[mode] = wave_basis(coarse), (down, interpolation(fine, coarse))
+        if not transfers:
+            return None
+        variances = self.variances[tuple(slice(len(basis)) for basis in bases)]
+        shrink = variances.size / self.variances.size
+        return Prior(tuple(bases), tuple(positions), variances * shrink), transfers
+
+    def _roughness(self, mode: int) -> float:
+        """Half the mean squared difference of neighbours along `mode`, as a share of the variance."""
+        marginal = np.moveaxis(self.variances, mode, 0).reshape(len(self.bases[mode]), -1).sum(axis=1)
+        return float(marginal @ (1 - np.cos(np.linspace(0, np.pi, len(marginal), False))) / marginal.sum())
+
+
+def krige(values: Array, guess: Array, gaps: Array, prior: Prior, steps: int) -> Array:
+    """`values` with the mean in its `gaps`, found from a `guess` at every cell. All three are finite.
+
+    Conjugate gradients spread values only slowly across a wide gap, so the guess is first corrected on a
+    coarser grid, where steps are cheap. Memory is about ten float32 tiles.
+    """
+    weights = gaps.astype(np.float32)
+    observed = 1 - weights
+    if prior.coarser and gaps.any():
+        coarser, transfers = prior.coarser
+        sums, counts, mean = (values - guess) * observed, observed, guess
+        for mode, (down, _) in transfers.items():
+            sums, counts, mean = (mode_product(array, down, mode) for array in (sums, counts, mean))
+        seen = counts > QUORUM * counts.sum() / max(np.count_nonzero(counts), 1)
+        more = round(max(steps, 2) * (gaps.size / seen.size) ** 0.7)
+        correction = krige(mean + sums / np.maximum(counts, 1e-6), mean, ~seen, coarser, more) - mean
+        for mode, (_, up) in transfers.items():
+            correction = mode_product(correction, up, mode)
+        guess = guess + correction
+    start: Array = values * observed + guess * weights
+    return _descend(start, weights, prior, _preconditioner(gaps, prior), steps) if gaps.any() else start
+
+
+def _preconditioner(gaps: Array, prior: Prior) -> Array:
+    """About the inverse diagonal, in the prior's basis, of Q restricted to the gaps.
+
+    A mask that changes often along a mode mixes the directions of that mode with each other. The
+    longest waves are left to the coarser grid, since chasing them here would starve the short ones.
+    """
+    total, precisions = np.count_nonzero(gaps), prior.precisions
+    if prior.coarser:
+        precisions = precisions + LONG_WAVES * precisions.mean(axis=tuple(prior.coarser[1]), keepdims=True)
+    for mode in range(gaps.ndim):
+        along = np.moveaxis(gaps, mode, 0)
+        starts = np.count_nonzero(along[1:] > along[:-1])
+        mixed = np.float32((starts / total) ** 2)
+        precisions = (1 - mixed) * precisions + mixed * precisions.mean(axis=mode, keepdims=True)
+    return 1 / precisions
+
+
+def _descend(values: Array, weights: Array, prior: Prior, inverse: Array, steps: int) -> Array:
+    def in_gaps(coefficients: Array) -> Array:
+        result = prior.synthesise(coefficients)
+        result *= weights
+        return result
+
+    def filtered(vector: Array, spectrum: Array) -> Array:
+        coefficients = prior.analyse(vector)
+        coefficients *= spectrum
+        return in_gaps(coefficients)
+
+    gradient, enough = filtered(values, prior.precisions), SETTLED * float(weights.sum())
+    direction, previous = None, 1.0
+    for left in reversed(range(steps)):
+        step = filtered(gradient, inverse)
+        rate = float(np.vdot(gradient, step))
+        if direction is not None:
+            direction *= rate / previous
+            step += direction
+        direction, coefficients = step, prior.analyse(step)
+        change = coefficients * prior.precisions
+        curvature = float(np.vdot(coefficients, change))
+        if not (rate > 0 and curvature > 0):
+            break
+        values -= np.multiply(direction, rate / curvature, out=coefficients)
+        if not left or rate**2 / curvature < enough:
+            break
+        change *= rate / curvature
+        gradient -= in_gaps(change)
+        previous = rate
+    return values
+
+
+def prior_on(bases: Sequence[Array | None], positions: Sequence[Array], variances: Array) -> Prior:
+    """The prior on a tile at `positions`, in which the modes without a basis are ordered."""
+    pairs = list(zip(bases, positions, strict=True))
+    return Prior(
+        tuple(wave_basis(line) if basis is None else basis for basis, line in pairs),
+        tuple(line if basis is None else None for basis, line in pairs),
+        variances,
+    )

@@ -1,0 +1,95 @@
+"""The standard error of filled values, from what surrounds each of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box, relative
+from dtucker.kernels.packing import hide, zero_gaps
+from dtucker.kernels.protocols import Each
+from dtucker.terms.fill import Fill
+
+RADII = (1, 4, 16)
+# Where few neighbours are observed, their residuals give way to those of a wider box, as if this share of
+# the box had been observed with that value.
+DOUBT = 0.05
+
+
+@dataclass(frozen=True)
+class ErrorModel:
+    """`error = usual · exp(coefficients · features)`. Without coefficients, it is `usual` in every gap.
+
+    Neighbourhoods extend along `modes`. `residual` is the RMS residual of the low-rank part, and `floor`,
+    if given, the value from which the level of a prediction is measured, in units of `step`. Each of
+    `bridges` is the mode and row of a slice that is filled from its neighbours, and the error that adds.
+    """
+
+    usual: float
+    coefficients: tuple[float, ...] = ()
+    modes: tuple[int, ...] = ()
+    residual: float = 1.0
+    floor: float | None = None
+    step: float = 1.0
+    bridges: tuple[tuple[int, int, float], ...] = ()
+
+    def cropped(self, mode: int, side: slice) -> "ErrorModel":
+        kept = (
+            (m, row, error) for m, row, error in self.bridges if m != mode or side.start <= row < side.stop
+        )
+        return replace(
+            self, bridges=tuple((m, row - side.start * (m == mode), error) for m, row, error in kept)
+        )
+
+    def features(self, values: Array, predicted: Array) -> list[Array]:
+        """For each cell: how empty a box of each radius around it is, how large the residuals nearby are,
+        and how high the prediction is."""
+        seen = (values == values).astype(np.float32)
+        squares = zero_gaps(((values - predicted) / self.residual).astype(np.float32)) ** 2
+        shares = [self._around(seen, radius) for radius in RADII]
+        energy = np.ones_like(seen)
+        for share, radius in zip(shares[:0:-1], RADII[:0:-1], strict=True):
+            energy = (self._around(squares, radius) + DOUBT * energy) / (share + DOUBT)
+        features = [*(1 - share for share in shares), np.log(energy + np.float32(0.01))]
+        if self.floor is not None:
+            features.append(np.log1p(np.maximum(predicted - self.floor, 0) / self.step))
+        return features
+
+    def _around(self, values: Array, radius: int) -> Array:
+        from scipy.ndimage import uniform_filter
+
+        return np.asarray(np.maximum(uniform_filter(values, 2 * radius + 1, axes=self.modes), 0))
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """The standard error in the gaps that `fill` fills, zero where observed, and NaN in the other gaps."""
+
+    fill: Fill
+    spread: ErrorModel
+
+    @property
+    def grain(self) -> tuple[int, ...] | None:
+        shape, modes = self.fill.surface.tucker.shape, self.spread.modes
+        return tuple(16 * RADII[-1] if mode in modes else 1 for mode in range(len(shape))) if modes else None
+
+    def reach(self, box: Box) -> Box:
+        halos = (RADII[-1] * (mode in self.spread.modes) for mode in range(len(box)))
+        return tuple(
+            slice(max(side.start - halo, 0), min(side.stop + halo, length))
+            for side, halo, length in zip(box, halos, self.fill.surface.tucker.shape, strict=True)
+        )
+
+    def __call__(self, values: Array, box: Box, each: Each = map) -> Array:
+        reach = self.reach(box)
+        own = relative(box, reach)
+        gaps = np.isnan(values[own])
+        errors = np.full(gaps.shape, self.spread.usual, values.dtype)
+        if self.spread.coefficients:
+            features = self.spread.features(values, self.fill.surface.predict(reach, values.dtype))
+            errors *= np.exp(sum(c * f[own] for c, f in zip(self.spread.coefficients, features, strict=True)))
+        for mode, row, error in self.spread.bridges:
+            if box[mode].start <= row < box[mode].stop:
+                part = np.moveaxis(errors, mode, 0)[row - box[mode].start]
+                np.hypot(part, error, out=part)
+        return np.where(gaps, hide(errors, self.fill.inside(box)), 0)
