@@ -66,14 +66,14 @@ def gathered_pass(model, indices, values):
 def speed(side, count, rng):
     shape = (side,) * 3
     model, indices = random_model(shape, 10, rng).astype(np.float32), random_indices(shape, count, rng)
-    entries = Entries(shape, indices, rng.standard_normal(indices.shape[1], np.float32), (0, 1, 2))
+    entries = Entries(
+        rng.standard_normal(indices.shape[1], np.float32), lengths=shape, indices=indices, layout=(0, 1, 2)
+    )
     few = entries.take(np.arange(min(len(entries.values), 10**6)))
     core, plain = timed(lambda: gathered_pass(model, few.indices, few.values), 3)
-    np.testing.assert_allclose(
-        Gradient(model).on_entries(few).gradient.core, core, atol=1e-3 * np.abs(core).max()
-    )
+    np.testing.assert_allclose(Gradient(model)(few).gradient.core, core, atol=1e-3 * np.abs(core).max())
     rates = (
-        len(entries.values) / timed(lambda: Gradient(model).on_entries(entries), 7)[1],
+        len(entries.values) / timed(lambda: Gradient(model)(entries), 7)[1],
         len(few.values) / plain,
     )
     header("Rank 10, float32, one core", "Million entries a second", "NumPy gather", "Ratio")

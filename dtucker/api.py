@@ -10,6 +10,7 @@ from dtucker.errors import InputError
 from dtucker.evaluating import Evaluation, run_evaluation
 from dtucker.execution.runners import active_client, runner_for
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.model import FittedModel
 from dtucker.fitting import Fitting, released_on_error
 from dtucker.io.changes import Snapshot, checked_map
 from dtucker.io.identity import Contents
@@ -114,7 +115,7 @@ def fit(
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
     reading |= Reading.taken_from(options)
     batch = Batch.taken_from(options)
-    return _fit(_open(data, rank, options, reading, init), batch, client, progress)[1]
+    return Model(_fit(_open(data, rank, options, reading, init), batch, client, progress)[1])
 
 
 def complete(
@@ -147,9 +148,7 @@ def complete(
     def completed(number: int, fitting: Fitting) -> Any:
         read, model = _fit(fitting, batch.for_variable(number, len(each)), client, progress, alarm)
         with single_threaded_blas():
-            return fitting.source.form.wrap(
-                checked_map(read.source, read.tensor, model.filling, read.snapshot)
-            )
+            return fitting.source.form.wrap(checked_map(read.source, read.tensor, model.fill, read.snapshot))
 
     results = [completed(*pair) for pair in enumerate(fittings)]
     return gathered(data, [fitting.source for fitting in fittings], results) if several else results[0]
@@ -189,9 +188,9 @@ def interrupted() -> Model:
 
 def load(path: str | PathLike[str]) -> Model:
     """The model that `Model.save` wrote at `path`."""
-    from dtucker.io.models import read_model
+    from dtucker.fitted.storage import read_model
 
-    return Model(**vars(read_model(path)))
+    return Model(read_model(path))
 
 
 def plan(
@@ -247,7 +246,7 @@ def _fit(
     progress: bool | None,
     alarm: Alarm | None = None,
     kept: bool = True,
-) -> tuple[Contents, Model]:
+) -> tuple[Contents, FittedModel]:
     """If the fit is interrupted, its model is `kept` for `interrupted`."""
     _interrupted.clear()
     source, options, client = fitting.source, fitting.options, client or active_client()
@@ -263,7 +262,7 @@ def _fit(
             if watch.interrupted and not kept:
                 raise KeyboardInterrupt
             if watch.interrupted:
-                _interrupted[:] = [model]
+                _interrupted[:] = [Model(model)]
                 raise KeyboardInterrupt(
                     f"The model after {model.report.passes} passes is dtucker.interrupted()"
                 )

@@ -9,22 +9,23 @@ from typing import Any
 import numpy as np
 
 from dtucker.algebra.interpolation import interpolate_gaps
-from dtucker.algebra.products import Array
+from dtucker.algebra.products import crop_broadcast
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.model import FittedModel
 from dtucker.fitting import Fitting
 from dtucker.io.decoding import Decoder
 from dtucker.io.inputs import Input, open_input
-from dtucker.methods.default.gap_pattern import Gaps
-from dtucker.methods.default.grids import sides
-from dtucker.methods.default.holdout import HELD_SHARE, Sample, hold_out
+from dtucker.kernels.block import Block
+from dtucker.methods.default.holdout import HELD_SHARE, Folds, rms
+from dtucker.methods.default.subsamples import even_sides
+from dtucker.methods.default.training_data import Sample
 from dtucker.methods.monitor import Monitor
-from dtucker.model import Model
 from dtucker.report import Report
-from dtucker.terms.low_rank import crop_broadcast
+from dtucker.terms.land_and_domain import Domain
 from dtucker.terms.standard_error import Uncertainty
 from dtucker.views import markup
 from dtucker.views.fitted import dim_names, times, units_of
@@ -77,7 +78,7 @@ class Evaluation:
         return markup.table("dtucker.Evaluation", self.rows().items())
 
 
-def run_evaluation(fitting: Fitting, max_cells: int, fit: Callable[[Fitting], Model]) -> Evaluation:
+def run_evaluation(fitting: Fitting, max_cells: int, fit: Callable[[Fitting], FittedModel]) -> Evaluation:
     """`fit` is given data from which the hidden entries are gone, so they cannot steer it."""
     if not (isinstance(max_cells, Integral) and max_cells >= 1000):
         raise InputError(f"max_cells is {max_cells!r}. Give a whole number of 1000 or more.")
@@ -88,22 +89,20 @@ def run_evaluation(fitting: Fitting, max_cells: int, fit: Callable[[Fitting], Mo
 
 
 def _of_grid(
-    fitting: Fitting, max_cells: int, rng: np.random.Generator, fit: Callable[[Fitting], Model]
+    fitting: Fitting, max_cells: int, rng: np.random.Generator, fit: Callable[[Fitting], FittedModel]
 ) -> Evaluation:
     """The test on a box of at most `max_cells`, beside the mean and interpolation along each dimension."""
     source, geometry = fitting.source, fitting.geometry
-    box, values = _part(source.tensor(None), max_cells, rng)
-    weights = np.broadcast_to(source.weights.numbers(box), values.shape) if source.weights else None
-    if weights is not None:
-        values = np.where(weights > 0, values, np.nan)
+    box, block = _part(source.tensor(None), max_cells, rng)
+    values, weights = block.values, block.weights
     _require(int(np.count_nonzero(values == values)))
-    sample = Sample(values, ArrayTensor)
-    shaped = fitting.options.validation == "gaps"
-    outside = geometry.outside(values, [np.arange(side.start, side.stop) for side in box])
-    split = hold_out(sample, Gaps.of(values, sample.problem.counts, outside) if shaped else Gaps(), rng)
+    grid = tuple(np.arange(side.start, side.stop) for side in box)
+    split = Folds.of(
+        "evaluation", Sample(Block(values), ArrayTensor), grid, geometry, Monitor(fitting.options)
+    ).first(1)[0]
     _require(len(split.positions))
 
-    training = split.training.values
+    training = split.training.block.values
     places = tuple(rows[side] - rows[side.start] for rows, side in zip(geometry.positions, box, strict=True))
     domain = None if geometry.domain is None else crop_broadcast(geometry.domain, box)
     geometry = replace(geometry, positions=places, domain=domain)
@@ -111,30 +110,32 @@ def _of_grid(
     model = fit(Fitting(open_input(training, weights=weights), geometry, fitting.options, limit))
 
     # A location whose every entry was hidden is no land.
-    filling, covered = replace(model.filling, domain=()), None
+    fill, tensor, covered = replace(model.fill, domain=Domain()), ArrayTensor(Block(training, weights)), None
     with single_threaded_blas():
-        misses = split.misses(ArrayTensor(training).map(filling))
-        if model.spread:
-            errors = ArrayTensor(training).map(Uncertainty(filling, model.spread)).flat[split.positions]
-            inside = np.abs(misses) <= NORMAL_95 * errors * split.emphasis
-            covered = float(np.average(inside, weights=split.emphasis**2))
+        misses = split.errors(tensor.map(fill))
+        if model.errors:
+            errors = tensor.map(Uncertainty(fill, model.errors)).flat[split.positions]
+            inside = np.abs(misses) <= NORMAL_95 * errors * split.sqrt_weights
+            covered = float(np.average(inside, weights=split.sqrt_weights**2))
     scores = {
-        "dtucker": _rms(misses),
-        "the mean": _rms((np.nanmean(training, dtype=float) - split.values) * split.emphasis),
+        "dtucker": rms(misses),
+        "the mean": rms((np.nanmean(training, dtype=float) - split.values) * split.sqrt_weights),
     }
     names = dim_names(source.raw.dims, len(box))
     for mode in (mode for mode, length in enumerate(values.shape) if length > 1):
         order = np.argsort(places[mode])
         lines = interpolate_gaps(training.take(order, mode), mode, places[mode][order])
         lines = lines.take(np.argsort(order), mode)
-        scores[f"interpolation along {names[mode]}"] = _rms(split.misses(lines))
+        scores[f"interpolation along {names[mode]}"] = rms(split.errors(lines))
     cut = zip(names, box, source.shape, strict=True)
     part = {name: (side.start, side.stop) for name, side, length in cut if side != slice(0, length)}
-    patches = split.solid_share if split.solid.any() else 0.0
+    patches = split.contiguous_share if split.contiguous.any() else 0.0
     return Evaluation(scores, units_of(source.form), len(misses), patches, covered, part, model.report)
 
 
-def _of_entries(fitting: Fitting, rng: np.random.Generator, fit: Callable[[Fitting], Model]) -> Evaluation:
+def _of_entries(
+    fitting: Fitting, rng: np.random.Generator, fit: Callable[[Fitting], FittedModel]
+) -> Evaluation:
     """A list that is too thin for a grid has no neighbours to interpolate, and is all in memory already."""
     source = fitting.source
     entries = source.entries().counted()
@@ -143,29 +144,33 @@ def _of_entries(fitting: Fitting, rng: np.random.Generator, fit: Callable[[Fitti
     _require(len(hidden))
     values, truth = entries.values.copy(), entries.values[hidden]
     values[hidden] = np.nan
-    raw = replace(source.raw, array=source.raw.array.holding(values), decoded=True)
+    raw = replace(source.raw, array=source.raw.array.with_values(values), decoded=True)
     training: Input = replace(source, raw=raw, decoder=Decoder.of(raw))
     model = fit(replace(fitting, source=training))
-    predicted = np.clip(model.predict(entries.indices[:, hidden].T), *model.filling.bounds)
-    scores = {"dtucker": _rms(predicted - truth), "the mean": _rms(np.nanmean(values, dtype=float) - truth)}
+    predicted = np.clip(model.low_rank.predict_at(entries.indices[:, hidden]), *model.fill.transform.bounds)
+    scores = {"dtucker": rms(predicted - truth), "the mean": rms(np.nanmean(values, dtype=float) - truth)}
     return Evaluation(scores, units_of(source.form), len(hidden), 0.0, None, {}, model.report)
 
 
-def _part(tensor: Data, max_cells: int, rng: np.random.Generator) -> tuple[Box, Array]:
+def _part(tensor: Data, max_cells: int, rng: np.random.Generator) -> tuple[Box, Block]:
     """A contiguous box and its values. A thinned grid would lose the shape of the gaps, and neighbours."""
     shape = tensor.shape
+
+    def read(box: Box) -> tuple[Box, Block]:
+        return box, Block(*map(np.ascontiguousarray, tensor.peek(box).arrays)).counted()
+
     if prod(shape) <= max_cells:
-        return whole_box(shape), np.ascontiguousarray(tensor.peek(whole_box(shape)))
-    lengths, tried = sides(shape, max_cells), []
+        return read(whole_box(shape))
+    lengths, tried = even_sides(shape, max_cells), []
     for shares in (np.full(len(shape), 0.5), *rng.random((PLACES - 1, len(shape)))):
         starts = (round(share * (n - side)) for share, n, side in zip(shares, shape, lengths, strict=True))
-        box = tuple(slice(start, start + side) for start, side in zip(starts, lengths, strict=True))
-        values = tensor.peek(box)
-        if (seen := 1 - np.isnan(values).mean()) >= ENOUGH:
-            return box, np.ascontiguousarray(values)
+        box, block = read(
+            tuple(slice(start, start + side) for start, side in zip(starts, lengths, strict=True))
+        )
+        if (seen := 1 - np.isnan(block.values).mean()) >= ENOUGH:
+            return box, block
         tried.append((seen, box))
-    box = max(tried, key=lambda pair: pair[0])[1]
-    return box, np.ascontiguousarray(tensor.peek(box))
+    return read(max(tried, key=lambda pair: pair[0])[1])
 
 
 def _require(count: int) -> None:
@@ -174,7 +179,3 @@ def _require(count: int) -> None:
             "Too few entries are observed to hide some for a test. Give more data, or if only a part of it "
             "was read, raise max_cells."
         )
-
-
-def _rms(misses: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(misses, dtype=float))))

@@ -13,27 +13,27 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from dtucker.algebra.parts import rank_bound
-from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
 from dtucker.execution.needs import method_needs
-from dtucker.execution.paired import StackedPair
 from dtucker.execution.runners import runner_for
 from dtucker.execution.state import open_workspace
 from dtucker.execution.stored import StoredTensor
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.matching import check_same, mode_order, model_form
+from dtucker.fitted.model import FittedModel
 from dtucker.io.dropped import DroppedValues
 from dtucker.io.geometry import read_geometry
 from dtucker.io.identity import describe_data, digest, selection
 from dtucker.io.inputs import Input, open_input
 from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
-from dtucker.io.matching import check_same, mode_order, model_form
 from dtucker.io.provenance import settings
 from dtucker.journal import MODEL, Checkpoint
 from dtucker.kernels.scan import Scan
 from dtucker.methods.default.empty_slices import with_bridges
-from dtucker.methods.domain import Extent, narrowed
+from dtucker.methods.default.subsamples import thin_list
+from dtucker.methods.default.training_data import FitProblem, TrainingData
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Geometry, Solution, WarmStart
 from dtucker.methods.solve import solve
@@ -41,8 +41,9 @@ from dtucker.model import Model
 from dtucker.options import Options, Rank
 from dtucker.report import Report, StopReason
 from dtucker.terms.fill import Fill
-from dtucker.terms.low_rank import LowRankTerm
+from dtucker.terms.land_and_domain import find_domain
 from dtucker.terms.standard_error import ErrorModel
+from dtucker.terms.transform import choose_bounds, narrowed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -56,7 +57,7 @@ class Fitting:
     geometry: Geometry
     options: Options
     limit: tuple[int, ...]
-    guess: WarmStart | None = None
+    warm_start: WarmStart | None = None
     selection: str | None = None
 
     @classmethod
@@ -75,13 +76,11 @@ class Fitting:
         for name, given in {"weights": reading.get("weights"), "init": init}.items():
             if given is not None and not options.is_plain:
                 raise InputError(f"{name} suits only the default method, without nonnegative. Leave one out.")
-        if options.local and reading.get("weights") is not None:
-            raise InputError("local cannot be combined with weights, which it would ignore. Leave one out.")
         if (bounds := options.clip()) and isfinite(source.decoder.slack):
             narrowed(bounds, source.decoder.allowed)
         geometry = read_geometry(source, data, reading.get("domain"))
-        guess = None if init is None else _guess(init, source)
-        return cls(source, geometry, options, limit, guess, selection(data, reading))
+        warm_start = None if init is None else _warm_start(init, source)
+        return cls(source, geometry, options, limit, warm_start, selection(data, reading))
 
     def identity(self) -> dict[str, str]:
         """All that the result depends on, besides the values of the data, for a checkpoint to compare."""
@@ -91,126 +90,128 @@ class Fitting:
         return (
             describe_data(self.source)
             | {"the checksum of the coordinates and domain": layout}
-            | {"the checksum of init": digest(self.guess)}
+            | {"the checksum of init": digest(self.warm_start)}
             | options
         )
 
     def run(
         self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
-    ) -> Model:
-        """The caller can go on using the blocks that `tensor` cached."""
+    ) -> FittedModel:
+        """Fit the model, or take it from the checkpoint. The caller can go on using what `tensor` cached."""
         if (fitted := monitor.resume(MODEL)) is None:
-            fitted = self._solve(tensor, monitor, client, journal)
+            started = time.perf_counter() - (journal.earlier_seconds if journal else 0)
+            dropped = DroppedValues(self.source, client)
+            with single_threaded_blas():
+                solution = self._solve(tensor, dropped, monitor, client, journal)
+            fill, errors, report = self._conclude(
+                solution, monitor, tensor.reads, time.perf_counter() - started
+            )
+            fitted = fill, errors, dropped.added_to(report), solution.errors and solution.errors.pairs
             # Parts in scratch files do not outlive the run. Their method has its own state to resume from.
-            if journal and all(isinstance(part.coefficients, np.ndarray) for part in fitted[0].surface.parts):
+            if journal and all(isinstance(part.coefficients, np.ndarray) for part in fill.low_rank.parts):
                 journal.conclude(fitted)
-        (filling, spread, report, held_out), source = fitted, self.source
-        return Model(
-            filling,
-            spread,
-            model_form(source),
-            report,
-            source.missing_value,
-            settings(self.options, self.limit) | {"land_along": self.geometry.land_along},
-            held_out,
-        )
+        (fill, errors, report, held_out), source = fitted, self.source
+        options = settings(self.options, self.limit) | {"land_along": self.geometry.land_along}
+        return FittedModel(fill, errors, model_form(source), report, source.missing_value, options, held_out)
 
-    def _solution(
+    def _solve(
         self,
         tensor: Data,
-        weighted: Any,
         dropped: DroppedValues,
         monitor: Monitor,
         client: "Client | None",
         journal: Checkpoint | None,
     ) -> Solution:
-        dtype, chunks = self.source.form.dtype, self.source.form.chunks
+        source, form = self.source, self.source.form
+        chunks = form.chunks
         if method_needs(
-            self.options, tensor.shape, dtype, bool(chunks), self.limit, self.geometry.dims
+            self.options, tensor.shape, form.dtype, bool(chunks), self.limit, self.geometry.dims
         ).fetched:
             everything = Scan((tuple(map(np.arange, tensor.shape)),))
             tensor, chunks = ArrayTensor(dropped.watch(tensor).reduce(everything).samples[0]), None
-        where = tensor, dtype, chunks, runner_for(client), self.options.scratch
+        where = tensor, form.dtype, chunks, runner_for(client), self.options.scratch
         workspace = partial(
             open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
         )
+        data = TrainingData(dropped.watch(tensor), thin_list(source.entries()) if form.listed else None)
         return solve(
-            dropped.watch(tensor),
-            self.limit,
-            monitor,
-            ArrayTensor,
-            self.geometry,
-            workspace,
-            weighted=dropped.watch(weighted),
-            guess=self.guess,
+            FitProblem(data, self.limit, self.geometry, self.warm_start, monitor, ArrayTensor), workspace
         )
 
-    def _solve(
-        self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
-    ) -> tuple[Fill, ErrorModel | None, Report, Array | None]:
-        source, geometry, options = self.source, self.geometry, self.options
-        started = time.perf_counter() - (journal.earlier_seconds if journal else 0)
-        weighted, dropped = source.weighted(client, monitor.read), DroppedValues(source, client)
-        with single_threaded_blas(), released_on_error(weighted):
-            solution = self._solution(tensor, weighted, dropped, monitor, client, journal)
-            census = solution.census or dropped.watch(tensor).reduce(Scan(along=geometry.land_along))
-        extent = Extent.of(solution, census, geometry, options.clip())
-        low, high = (bound if isfinite(bound) else None for bound in extent.bounds)
+    def _conclude(
+        self, solution: Solution, monitor: Monitor, reads: float, seconds: float
+    ) -> tuple[Fill, ErrorModel | None, Report]:
+        """Decide where and within which bounds the solution fills, and write its report."""
+        geometry, scan, measured = self.geometry, solution.scan, solution.errors
+        smooth = solution.choices.smooth if solution.choices else ()
+        domain, empty = find_domain(scan, geometry.domain, smooth)
+        bounds = choose_bounds(
+            self.options.clip(), scan, geometry.valid, solution.stop_reason is StopReason.EXACT
+        )
+        fill = (
+            Fill(solution.transform, solution.low_rank, solution.terms, domain).with_bounds(bounds).as_saved()
+        )
+        errors, tucker = (
+            measured.model if measured else None,
+            solution.transform.inverse_term(solution.low_rank).tucker,
+        )
+        for mode in (mode for mode in smooth if empty[mode]):
+            errors = with_bridges(
+                errors, tucker, mode, scan.counts[mode] == 0, geometry.positions[mode], solution.training_rmse
+            )
+        low, high = (bound if isfinite(bound) else None for bound in bounds)
         report = Report(
             converged=solution.stop_reason not in (StopReason.MAX_PASSES, StopReason.CALLBACK),
             stop_reason=solution.stop_reason,
-            rank=rank_bound(solution.model, solution.parts),
+            rank=rank_bound(tucker, solution.low_rank.parts),
             passes=len(monitor.history),
-            reads=tensor.reads + (weighted.reads if weighted else 0),
-            cells=prod(source.shape),
+            reads=reads,
+            cells=prod(fill.shape),
             observed=solution.observed,
             training_rmse=solution.training_rmse,
-            validation_rmse=solution.validation_rmse,
-            seconds=time.perf_counter() - started,
+            validation_rmse=measured.rmse if measured else None,
+            seconds=seconds,
             history=tuple(monitor.history),
             spectra=solution.spectra,
             duality_gap=solution.duality_gap,
-            trivial_rmse=solution.trivial_rmse,
+            trivial_rmse=measured.mean_fill_rmse if measured else None,
             choices=solution.choices,
             bounds=(low, high),
-            outside_cells=extent.outside_cells,
-            empty_slices=extent.empty_slices,
-            bridged_slices=extent.bridged_slices,
+            outside_cells=domain.outside_cells(fill.shape),
+            empty_slices=sum(empty),
+            bridged_slices=sum(empty[mode] for mode in smooth),
             outliers=solution.outliers,
         )
-        surface = LowRankTerm.of(solution.model, solution.means, solution.parts)
-        filling = Fill(surface, solution.local, extent.bounds, extent.domain)
-        spread = solution.spread
-        for mode in solution.choices.smooth if solution.choices and extent.bridged_slices else ():
-            empty, positions = census.counts[mode] == 0, geometry.positions[mode]
-            spread = with_bridges(spread, solution.model, mode, empty, positions, solution.training_rmse)
-        return filling, spread, dropped.added_to(report), solution.held_out
+        return fill, errors, report
 
 
 @contextmanager
-def released_on_error(data: Any) -> Iterator[None]:
+def released_on_error(tensor: Data) -> Iterator[None]:
     """The workers' caches go with their tensor, but a notebook keeps its traceback, and so the tensor."""
     try:
         yield
     except BaseException:
-        if isinstance(tensor := data.stack if isinstance(data, StackedPair) else data, StoredTensor):
+        if isinstance(tensor, StoredTensor):
             tensor.runner.release()
         raise
 
 
-def _guess(init: Any, source: Input) -> WarmStart:
+def _warm_start(init: Any, source: Input) -> WarmStart:
     if isinstance(init, str | PathLike):
-        from dtucker.io.models import read_model
+        from dtucker.fitted.storage import read_model
 
-        init = Model(**vars(read_model(init)))
+        init = Model(read_model(init))
     if not isinstance(init, Model) or init.parts:
         raise InputError(f"init is {init!r}. Give a model with a core, or the path of one.")
-    model = init.over(source)
+    model = init._fitted
+    # Only the low-rank term is started from.
+    model = replace(model, fill=replace(model.fill, terms=())).covering(source)
     try:
         check_same(model.form, model.shape, source)
     except InputError as error:
         raise InputError(f"init does not suit the data. {error} For new slices, extend it first.") from error
     order, choices = mode_order(model.form, source), model.report.choices
-    if choices and choices.mean_along is not None:
-        choices = replace(choices, mean_along=order.index(choices.mean_along))
-    return WarmStart(model.filling.surface.transpose(order), choices)
+    if choices is None:
+        return WarmStart(model.low_rank.transpose(order))
+    means = () if choices.mean_along is None else (order.index(choices.mean_along),)
+    return WarmStart(model.low_rank.transpose(order), choices.shrinkage, means)

@@ -1,7 +1,7 @@
 """A fitted model."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
@@ -9,40 +9,30 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from dtucker.algebra.parafac import parafac
-from dtucker.algebra.parts import Part, rank_bound, require_core
+from dtucker.algebra.parts import Part, require_core
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, absorb, whole_box
 from dtucker.errors import InputError
-from dtucker.execution.data import Data
 from dtucker.execution.runners import active_client
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.extending import Fitted, extended
+from dtucker.fitted.extension import extend
+from dtucker.fitted.model import FittedModel
 from dtucker.io.changes import Snapshot, checked_map
-from dtucker.io.forms import Form, error_attrs
-from dtucker.io.inputs import Input, open_input
-from dtucker.io.matching import check_new, check_same, mode_order, window
+from dtucker.io.forms import error_attrs
+from dtucker.io.inputs import Input
 from dtucker.io.queries import read_queries
 from dtucker.io.reading import Reading, ReadKeywords, TableKeywords
 from dtucker.kernels.protocols import BlockMap
-from dtucker.method_options import mode_number
-from dtucker.methods.domain import narrowed
 from dtucker.options import Options
 from dtucker.report import Report
-from dtucker.terms.fill import Fill, Transposed
-from dtucker.terms.listed import predict_at
-from dtucker.terms.resizing import cropped
-from dtucker.terms.standard_error import ErrorModel, Uncertainty
 from dtucker.views import markup
 from dtucker.views.fitted import name_of
 from dtucker.views.rows import model_rows
 
 if TYPE_CHECKING:
-    from distributed import Client
-
     from dtucker.views.plots import Plots
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """`offset + core ×₁ factors[0] … ×ₙ factors[n−1]`, with orthonormal factors in order of strength.
 
@@ -50,37 +40,55 @@ class Model:
     is folded into extra columns, which `rank` does not count.
     """
 
-    filling: Fill
-    spread: ErrorModel | None
-    form: Form
-    report: Report
-    missing_value: float | None = None
-    options: dict[str, Any] = field(default_factory=dict)
-    held_out: Array | None = None
+    __slots__ = ("_fitted",)
 
-    @property
-    def tucker(self) -> Tucker:
-        return self.filling.surface.tucker
-
-    @property
-    def offset(self) -> Array:
-        return self.filling.surface.offset
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        return self.filling.surface.parts
+    def __init__(self, fitted: FittedModel) -> None:
+        self._fitted = fitted
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.tucker.shape
-
-    @property
-    def rank(self) -> tuple[int, ...]:
-        return rank_bound(self.tucker, self.parts)
+        """The shape of the data."""
+        return self._fitted.shape
 
     @property
     def dims(self) -> tuple[Hashable, ...] | None:
-        return self.form.labels.dims if self.form.labels else None
+        """The names of the data's dimensions, if it had any."""
+        return self._fitted.dims
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The shape of the core."""
+        return self._fitted.rank
+
+    @property
+    def tucker(self) -> Tucker:
+        """The `core` and the `factors`, without the offset."""
+        return self._fitted.low_rank.tucker
+
+    @property
+    def offset(self) -> Array:
+        """What is added to their product. It broadcasts against the data."""
+        return self._fitted.low_rank.offset
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The parts of a convex answer that is too large for a core."""
+        return self._fitted.low_rank.parts
+
+    @property
+    def report(self) -> Report:
+        """How the fit went."""
+        return self._fitted.report
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options of the fit."""
+        return self._fitted.options
+
+    @property
+    def held_out(self) -> Array | None:
+        """A row of some held-out values and a row of their fills, if any entries were held out."""
+        return self._fitted.held_out
 
     def __iter__(self) -> Iterator[Any]:
         require_core(self.parts)
@@ -93,14 +101,16 @@ class Model:
         return f"Model(shape={shape}, rank={self.rank}, validation_rmse={error and float(f'{error:.4g}')})"
 
     def _repr_html_(self) -> str:
-        return markup.table(f"dtucker.Model {name_of(self.form)}".strip(), model_rows(self).items())
+        return markup.table(
+            f"dtucker.Model {name_of(self._fitted.form)}".strip(), model_rows(self._fitted).items()
+        )
 
     @property
     def plot(self) -> "Plots":
         """`convergence()`, `spectra()`, `factors()`, `held_out()` and `slice(data)`."""
         from dtucker.views.plots import Plots
 
-        return Plots(self)
+        return Plots(self._fitted)
 
     def save_report(
         self,
@@ -114,8 +124,10 @@ class Model:
         from dtucker.io.destinations import check_report_path
         from dtucker.views.pages import write_report
 
-        source = None if data is None else self.open(data, **reading)
-        write_report(check_report_path(path, overwrite, source.paths if source else ()), [(self, source)])
+        source = None if data is None else self._fitted.open(data, **reading)
+        write_report(
+            check_report_path(path, overwrite, source.paths if source else ()), [(self._fitted, source)]
+        )
 
     def to_cp(self, rank: int, *, random_state: int = Options.random_state) -> tuple[Array, list[Array]]:
         """`weights, factors` of a PARAFAC of the model with `rank` components, as in TensorLy."""
@@ -124,9 +136,9 @@ class Model:
 
     def reconstruct(self) -> Any:
         """The model alone in every cell, as the kind of array that was fitted."""
-        form = self.form
+        form = self._fitted.form
         form.check_size(self.shape)
-        predict = partial(self.filling.surface.predict, dtype=form.dtype)
+        predict = partial(self._fitted.low_rank.predict, dtype=form.dtype)
         if form.chunks is None:
             return form.wrap(predict(whole_box(self.shape)))
         from dtucker.execution.lazy import generate
@@ -140,8 +152,10 @@ class Model:
         dimension. Or they are labels: a DataFrame, a MultiIndex, a dict of columns, or the path of a table.
         """
         require_core(self.parts)
-        listed = read_queries(indices, self.shape, Reading(grid=self.form.grid(self.shape), **table))[0]
-        return predict_at(self.filling.surface, listed).astype(self.form.dtype, copy=False)
+        listed = read_queries(indices, self.shape, Reading(grid=self._fitted.form.grid(self.shape), **table))[
+            0
+        ]
+        return self._fitted.low_rank.predict_at(listed).astype(self._fitted.form.dtype, copy=False)
 
     def fill(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
         """`data` with its gaps filled and its observed values as they were; lazy if `data` is chunked.
@@ -149,100 +163,45 @@ class Model:
         The arguments are those of `dtucker.fit`. `missing_value` defaults to the one that the fit was given.
         Data with coordinates may be any run of the model's slices.
         """
-        source = self.open(data, **reading)
-        model = self.over(source)
-        return source.form.wrap(_apply(model.aligned(model.filling, source), source))
+        source = self._fitted.open(data, **reading)
+        return source.form.wrap(_apply(self._fitted.for_filling(source).fill_map(source), source))
 
     def uncertainty(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
         """The standard error of each value of `fill(data)`: zero where observed, NaN where left missing."""
-        source = self.open(data, **reading)
-        model, form = self.over(source), source.form.alone()
+        source = self._fitted.open(data, **reading)
+        model, form = self._fitted.for_filling(source), source.form.alone()
         if labels := form.labels:
             name = None if labels.name is None else f"{labels.name}_error"
             labels = replace(labels, name=name, attrs=error_attrs(labels.name, labels.attrs))
             form = replace(form, labels=labels, rows=form.rows and replace(form.rows, name=name))
-        return form.wrap(_apply(model.aligned(model.errors(), source), source))
+        return form.wrap(_apply(model.error_map(source), source))
 
-    def extend(
-        self, new: Any, dim: Hashable, *, weights: Any = None, **reading: Unpack[ReadKeywords]
-    ) -> "Model":
+    def extend(self, new: Any, dim: Hashable, **reading: Unpack[ReadKeywords]) -> "Model":
         """A new model that also covers the slices `new`, after its own along `dim`, without a refit.
 
         Each new slice gets the factor row that fits it best, while the rest of the model stays as it is.
         """
-        source, client = self.open(new, dim, weights=weights, **reading), active_client()
+        source, client = self._fitted.open(new, dim, **reading), active_client()
         snapshot = Snapshot.of(source)
-        longer = self.extended(source, source.tensor(client), dim, client)
+        longer = extend(self._fitted, source, source.tensor(client), self._fitted.mode(dim), client)
         snapshot.check()
-        return longer
+        return Model(longer)
 
     def select(self, dim: Hashable, rows: slice) -> "Model":
         """The model of a run of slices along `dim`, by position: `slice(-5, None)` is the last five."""
-        require_core(self.parts)
-        mode, labels = self.mode(dim), self.form.labels
+        mode = self._fitted.mode(dim)
         run = range(self.shape[mode])[rows] if isinstance(rows, slice) else range(0)
         if not run or run.step != 1:
             raise InputError(
                 f"rows is {rows!r}. Give a slice without a step that has some of {self.shape[mode]} rows."
             )
-        rows = slice(run.start, run.stop)
-        return replace(
-            self,
-            filling=cropped(self.filling, mode, rows),
-            spread=self.spread and self.spread.cropped(mode, rows),
-            form=replace(self.form, labels=labels and labels.selected(mode, rows)),
-        )
+        return Model(self._fitted.select(mode, slice(run.start, run.stop)))
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model as a Zarr dataset, which `dtucker.load` and xarray read."""
-        from dtucker.io.destinations import check_model_path
-        from dtucker.io.models import Stored, write_model
-        from dtucker.io.staging import claimed
+        from dtucker.fitted.storage import save_model
 
-        with claimed(check_model_path(path), overwrite) as claim, claim.draft() as draft:
-            write_model(Stored(**vars(self)), draft.path)
-
-    def mode(self, dim: Hashable) -> int:
-        return mode_number(dim, "dim", len(self.shape), self.dims)
-
-    def open(self, data: Any, new_along: Hashable | None = None, **reading: Any) -> Input:
-        """Data on the model's grid, or with slices of its own along the dimension `new_along`."""
-        mode = None if new_along is None else self.mode(new_along)
-        if reading.get("missing_value") is None:
-            reading["missing_value"] = self.missing_value
-        source = open_input(data, grid=self.form.grid(self.shape, mode), **reading)
-        if mode is not None:
-            check_new(self.form, self.shape, source, mode)
-        return source
-
-    def extended(self, source: Input, tensor: Data, dim: Hashable, client: "Client | None") -> "Model":
-        fitted = Fitted(self.filling, self.spread, self.form, self.report, self.options)
-        return replace(self, **vars(extended(fitted, source, tensor, self.mode(dim), client)))
-
-    def over(self, source: Input) -> "Model":
-        """The model of the slices that the coordinates of `source` name, within its valid range."""
-        model = self
-        if np.isfinite(source.decoder.slack):
-            bounds = narrowed(self.filling.bounds, source.decoder.allowed)
-            model = replace(self, filling=replace(self.filling, bounds=bounds))
-        for mode, rows in window(self.form, self.shape, source).items():
-            model = model.select(self.dims[mode] if self.dims else mode, rows)
-        return model
-
-    def errors(self) -> Uncertainty:
-        if self.spread is None:
-            raise InputError(
-                "This model has no uncertainty, since no entries were held out to measure it. "
-                "Fit the default method, to data with at least ten observed entries."
-            )
-        return Uncertainty(self.filling, self.spread)
-
-    def aligned(self, function: BlockMap, source: Input) -> BlockMap:
-        """One of the model's maps for `source`, whose named dimensions may be in another order."""
-        check_same(self.form, self.shape, source)
-        source.form.check_size(source.shape)
-        order = mode_order(self.form, source)
-        return function if order == sorted(order) else Transposed(function, tuple(order))
+        save_model(self._fitted, path, overwrite)
 
 
 def _apply(function: BlockMap, source: Input) -> Any:

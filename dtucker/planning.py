@@ -13,9 +13,7 @@ from dtucker.execution.runners import THREADS_SHARE, Resources, machine_memory
 from dtucker.execution.tree import Region, block_shape
 from dtucker.io.inputs import Input
 from dtucker.io.raw import Access
-from dtucker.methods.default.grids import arm_sides, centre_sides
-from dtucker.methods.default.subsamples import LARGEST_CELLS, USUAL_CELLS
-from dtucker.methods.default.thin import THIN
+from dtucker.methods.default.subsamples import LARGE_CELLS, MEDIUM_CELLS, THIN, arm_sides, centre_sides
 from dtucker.options import Options
 from dtucker.views.fitted import times
 from dtucker.views.markup import table
@@ -100,7 +98,7 @@ def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources
     cells = len(source.raw.array.values) if access is Access.LISTED else prod(shape)
     needs = method_needs(options, shape, dtype, access is not Access.MEMORY, limit, source.raw.dims)
     sampled = options.is_auto and not (access is Access.LISTED and cells < THIN * prod(shape))
-    usual, most = (_Samples.of(shape, wanted * sampled, size) for wanted in (USUAL_CELLS, LARGEST_CELLS))
+    usual, most = (_Samples.of(shape, wanted * sampled, size) for wanted in (MEDIUM_CELLS, LARGE_CELLS))
     block = block_shape(shape, source.chunks, size)
     # An output has the input's shards, and a task writes a whole one.
     unit = max(prod(block), prod(map(min, source.raw.encoding.get("shards") or block, shape))) * size

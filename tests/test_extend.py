@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 
 import dtucker
 from dtucker import InputError
-from dtucker.methods.domain import outside_cells
+from dtucker.terms.land_and_domain import Domain
 from tests.dense import assert_completes, gap_error, problem
 
 
@@ -69,7 +69,9 @@ def test_new_entries_of_no_weight_steer_neither_means_nor_bounds(gappy):
 def test_the_cells_outside_a_domain_are_counted(varying, seed):
     rng, shape = np.random.default_rng(seed), (4, 5, 3)
     domain = [rng.random(np.where(modes, shape, 1)) < 0.8 for modes in varying]
-    assert outside_cells(domain, shape) == np.sum(~reduce(np.logical_and, domain, np.ones(shape, bool)))
+    assert Domain(tuple(domain)).outside_cells(shape) == np.sum(
+        ~reduce(np.logical_and, domain, np.ones(shape, bool))
+    )
 
 
 def test_an_empty_new_slice_stays_missing(gappy):

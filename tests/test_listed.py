@@ -9,9 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dtucker
 from dtucker import InputError, StopReason
-from dtucker.kernels.block import Entries
-from dtucker.kernels.scan import Scan
-from dtucker.terms.listed import census_of
 from tests.dense import assert_completes, random_model, rms
 
 SHAPE = (300, 200, 400)
@@ -70,13 +67,6 @@ def test_thin_entries_of_no_weight_steer_nothing():
     weights = 1.0 * (np.arange(len(values)) % 10 > 0)
     table = pd.DataFrame(dict(zip("abc", indices, strict=True), v=np.where(weights, values, 1e12), w=weights))
     assert error(dtucker.fit(table, dims=list("abc"), value="v", weights="w")) < 1e-6
-
-
-@pytest.mark.parametrize("along", [None, 0, 2])
-def test_the_census_of_a_list_is_that_of_its_grid(gappy, along):
-    entries = Entries.of_block(gappy[:3, :, :4])
-    entries.values[::3] = np.nan
-    np.testing.assert_equal(vars(census_of(entries, along)), vars(Scan(along=along)(entries.unpack())))
 
 
 def test_ratings_with_a_few_entries_a_row_beat_the_mean():

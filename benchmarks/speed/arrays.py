@@ -13,6 +13,7 @@ from benchmarks.measure import header, rms, row, timed
 from benchmarks.stores import low_rank
 from benchmarks.table1 import generate
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.kernels.block import Block
 from dtucker.kernels.gradient import Gradient
 
 # The error on the gaps, over the spread, that counts as exact; and how near an error counts as equal.
@@ -112,5 +113,5 @@ def beside_sgemm(folder, chosen, seed):
         kernel = Gradient(low_rank(values.shape, rank, seed))
         with single_threaded_blas():
             sgemm = 2 * len(matrix) ** 3 / timed(lambda: matrix @ matrix, repeats=20)[1]
-            cells = values.size / timed(partial(kernel, values), repeats=50)[1]
+            cells = values.size / timed(partial(kernel, Block(values)), repeats=50)[1]
         row(rank, round(cells / 1e6), 6 * rank * cells / 1e9, sgemm / 1e9, f"{6 * rank * cells / sgemm:.0%}")

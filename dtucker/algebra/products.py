@@ -108,3 +108,13 @@ def rotate(tensor: Array, matrices: Sequence[Array]) -> Array:
     for matrix in matrices:
         tensor = tensor.reshape(len(matrix), -1).T @ matrix.T
     return tensor.reshape(shape)
+
+
+def crop_broadcast(array: Array, box: Sequence[slice]) -> Array:
+    """Return the part of `array` that broadcasts against `box`. It has every mode, some of length one."""
+    return array[tuple(side if n > 1 else slice(None) for side, n in zip(box, array.shape, strict=True))]
+
+
+def take_broadcast(array: Array, grid: Sequence[Array]) -> Array:
+    """Return the part of `array` that broadcasts against the sub-grid with the rows `grid`."""
+    return array[np.ix_(*(rows if n > 1 else [0] for rows, n in zip(grid, array.shape, strict=True)))]

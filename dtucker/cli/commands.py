@@ -147,7 +147,7 @@ def info(path: str, report: str | None, overwrite: bool, as_json: bool) -> None:
     model = load(path)
     if report:
         model.save_report(report, overwrite=overwrite)
-    display.summarise(model, as_json)
+    display.summarise(model._fitted, as_json)
 
 
 @main.command()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dtucker.model import Model
+from dtucker.fitted.model import FittedModel
 from dtucker.views.markup import text_table
 from dtucker.views.rows import model_rows
 
@@ -24,13 +24,13 @@ def show(record: Mapping[str, Any], rows: Mapping[str, str], as_json: bool) -> N
 
 
 def summarise(
-    model: Model, as_json: bool, written: str | None = None, true_rmse: float | None = None
+    model: FittedModel, as_json: bool, written: str | None = None, true_rmse: float | None = None
 ) -> None:
     record = model.report.to_dict() | ({} if true_rmse is None else {"true_rmse": true_rmse})
     show(record, model_rows(model, true_rmse) | ({"Wrote": written} if written else {}), as_json)
 
 
-def summarise_each(models: Sequence[tuple[Hashable, Model]], as_json: bool, written: str) -> None:
+def summarise_each(models: Sequence[tuple[Hashable, FittedModel]], as_json: bool, written: str) -> None:
     """Several reports go under the names of their variables."""
     if len(models) == 1:
         summarise(models[0][1], as_json, written)

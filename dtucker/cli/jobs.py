@@ -18,6 +18,8 @@ from dtucker.execution.data import Data
 from dtucker.execution.local import connect
 from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.extension import extend
+from dtucker.fitted.model import FittedModel
 from dtucker.io.changes import Snapshot
 from dtucker.io.destinations import check_export, check_free, check_model_path, check_place, check_report_path
 from dtucker.io.formats import is_single_file
@@ -33,7 +35,6 @@ from dtucker.methods.monitor import Monitor
 from dtucker.model import Model
 from dtucker.planning import Plan
 from dtucker.report import Phase
-from dtucker.terms.fill import WasFilled
 from dtucker.views.pages import write_report
 from dtucker.watching import watching
 
@@ -59,7 +60,7 @@ def run_each(
     overwrite: bool = False,
     report: str | None = None,
     **flags: Any,
-) -> list[tuple[Hashable, Model]]:
+) -> list[tuple[Hashable, FittedModel]]:
     """Fit each variable, unless a model is `saved`; then write the filled data to `out`, or `save` the model.
 
     A model that is extended may go to `save` as well.
@@ -93,7 +94,7 @@ def run_each(
                 for _ in requests:
                     done.append(job.next_variable(done))
     if out and save:
-        done[0].whole.save(save, overwrite=overwrite or (resumable and _is_same(save, done[0].whole)))
+        Model(done[0].whole).save(save, overwrite=overwrite or (resumable and _is_same(save, done[0].whole)))
     if page:
         write_report(page, [(one.covering, one.output.source) for one in done])
     return [(one.output.source.name, one.whole) for one in done]
@@ -103,8 +104,8 @@ def run_each(
 class _Done:
     """One variable: its model, the part of that `covering` the data, and the name of its checkpointed run."""
 
-    whole: Model
-    covering: Model
+    whole: FittedModel
+    covering: FittedModel
     output: Completed
     run: Any
 
@@ -169,9 +170,9 @@ class _Job:
     def _write(self, done: Sequence[_Done], monitor: Monitor, draft: Draft) -> None:
         """The output has the provenance of its first variable, and each of several variables its own."""
         if not self.filling:
-            from dtucker.io.models import Stored, write_model
+            from dtucker.fitted.storage import write_model
 
-            return write_model(Stored(**vars(done[0].whole)), draft.path)
+            return write_model(done[0].whole, draft.path)
         monitor.enter(Phase.WRITE)
         pairs = list(zip(done, self.requests, strict=True))
         records = [provenance(one.whole.options, one.whole.report, request.named) for one, request in pairs]
@@ -191,9 +192,10 @@ def _check(
         raise InputError("A model is of one variable. Give one --var, or use `dtucker complete`.")
     if first.model and first.dim is None:
         _results(first.model, first.fitting.source, uncertainty)
-    elif uncertainty and not first.fitting.options.is_auto:
+    elif uncertainty and not first.fitting.options.is_plain:
         raise InputError(
-            "--uncertainty needs held-out entries, which only the default method has. Leave one out."
+            "--uncertainty needs held-out entries, which only the default method without --nonnegative "
+            "has. Leave one out."
         )
     if out is None:
         return check_model_path(save, inputs)
@@ -215,16 +217,17 @@ def _largest(requests: Sequence[Request]) -> Request:
 
 def _model(
     request: Request, tensor: Data, monitor: Monitor, client: Client, journal: Checkpoint | None
-) -> tuple[Model, Model]:
+) -> tuple[FittedModel, FittedModel]:
     """The job's model, and the part of it that covers the data."""
     if request.model is None or request.dim is None:
         model = request.model or request.fitting.run(tensor, monitor, client, journal)
         return model, model
-    whole = request.model.extended(request.fitting.source, tensor, request.dim, client)
-    return whole, whole.select(request.dim, slice(request.model.shape[whole.mode(request.dim)], None))
+    source, mode = request.fitting.source, request.model.mode(request.dim)
+    whole = extend(request.model, source, tensor, mode, client)
+    return whole, whole.select(mode, slice(request.model.shape[mode], whole.shape[mode])).for_filling(source)
 
 
-def _is_same(path: str, model: Model) -> bool:
+def _is_same(path: str, model: FittedModel) -> bool:
     """Whether an earlier run of this job saved the model at `path`."""
     return locate(path).exists() and load(path).report == model.report
 
@@ -241,9 +244,9 @@ def _cluster(request: Request) -> Iterator[Client]:
         yield client
 
 
-def _results(model: Model, source: Input, uncertainty: bool) -> list[Variable]:
-    fill = model.aligned(model.filling, source)
+def _results(model: FittedModel, source: Input, uncertainty: bool) -> list[Variable]:
+    fill = model.fill_map(source)
     if not uncertainty:
         return variables(source, fill, None)
-    errors, flag = model.aligned(model.errors(), source), model.aligned(WasFilled(model.filling), source)
+    errors, flag = model.error_map(source), model.flag_map(source)
     return variables(source, fill, (errors, flag))

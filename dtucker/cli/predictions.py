@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from dtucker.algebra.products import Array
-from dtucker.api import load
 from dtucker.errors import InputError
+from dtucker.fitted.model import FittedModel
+from dtucker.fitted.storage import read_model
 from dtucker.io.destinations import check_export, check_place
 from dtucker.io.formats import TABLES, Format, format_of
 from dtucker.io.queries import read_queries
@@ -29,12 +30,12 @@ def run(entries: str, out: str, saved: str, overwrite: bool, **spelling: Any) ->
         raise InputError(f"The output {out} is not a table. End it in .csv, .tsv, .parquet or .tns.")
     check_export(out, [], 0)
     path = check_place(out, (locate(entries), locate(saved)))
-    model = load(saved)
+    model = read_model(saved)
     name = str(model.form.labels.name) if model.form.labels else "values"
     indices, given = read_queries(
         entries, model.shape, Reading(name, grid=model.form.grid(model.shape), **spelling)
     )
-    predicted = model.predict(indices.T)
+    predicted = Model(model).predict(indices.T)
     if format_of(out) is Format.TNS:
         table = Table(pd.DataFrame(indices.T + 1))
     else:
@@ -58,7 +59,7 @@ def _errors(predicted: Array, given: Any, name: str, missing_value: float | None
     return {"rmse": rmse, "trivial_rmse": float(given[seen].std())}
 
 
-def _labelled(model: Model, indices: Array) -> pd.DataFrame:
+def _labelled(model: FittedModel, indices: Array) -> pd.DataFrame:
     """A column for each dimension, with the model's labels where it has them."""
     grid = model.form.grid(model.shape)
     dims = grid.dims or [f"dim_{mode}" for mode in range(len(indices))]

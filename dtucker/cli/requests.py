@@ -13,6 +13,7 @@ from dtucker.api import load
 from dtucker.execution.local import Cluster
 from dtucker.execution.runners import runner_for
 from dtucker.execution.tree import Region
+from dtucker.fitted.model import FittedModel
 from dtucker.fitting import Fitting
 from dtucker.io.formats import Format, format_of
 from dtucker.io.identity import describe_data, digest, selection
@@ -20,7 +21,6 @@ from dtucker.io.reading import Reading
 from dtucker.io.several import readings
 from dtucker.locations import Location, locate
 from dtucker.methods.solution import Geometry
-from dtucker.model import Model
 from dtucker.options import Options, Rank
 from dtucker.planning import Plan, make_plan
 
@@ -35,7 +35,7 @@ class Request:
     """
 
     fitting: Fitting
-    model: Model | None
+    model: FittedModel | None
     dim: Hashable | None
     cluster: Cluster
     inputs: Sequence[Location]
@@ -65,7 +65,7 @@ class Request:
     def identity(self) -> dict[str, str]:
         if self.model is None:
             return self.fitting.identity()
-        model = digest((self.model.tucker, self.model.report))
+        model = digest((self.model.low_rank.tucker, self.model.report))
         return describe_data(self.fitting.source) | {"the checksum of the saved model": model}
 
 
@@ -81,7 +81,7 @@ def read_requests(
     """One for each variable that is named."""
     cluster = Cluster(**{each.name: flags.pop(each.name, None) for each in fields(Cluster)})
     given = Reading.taken_from(flags)
-    options, model, requests = Options(**flags), load(saved) if saved else None, []
+    options, model, requests = Options(**flags), load(saved)._fitted if saved else None, []
     for reading in readings(data, given | {"var": given.get("var") or None})[0]:
         if model:
             source = model.open(data, dim, **reading)
@@ -92,6 +92,6 @@ def read_requests(
             source = (fitting := Fitting.of(data, rank, options, reading, init)).source
         named = {"data": os.fspath(data), **reading, "model": saved, "missing_value": source.missing_value}
         inputs = (*source.paths, *(locate(path) for path in (data, saved, init) if path))
-        covering = model.over(source) if model and dim is None else model
+        covering = model.for_filling(source) if model and dim is None else model
         requests.append(Request(fitting, covering, dim, cluster, inputs, named))
     return requests

@@ -9,6 +9,7 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
+from dtucker.kernels.block import Block
 from dtucker.kernels.protocols import BlockMap, Tensor
 from dtucker.locations import Location, Url, names_in
 
@@ -32,8 +33,10 @@ class Source(Protocol):
     @property
     def chunks(self) -> tuple[int, ...]: ...
 
-    def read(self, box: Box) -> Array:
-        """Floats with NaN gaps."""
+    @property
+    def weighted(self) -> bool: ...
+
+    def read(self, box: Box) -> Block: ...
 
     def absent(self, box: Box) -> bool:
         """Whether `box` is known to be all gaps without reading it."""
@@ -104,7 +107,7 @@ class Data(Tensor, Protocol):
     def reads(self) -> float:
         """How many times over the input has been read."""
 
-    def peek(self, box: Box) -> Array:
+    def peek(self, box: Box) -> Block:
         """The values in a small box, here and now."""
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:

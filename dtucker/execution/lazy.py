@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
+from dask.base import compute, persist
 from dask.delayed import Delayed, delayed
 
 from dtucker.algebra.products import Array
@@ -16,8 +17,8 @@ from dtucker.execution.data import Target
 from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.tree import Region, block_shape, map_shape
-from dtucker.kernels.protocols import BlockMap, Kernel, Result
-from dtucker.kernels.wrapper import name_of
+from dtucker.kernels.block import Block
+from dtucker.kernels.protocols import BlockMap, Kernel, Result, name_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,12 +50,19 @@ def guarded(array: da.Array, once: Callable[[], None], each: Callable[[Box], Non
 
 @dataclass
 class GraphTensor:
-    """`array` has NaN gaps. Its chunks may depend on each other, so Dask schedules them, not the reader."""
+    """`arrays` are the values, with NaN gaps, and then any weights, in the same chunks.
 
-    array: da.Array
+    Their chunks may depend on each other, so Dask schedules them, and not dtucker's reader.
+    """
+
+    arrays: Sequence[da.Array]
     client: "Client | None"
     reads: float = field(default=0.0, init=False)
-    _held: da.Array | None = field(default=None, init=False)
+    _held: Sequence[da.Array] = field(default=(), init=False)
+
+    @property
+    def array(self) -> da.Array:
+        return self.arrays[0]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,51 +74,61 @@ class GraphTensor:
 
     def _reduce(self, kernel: Kernel[Result]) -> Result:
         block = block_shape(self.shape, [max(side) for side in self.array.chunks], self.array.itemsize)
-        if self._held is None:
+        if not self._held:
             self.reads += 1
-            array = self.array.rechunk(block)
-            if array.nbytes < runner_for(self.client).cache_bytes():
-                self._held = array.persist(scheduler=self._scheduler)
-        chunks = (array if self._held is None else self._held).to_delayed()
+            arrays = [array.rechunk(block) for array in self.arrays]
+            if sum(array.nbytes for array in arrays) < runner_for(self.client).cache_bytes():
+                self._held = persist(*arrays, scheduler=self._scheduler)
+        chunks = [array.to_delayed() for array in self._held or arrays]
         shared, name = _shared(kernel), f"dtucker-{name_of(kernel)}"
 
         def leaf(part: Region) -> Any:
-            chunk = chunks[tuple(start // length for start, length in zip(part.start, block, strict=True))]
-            return delayed(_apply, name=name)(shared, chunk, part.box, dask_key_name=f"{name}-{uuid4().hex}")
+            index = tuple(start // length for start, length in zip(part.start, block, strict=True))
+            own = (each[index] for each in chunks)
+            return delayed(_apply, name=name)(shared, part.box, *own, dask_key_name=f"{name}-{uuid4().hex}")
 
         total = Region.whole(self.shape, block).fold(leaf, delayed(kernel.merge))
         result: Result = total.compute(scheduler=self._scheduler)
         return result
 
-    def peek(self, box: Box) -> Array:
-        return np.asarray(self.array[box].compute(scheduler=self._scheduler))
+    def peek(self, box: Box) -> Block:
+        parts = compute(*(array[box] for array in self.arrays), scheduler=self._scheduler)
+        return Block(*map(np.asarray, parts))
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> da.Array:
-        return self._map(self.array, function, dtype or self.array.dtype)
+        return self._map(self.arrays, function, dtype or self.array.dtype)
 
     def write(self, function: BlockMap, target: Target) -> None:
-        self.reads += self._held is None
-        array = self.array if self._held is None else self._held
-        array = array.rechunk(block_shape(self.shape, target.unit, array.itemsize))
-        result = self._map(array, function, target.array.dtype)
+        self.reads += not self._held
+        block = block_shape(self.shape, target.unit, self.array.itemsize)
+        result = self._map(
+            [array.rechunk(block) for array in self._held or self.arrays], function, target.array.dtype
+        )
         with self._on_workers():
             da.store(result, target, lock=False, scheduler=self._scheduler)  # type: ignore[arg-type]
 
-    def _map(self, array: da.Array, function: BlockMap, dtype: np.dtype) -> da.Array:
+    def _map(self, arrays: Sequence[da.Array], function: BlockMap, dtype: np.dtype) -> da.Array:
+        array = arrays[0]
         shared, meta = _shared(function), np.empty((0,) * array.ndim, dtype)
 
-        def on(values: da.Array, **where: Any) -> da.Array:
+        def on(parts: Sequence[da.Array], **where: Any) -> da.Array:
             name = f"dtucker-fill-{uuid4().hex}"
-            result: da.Array = da.map_blocks(_map_block, values, shared, meta=meta, name=name, **where)
+            result: da.Array = da.map_blocks(_map_block, shared, *parts, meta=meta, name=name, **where)
             return result
 
         def leaf(part: Region) -> da.Array:
-            return on(array[function.reach(part.box)].rechunk(-1), box=part.box, chunks=part.shape)
+            return on(
+                [each[function.with_halo(part.box)].rechunk(-1) for each in arrays],
+                box=part.box,
+                chunks=part.shape,
+            )
 
-        if function.grain is None:
-            return on(array)
+        if function.preferred_block is None:
+            return on(arrays)
         room = runner_for(self.client).block_bytes()
-        block = map_shape(self.shape, tuple(map(int, array.chunksize)), array.itemsize, function.grain, room)
+        block = map_shape(
+            self.shape, tuple(map(int, array.chunksize)), array.itemsize, function.preferred_block, room
+        )
         joined: da.Array = Region.whole(self.shape, block).fold(
             leaf, lambda a, b, m: da.concatenate([a, b], m)
         )
@@ -164,11 +182,11 @@ def _guard(values: Array, check: _Opaque, passed: None, block_info: Any = None) 
     return values
 
 
-def _map_block(values: Array, function: _Opaque, box: Box | None = None, block_info: Any = None) -> Any:
+def _map_block(function: _Opaque, *arrays: Array, box: Box | None = None, block_info: Any = None) -> Any:
     with single_threaded_blas():
-        return function.value(values, box or _box(block_info))
+        return function.value(Block(*arrays), box or _box(block_info))
 
 
-def _apply(function: _Opaque, values: Array, box: Box) -> Any:
+def _apply(function: _Opaque, box: Box, *arrays: Array) -> Any:
     with single_threaded_blas():
-        return function.value.crop(box)(values)
+        return function.value.crop(box)(Block(*arrays))

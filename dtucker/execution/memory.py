@@ -10,8 +10,8 @@ from dtucker.algebra.tucker import Box
 from dtucker.execution.data import Target
 from dtucker.execution.threads import in_threads, thread_count
 from dtucker.execution.tree import BLOCK_BYTES, HALO_BLOCK_BYTES, Region, map_shape
-from dtucker.kernels.protocols import BlockMap, Each, Kernel, Result
-from dtucker.kernels.wrapper import gathers
+from dtucker.kernels.block import Block
+from dtucker.kernels.protocols import BlockMap, Each, Kernel, Result, gathers
 
 # Below this, handing a block to another thread costs more than it saves.
 SMALLEST_BLOCK_BYTES = 2**20
@@ -33,35 +33,37 @@ def slab_shape(shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int,
 
 @dataclass(frozen=True)
 class ArrayTensor:
-    """`values` has NaN gaps. Its blocks are views."""
+    """One dense block in memory, which is cut into views."""
 
-    values: Array
+    block: Block
     reads = 0.0
     each = staticmethod(in_threads)
     threads = staticmethod(thread_count)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.values.shape
+        return self.block.shape
 
     @cached_property
     def _region(self) -> Region:
-        target = min(max(self.values.nbytes // BLOCKS_WANTED, SMALLEST_BLOCK_BYTES), BLOCK_BYTES)
-        return Region.whole(self.shape, slab_shape(self.shape, self.values.itemsize, target))
+        target = min(max(self.block.values.nbytes // BLOCKS_WANTED, SMALLEST_BLOCK_BYTES), BLOCK_BYTES)
+        return Region.whole(self.shape, slab_shape(self.shape, self.block.dtype.itemsize, target))
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        if self._region.block == self.shape or (gathers(kernel) and self.values.size <= GATHERED_CELLS):
-            return kernel(self.values)
+        if self._region.block == self.shape or (gathers(kernel) and self.block.size <= GATHERED_CELLS):
+            return kernel(self.block)
         parts = list(self._region.parts())
-        results = in_threads(lambda part: kernel.crop(part.box)(self.values[part.box]), parts)
+        results = in_threads(lambda part: kernel.crop(part.box)(self.block.crop(part.box)), parts)
         return self._region.fold(lambda _: next(results), kernel.merge)
 
-    def peek(self, box: Box) -> Array:
-        return self.values[box]
+    def peek(self, box: Box) -> Block:
+        return self.block.crop(box)
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Array:
-        result = np.empty(self.shape, dtype or self.values.dtype)
-        self._assign(function, result, (1,) * len(self.shape) if function.grain else self._region.block)
+        result = np.empty(self.shape, dtype or self.block.dtype)
+        self._assign(
+            function, result, (1,) * len(self.shape) if function.preferred_block else self._region.block
+        )
         return result
 
     def write(self, function: BlockMap, target: Target) -> None:
@@ -69,11 +71,13 @@ class ArrayTensor:
 
     def _assign(self, function: BlockMap, target: Array | Target, unit: tuple[int, ...]) -> None:
         def assign(part: Region, each: Each = map) -> None:
-            target[part.box] = function(self.values[function.reach(part.box)], part.box, each)
+            target[part.box] = function(self.block.crop(function.with_halo(part.box)), part.box, each)
 
-        block = map_shape(self.shape, unit, self.values.itemsize, function.grain, HALO_BLOCK_BYTES)
+        block = map_shape(
+            self.shape, unit, self.block.dtype.itemsize, function.preferred_block, HALO_BLOCK_BYTES
+        )
         parts = list(Region.whole(self.shape, block).parts())
-        if function.grain and len(parts) < 2 * thread_count():
+        if function.preferred_block and len(parts) < 2 * thread_count():
             for part in parts:
                 assign(part, in_threads)
         else:

@@ -2,17 +2,17 @@
 
 import time
 
-from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError, RunError, Stopped
 from dtucker.execution.data import Source
 from dtucker.execution.tree import Region
+from dtucker.kernels.block import Block
 
 # The waits before each further try. A chunk that was fetched but cannot be decoded gets only the first.
 PAUSE_SECONDS = (0.1, 1.0, 4.0, 15.0)
 
 
-def read(source: Source, box: Box) -> Array:
+def read(source: Source, box: Box) -> Block:
     pauses = iter(PAUSE_SECONDS)
     while True:
         try:

@@ -21,10 +21,10 @@ from dtucker.execution.runners import Job, OnThreads, Runner
 from dtucker.execution.scratch import Scratch, check_scratch
 from dtucker.execution.tiles import InMemory, InVault, OnDisk, Shelf, Tiled, Vault, tile_shape
 from dtucker.execution.tree import Region
+from dtucker.kernels.block import Block
 from dtucker.kernels.checksum import combined
-from dtucker.kernels.protocols import Each, Kernel, Result
+from dtucker.kernels.protocols import Each, Kernel, Result, Wrapper, name_of
 from dtucker.kernels.workspace import DATA, Slot, StateKernel
-from dtucker.kernels.wrapper import Wrapper, name_of
 from dtucker.method_options import Folder
 
 # The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.
@@ -205,19 +205,19 @@ class _Reading(Wrapper):
     """A plain kernel as one that reads a single array and writes none."""
 
     def __call__(self, blocks: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
-        return self.kernel(blocks[0]), ()
+        return self.kernel(Block(blocks[0])), ()
 
 
 class _Same:
     """The map that changes nothing."""
 
-    grain = None
+    preferred_block = None
 
-    def reach(self, box: Box) -> Box:
+    def with_halo(self, box: Box) -> Box:
         return box
 
-    def __call__(self, values: Array, box: Box, each: Each = map) -> Array:
-        return values
+    def __call__(self, block: Block, box: Box, each: Each = map) -> Array:
+        return block.values
 
 
 class _Copy:

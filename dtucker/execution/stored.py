@@ -16,10 +16,9 @@ from dtucker.execution.data import Source, Target
 from dtucker.execution.reading import read
 from dtucker.execution.runners import Job, Runner
 from dtucker.execution.tree import Region, block_shape, map_shape
+from dtucker.kernels.block import Block, Entries
 from dtucker.kernels.checksum import Checksum
-from dtucker.kernels.held import Held, apply, dense, nothing
-from dtucker.kernels.protocols import BlockMap, Kernel, Result
-from dtucker.kernels.wrapper import Wrapper, gathers, name_of
+from dtucker.kernels.protocols import BlockMap, Kernel, Result, Wrapper, gathers, name_of
 
 
 @dataclass(frozen=True)
@@ -30,14 +29,14 @@ class _Reader:
     token: str
     turn: int
 
-    def load(self, region: Region, keep: bool) -> tuple[Array | Held, int]:
+    def load(self, region: Region, keep: bool) -> tuple[Block, int]:
         """The values, and the number of them that came from the store."""
         cache = find_cache(self.token)
         held = cache.take(region.start, self.turn) if cache else None
         if held is not None and held.shape == region.shape:
-            return held, 0
+            return held if isinstance(held, Entries) else held.dense(), 0
         if self.source.absent(region.box):
-            return nothing(region.shape, self.source.dtype), region.cells
+            return Entries.empty(region.shape, self.source.dtype, self.source.weighted), region.cells
         values = read(self.source, region.box)
         if cache and keep:
             cache.offer(region.start, values, self.turn)
@@ -48,10 +47,8 @@ class _Reader:
 class _Checksummed(Wrapper):
     """The result of `kernel`, and the checksum of the values."""
 
-    def __call__(self, block: Array | Held) -> tuple[Any, int]:
-        return apply(self.kernel, block), apply(Checksum(), block)
-
-    on_entries = __call__
+    def __call__(self, block: Block) -> tuple[Any, int]:
+        return self.kernel(block), Checksum()(block)
 
     @property
     def merge(self) -> Any:
@@ -102,19 +99,19 @@ class StoredTensor:
         self.reads += cells / region.cells
         return result
 
-    def peek(self, box: Box) -> Array:
+    def peek(self, box: Box) -> Block:
         return read(self.source, box)
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
         from dtucker.execution.lazy import generate
 
         chunks = self.lazy_chunks or self._region(self.source.chunks).block
-        block = self._map_region(function, self.source.chunks).block if function.grain else chunks
+        block = self._map_region(function, self.source.chunks).block if function.preferred_block else chunks
         mapped = partial(_mapped, self.source, function)
         return generate(mapped, self.shape, block, dtype or self.source.dtype).rechunk(chunks)
 
     def write(self, function: BlockMap, target: Target) -> None:
-        if function.grain:
+        if function.preferred_block:
             # Blocks with a halo are not those in the caches, and need their room.
             self.runner.release()
         reader = _Reader(self.source, self._token, next(self._turns))
@@ -135,8 +132,8 @@ class StoredTensor:
         self.reads += cells / region.cells
 
     def _map_region(self, function: BlockMap, unit: tuple[int, ...]) -> Region:
-        room = self.runner.block_bytes() if function.grain else 0
-        block = map_shape(self.shape, unit, self.source.dtype.itemsize, function.grain, room)
+        room = self.runner.block_bytes() if function.preferred_block else 0
+        block = map_shape(self.shape, unit, self.source.dtype.itemsize, function.preferred_block, room)
         return Region.whole(self.shape, block)
 
     def _region(self, chunks: tuple[int, ...]) -> Region:
@@ -146,7 +143,7 @@ class StoredTensor:
 def _reduce(reader: _Reader, kernel: Kernel[Result], part: Region) -> tuple[Result, int]:
     def leaf(block: Region) -> tuple[Result, int]:
         values, cells = reader.load(block, keep=True)
-        return apply(kernel.crop(block.inside(part)), values), cells
+        return kernel.crop(block.inside(part))(values), cells
 
     total: tuple[Result, int] = part.fold(leaf, partial(_join, kernel.merge))
     return total
@@ -162,7 +159,7 @@ def _join(
 
 
 def _mapped(source: Source, function: BlockMap, box: Box) -> Array:
-    return function(read(source, function.reach(box)), box)
+    return function(read(source, function.with_halo(box)), box)
 
 
 def _write(reader: _Reader, target: Target, done: Array | None, function: BlockMap, part: Region) -> int:
@@ -171,8 +168,10 @@ def _write(reader: _Reader, target: Target, done: Array | None, function: BlockM
     def store(block: Region) -> int:
         if done is not None and done[target.units(block.box)].all():
             return 0
-        values, cells = reader.load(Region.of(function.reach(block.box)), keep=False)
-        values = function(dense(values), block.box)
+        given, cells = reader.load(Region.of(function.with_halo(block.box)), keep=False)
+        values = function(given.dense(), block.box)
+        # The input is let go before the result is encoded.
+        del given
         target[block.box] = values
         return cells
 

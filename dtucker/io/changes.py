@@ -141,7 +141,9 @@ def checked_map(source: Input, tensor: Data, function: BlockMap, snapshot: Snaps
     grid = None
     if chunks:
         grid = _Chunks(chunks, stored.shards or stored.chunks, stored.metadata.encode_chunk_key)
-    return guarded(result, partial(_check_all, others), partial(_check_block, singles, grid, function.reach))
+    return guarded(
+        result, partial(_check_all, others), partial(_check_block, singles, grid, function.with_halo)
+    )
 
 
 @dataclass(frozen=True)

@@ -25,13 +25,13 @@ class DroppedValues:
     count: int | None = None
 
     def watch(self, tensor: Any) -> Any:
-        """`tensor`, with or without weights, made to count the values in its first pass."""
-        if tensor is None or self.count is not None or not self.source.decoder.drops:
+        """Return `tensor`, made to count the values in its first pass."""
+        if self.count is not None or not self.source.decoder.drops:
             return tensor
         if self.source.raw.access is Access.LISTED:
             self.count = count_dropped(self.source.entries().values)
         elif self.source.raw.access is Access.MEMORY:
-            self.count = count_dropped(tensor.values)
+            self.count = count_dropped(tensor.block.values)
         return _Watched(tensor, self) if self.count is None and not tensor.reads else tensor
 
     def added_to(self, report: Report) -> Report:

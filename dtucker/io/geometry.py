@@ -14,6 +14,7 @@ from dtucker.io.forms import Labels
 from dtucker.io.inputs import Input, open_companion
 from dtucker.io.sources import Companion
 from dtucker.methods.solution import Geometry
+from dtucker.terms.land_and_domain import LARGEST_DOMAIN
 
 TIME_NAMES = {"t", "time", "times", "date", "dates", "datetime", "day", "days", "month", "year", "valid_time"}
 SPACE_NAMES = {"x", "y", "lat", "lon", "long", "latitude", "longitude", "rlat", "rlon", "nav_lat", "nav_lon"}
@@ -23,8 +24,6 @@ CYCLIC_NAMES = {"lon", "long", "longitude", "month", "week", "weekday", "dayofwe
 MEASURE_NAMES = {"z", "depth", "height", "altitude", "lev", "level", "plev", "wavelength", *CYCLIC_NAMES}
 # The distance between two rows with the same label, in usual steps.
 TIED_STEP = 0.01
-# A domain is part of the model, which one process holds.
-LARGEST_DOMAIN = 2**28
 
 
 def read_geometry(source: Input, data: Any, domain: Any) -> Geometry:

@@ -94,9 +94,7 @@ class Contents:
         else:
             values = tensor.checksum if isinstance(tensor, StoredTensor) else None
             values = tensor.reduce(Checksum()) if values is None else values
-            found = {"the checksum of the data's values and mask": f"{values:08x}"}
-            if weighted := source.weighted(self.client, self.progress):
-                found["the checksum of the weights"] = f"{weighted.reduce(Checksum()):08x}"
+            found = {"the checksum of the data's values, mask and weights": f"{values:08x}"}
         if self.carried and (files := self.snapshot.files_beside(source.raw)):
             runner = tensor.runner if isinstance(tensor, StoredTensor) else runner_for(None)
             region = Region.whole((len(files),), (1,))
@@ -106,7 +104,7 @@ class Contents:
 
     def check(self) -> None:
         """Raise a RunError if the input has changed, unless nothing was read from it since the last check."""
-        if self.tensor.reads != self._checked_at or self.source.weights:
+        if self.tensor.reads != self._checked_at:
             self.snapshot.check()
             self._checked_at = self.tensor.reads
 

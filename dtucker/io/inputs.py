@@ -13,7 +13,6 @@ from dtucker.algebra.tucker import whole_box
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.memory import ArrayTensor
-from dtucker.execution.paired import ArrayPair, StackedPair
 from dtucker.execution.runners import runner_for
 from dtucker.execution.stored import StoredTensor
 from dtucker.execution.tree import BLOCK_BYTES, block_shape
@@ -25,28 +24,19 @@ from dtucker.io.raw import Access, Raw
 from dtucker.io.reading import Grid, Reading, TableKeywords
 from dtucker.io.sources import (
     Companion,
-    PairSource,
     StoreSource,
     checked_weights,
     own_chunks,
-    pair,
     shared_chunks,
 )
 from dtucker.io.variables import SeveralVariables
-from dtucker.kernels.block import Entries
+from dtucker.kernels.block import Block, Entries
 from dtucker.locations import Location
 
 if TYPE_CHECKING:
     from distributed import Client
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class ListedTensor(StoredTensor):
-    """Serves any kernel with dense blocks, and gives its `entries` to the solver that can do without."""
-
-    entries: Entries | None = None
 
 
 @dataclass(frozen=True)
@@ -94,38 +84,14 @@ class Input:
             return ArrayTensor(self._whole())
         if raw.access is Access.LISTED:
             logger.debug("The data is a list of entries, and is worked on by this process.")
-            return ListedTensor(self._source(), runner_for(None), progress, entries=self.entries())
-        if self._needs_graph(client, self.raw_mask):
+            return StoredTensor(self._source(), runner_for(None), progress)
+        if self._needs_graph(client):
             from dtucker.execution.lazy import GraphTensor
 
             logger.debug("The data goes through a Dask graph, since it or its mask is not simply stored.")
             return GraphTensor(self._graph(), client)
         logger.debug("The data is read straight from its store, in blocks that workers can cache.")
         return StoredTensor(self._source(), runner_for(client), progress, raw.lazy_chunks)
-
-    def weighted(
-        self, client: "Client | None", progress: Callable[[float], None] = lambda done: None
-    ) -> ArrayPair | StackedPair | None:
-        """The tensor whose `reduce` calls `kernel(values, weights)`, with zero weights in the gaps."""
-        if self.weights is None or self.raw_weights is None:
-            return None
-        client = self._client(client)
-        if self.raw.access is Access.MEMORY:
-            values = self._whole()
-            return ArrayPair(values, checked_weights(values, self.weights.numbers(whole_box(self.shape))))
-        if not self._needs_graph(client, self.raw_mask, self.raw_weights):
-            return StackedPair(
-                StoredTensor(PairSource(self._source(), self.weights), runner_for(client), progress)
-            )
-        import dask.array as da
-
-        from dtucker.execution.lazy import GraphTensor
-
-        values = self._graph()
-        weights = _aligned(self.raw_weights, self.weights, self.weights.decoder.__call__, values)
-        meta = np.empty((0,) * (values.ndim + 1), values.dtype)
-        stack = da.map_blocks(pair, values, weights, new_axis=0, chunks=((2,), *values.chunks), meta=meta)
-        return StackedPair(GraphTensor(stack, client))
 
     def entries(self) -> Entries:
         """The decoded values and the weights of listed data."""
@@ -142,16 +108,17 @@ class Input:
         """None if something is to be read that only this process has."""
         return None if any(raw.private or raw.access is Access.LISTED for raw in self._raws) else client
 
-    def _whole(self) -> Any:
-        return self.decoder(self.raw.array, self.mask.read(whole_box(self.shape)) if self.mask else None)
+    def _whole(self) -> Block:
+        box = whole_box(self.shape)
+        values = self.decoder(self.raw.array, self.mask.read(box) if self.mask else None)
+        return Block(values, checked_weights(values, self.weights.numbers(box)) if self.weights else None)
 
-    def _needs_graph(self, client: "Client | None", *companions: Raw | None) -> bool:
+    def _needs_graph(self, client: "Client | None") -> bool:
         """Whether Dask must hold an array: a computed one, or one too large to send with every task."""
         return any(
             raw.access is Access.GRAPH
             or (client and raw.access is Access.MEMORY and raw.array.nbytes > BLOCK_BYTES)
-            for raw in (self.raw, *companions)
-            if raw
+            for raw in self._raws
         )
 
     def _source(self) -> StoreSource:
@@ -160,16 +127,21 @@ class Input:
             if raw and companion:
                 chunks = shared_chunks(chunks, self.decoder.dtype.itemsize, raw, companion.modes)
         paths = tuple(raw.path for raw in self._raws if raw.path)
-        return StoreSource(self.raw.array, self.decoder, self.mask, chunks, paths)
+        return StoreSource(self.raw.array, self.decoder, self.mask, chunks, paths, self.weights)
 
-    def _graph(self) -> Any:
+    def _graph(self) -> list[Any]:
+        """Return the values as a Dask array, and the weights if there are any."""
         import dask.array as da
 
         meta = np.empty((0,) * len(self.shape), self.decoder.dtype)
         arrays = [as_dask(self.raw)]
         if self.raw_mask and self.mask:
             arrays.append(_aligned(self.raw_mask, self.mask, self.mask.decoder.truth, arrays[0]))
-        return da.map_blocks(self.decoder.__call__, *arrays, meta=meta, token="dtucker-decode")
+        values = da.map_blocks(self.decoder.__call__, *arrays, meta=meta, token="dtucker-decode")
+        if not (self.raw_weights and self.weights):
+            return [values]
+        weights = _aligned(self.raw_weights, self.weights, self.weights.decoder.__call__, values)
+        return [values, da.map_blocks(checked_weights, values, weights, meta=meta)]
 
 
 def _aligned(raw: Raw, companion: Companion, decode: Callable[[Any], Any], values: Any) -> Any:

@@ -41,7 +41,7 @@ class Joined:
             if (first := max(start, wanted.start)) < (last := min(stop, wanted.stop)):
                 rows = () if self.stacked else (slice(first - start, last - start),)
                 place = (slice(None),) * self.mode + (slice(first - wanted.start, last - wanted.start),)
-                result[place] = part.read((*before, *rows, *after))
+                result[place] = part.read((*before, *rows, *after)).values
         return result
 
 

@@ -68,7 +68,10 @@ def arrange(
             for name, values in columns.items()
         }
         ordered = np.ascontiguousarray(ordered[:, ~again])
-    return {name: Entries(shape, ordered, values, layout) for name, values in columns.items()}
+    return {
+        name: Entries(values, lengths=shape, indices=ordered, layout=layout)
+        for name, values in columns.items()
+    }
 
 
 def _aggregate(values: Array, groups: Array, reading: Reading) -> Array:
@@ -86,7 +89,7 @@ def _aggregate(values: Array, groups: Array, reading: Reading) -> Array:
 def as_listed(entries: Entries, **fields: Any) -> Raw:
     """Whole numbers become floats, since the cells that are not listed have to read as NaN."""
     if entries.dtype.kind in "biu":
-        entries = entries.holding(entries.values.astype(float))
+        entries = entries.with_values(entries.values.astype(float))
     return Raw(entries, Access.LISTED, **fields)
 
 
@@ -94,7 +97,11 @@ def settle(entries: Entries, **fields: Any) -> Raw:
     """Entries whose grid is cheap become that grid, and are from then on like any other array."""
     raw, cells = as_listed(entries, **fields), prod(entries.shape)
     cheap = cells <= SMALL_CELLS or cells <= min(MEMORY_CELLS, len(entries.values) / MEMORY_SHARE)
-    return Raw(raw.array.unpack(), Access.MEMORY, **fields) if cheap and raw.array.dtype.kind == "f" else raw
+    return (
+        Raw(raw.array.dense().values, Access.MEMORY, **fields)
+        if cheap and raw.array.dtype.kind == "f"
+        else raw
+    )
 
 
 def natural(text: str) -> tuple[list[Any], str]:

@@ -26,6 +26,7 @@ class ReadKeywords(TableKeywords, total=False):
 
     var: Hashable | None
     mask: Any
+    weights: Any
     missing_value: float | None
 
 

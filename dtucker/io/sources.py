@@ -18,7 +18,7 @@ from dtucker.io.decoding import Decoder
 from dtucker.io.limits import MOST_ROWS, check_dense
 from dtucker.io.objects import is_a
 from dtucker.io.raw import Raw
-from dtucker.kernels.block import Entries
+from dtucker.kernels.block import Block, Entries
 from dtucker.locations import Location
 
 # How far a block may grow so that the chunks of a mask are not decoded again and again.
@@ -85,6 +85,11 @@ class StoreSource:
     mask: Companion | None
     chunks: tuple[int, ...]
     paths: tuple[Location, ...]
+    weights: Companion | None = None
+
+    @property
+    def weighted(self) -> bool:
+        return self.weights is not None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,10 +99,11 @@ class StoreSource:
     def dtype(self) -> np.dtype:
         return self.decoder.dtype
 
-    def read(self, box: Box) -> Array:
+    def read(self, box: Box) -> Block:
         for path in self.paths:
             require_visible(path)
-        return self.decoder(np.asarray(self.array[box]), self.mask.read(box) if self.mask else None)
+        values = self.decoder(np.asarray(self.array[box]), self.mask.read(box) if self.mask else None)
+        return Block(values, checked_weights(values, self.weights.numbers(box)) if self.weights else None)
 
     def absent(self, box: Box) -> bool:
         """Whether `box` is known to be all gaps, since a local Zarr store has none of its chunks."""
@@ -112,38 +118,7 @@ class StoreSource:
         return bool(np.isnan(self.decoder(np.full(1, array.fill_value or 0, array.dtype)))[0])
 
 
-@dataclass(frozen=True)
-class PairSource:
-    """The values and their weights as one tensor, stacked along a first mode."""
-
-    values: StoreSource
-    weights: Companion
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return 2, *self.values.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.values.dtype
-
-    @property
-    def chunks(self) -> tuple[int, ...]:
-        return 2, *self.values.chunks
-
-    def read(self, box: Box) -> Array:
-        return pair(self.values.read(box[1:]), self.weights.numbers(box[1:]))
-
-    def absent(self, box: Box) -> bool:
-        return self.values.absent(box[1:])
-
-
-def pair(values: Array, weights: Array) -> Array:
-    """Weights have the gaps of the values, so that they take no more room in a cache."""
-    return np.stack([values, checked_weights(values, weights, np.nan)])
-
-
-def checked_weights(values: Array, weights: Array, in_gaps: float = 0) -> Array:
+def checked_weights(values: Array, weights: Array) -> Array:
     """`weights`, which broadcast, with the shape and type of `values`."""
     seen = values == values
     with np.errstate(over="ignore"):
@@ -153,7 +128,7 @@ def checked_weights(values: Array, weights: Array, in_gaps: float = 0) -> Array:
             f"weights is {weights[wrong][0]} where the data is observed. "
             "Give finite weights that are not negative; 0 keeps an entry from steering the fit."
         )
-    return np.where(seen, weights, values.dtype.type(in_gaps))
+    return np.where(seen, weights, values.dtype.type(1))
 
 
 def own_chunks(raw: Raw, itemsize: int) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""A tensor as the list of its observed entries."""
+"""The one form in which data reaches a kernel: values with optional weights, as a grid or as a list."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,28 +12,28 @@ from numpy.typing import DTypeLike
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.kernels.compiling import compiled
+from dtucker.kernels.packing import frozen, hide
 
 INDEX = np.int32
 
+# The ascending rows that a sub-grid has in each mode.
+Grid = tuple[Array, ...]
+
 
 @dataclass(frozen=True)
-class Entries:
-    """Entry e is `values[e]` at `indices[:, e]`, and NaN is a gap, as is every cell that is not listed.
+class Block:
+    """A grid of float `values` with NaN in its gaps.
 
-    The entries are in lexical order of the modes `layout`. `weights` multiply their squared errors.
+    `weights` multiply the squared errors. They have the shape and type of the values, and are finite and
+    not negative; in the gaps of the input they are one. Without them, every entry has a weight of one.
     """
 
-    shape: tuple[int, ...]
-    indices: Array
     values: Array
-    layout: tuple[int, ...]
     weights: Array | None = None
 
-    @classmethod
-    def of_block(cls, block: Array) -> Self:
-        flat = np.flatnonzero(block == block)
-        indices = np.array(np.unravel_index(flat, block.shape), INDEX)
-        return cls(block.shape, indices, block.reshape(-1)[flat], tuple(range(block.ndim)))
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
 
     @property
     def dtype(self) -> np.dtype:
@@ -47,40 +47,104 @@ class Entries:
     def size(self) -> int:
         return prod(self.shape)
 
-    def holding(self, values: Array) -> Self:
-        """Other values at the same indices."""
-        return replace(self, values=values)
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        """The values, and the weights if there are any."""
+        return (self.values,) if self.weights is None else (self.values, self.weights)
 
-    def counted(self) -> Self:
-        """With gaps in place of the entries that have no weight."""
-        return self if self.weights is None else self.holding(np.where(self.weights > 0, self.values, np.nan))
+    def with_values(self, values: Array) -> Self:
+        return replace(self, values=values)
 
     def astype(self, dtype: DTypeLike) -> Self:
         weights = None if self.weights is None else self.weights.astype(dtype, copy=False)
         return replace(self, values=self.values.astype(dtype, copy=False), weights=weights)
 
+    def counted(self) -> Self:
+        """Return the block with gaps in place of the entries that have no weight."""
+        return self if self.weights is None else self.with_values(hide(self.values, self.weights > 0))
+
+    def dense(self) -> "Block":
+        return self
+
+    def crop(self, box: Box) -> "Block":
+        return Block(*[array[box] for array in self.arrays])
+
+    def subgrid(self, grid: Grid) -> "Block":
+        return Block(*(take(array, grid) for array in self.arrays))
+
+    def rows_at(self, positions: Array) -> Sequence[Array]:
+        """Return the row in each mode of the entries at the flat `positions` of the values."""
+        return np.unravel_index(positions, self.shape)
+
+    def spread_over(self, array: Array) -> Array:
+        """Return an `array` that broadcasts against the block as one that broadcasts against its values."""
+        return array
+
+    def counts(self) -> tuple[Array, ...]:
+        """Return the number of observed entries in each slice of each mode."""
+        fibres, last = _count_matrix(frozen(self.values).reshape(-1, self.shape[-1]))
+        return *_slice_sums(fibres.reshape(self.shape[:-1]), np.int64), last
+
+    def weight_sums(self) -> tuple[Array, ...]:
+        """Return the total weight of the observed entries in each slice of each mode."""
+        if self.weights is None:
+            return self.counts()
+        return self._sums(np.where(self.values == self.values, self.weights, 0))
+
+    def ever_observed(self, along: int) -> Array:
+        """Return which fibres along a mode have an observed entry, as an array that broadcasts."""
+        return np.asarray((self.values == self.values).any(along, keepdims=True))
+
+    def _sums(self, amounts: Array) -> tuple[Array, ...]:
+        return _slice_sums(amounts, np.float64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entries(Block):
+    """A block of shape `lengths` as a list: entry e is `values[e]` at `indices[:, e]`.
+
+    Every cell that is not listed is a gap. The entries are in lexical order of the modes `layout`.
+    """
+
+    lengths: tuple[int, ...]
+    indices: Array
+    layout: tuple[int, ...]
+
+    @classmethod
+    def of(cls, block: Block) -> "Entries":
+        """List the observed entries of a block."""
+        if isinstance(block, Entries):
+            return block
+        flat = np.flatnonzero(block.values == block.values)
+        return Entries(
+            block.values.reshape(-1)[flat],
+            None if block.weights is None else block.weights.reshape(-1)[flat],
+            lengths=block.shape,
+            indices=np.array(block.rows_at(flat), INDEX),
+            layout=tuple(range(block.ndim)),
+        )
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...], dtype: np.dtype, weighted: bool) -> Self:
+        values, indices = np.empty(0, dtype), np.empty((len(shape), 0), INDEX)
+        layout = tuple(range(len(shape)))
+        return cls(values, values if weighted else None, lengths=shape, indices=indices, layout=layout)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.lengths
+
     def take(self, positions: Array) -> Self:
-        """The entries at ascending `positions` in the list."""
+        """Return the entries at ascending `positions` in the list."""
         weights = None if self.weights is None else self.weights[positions]
         return replace(
             self, indices=self.indices.take(positions, 1), values=self.values[positions], weights=weights
         )
 
-    def counts(self) -> tuple[Array, ...]:
-        """The number of observed entries in each slice of each mode."""
-        seen = self.values == self.values
-        return tuple(
-            tally(rows, seen, length).astype(np.int64)
-            for rows, length in zip(self.indices, self.shape, strict=True)
-        )
+    def dense(self) -> Block:
+        return self._placed(tuple(self.indices), self.shape, slice(None))
 
-    def unpack(self) -> Array:
-        block = np.full(self.shape, np.nan, self.dtype)
-        block[tuple(self.indices)] = self.values
-        return block
-
-    def __getitem__(self, box: Box) -> Array:
-        """The values in `box`, with NaN in the gaps, or empty text if the values are text."""
+    def crop(self, box: Box) -> Block:
         sides = [range(length)[side] for side, length in zip(box, self.shape, strict=True)]
         start, stop = 0, len(self.values)
         for mode in self.layout:
@@ -90,10 +154,62 @@ class Entries:
                 break
         shape = [len(side) for side in sides]
         local = self.indices[:, start:stop] - np.array([[side.start] for side in sides], INDEX)
-        inside = ((local >= 0) & (local < np.array(shape)[:, None])).all(axis=0)
-        block = np.full(shape, "" if self.dtype.kind in "OU" else np.nan, self.dtype)
-        block[tuple(local[:, inside])] = self.values[start:stop][inside]
-        return block
+        inside = np.flatnonzero(((local >= 0) & (local < np.array(shape)[:, None])).all(axis=0))
+        return self._placed(tuple(local[:, inside]), shape, start + inside)
+
+    def __getitem__(self, box: Box) -> Array:
+        return self.crop(box).values
+
+    def subgrid(self, grid: Grid) -> Block:
+        pairs = list(zip(grid, self.indices, strict=True))
+        inside = reduce(np.logical_and, (np.isin(rows, wanted) for wanted, rows in pairs))
+        local = tuple(np.searchsorted(wanted, rows[inside]) for wanted, rows in pairs)
+        return self._placed(local, list(map(len, grid)), inside)
+
+    def rows_at(self, positions: Array) -> Sequence[Array]:
+        return tuple(self.indices[:, positions])
+
+    def spread_over(self, array: Array) -> Array:
+        return np.asarray(
+            array[tuple(rows if n > 1 else 0 for rows, n in zip(self.indices, array.shape, strict=True))]
+        )
+
+    def counts(self) -> tuple[Array, ...]:
+        return tuple(total.astype(np.int64) for total in self._sums(self.values == self.values))
+
+    def ever_observed(self, along: int) -> Array:
+        ever = np.zeros([1 if mode == along else n for mode, n in enumerate(self.shape)], bool)
+        seen = self.indices[:, self.values == self.values]
+        seen[along] = 0
+        ever[tuple(seen)] = True
+        return ever
+
+    def _sums(self, amounts: Array) -> tuple[Array, ...]:
+        return tuple(tally(rows, amounts, n) for rows, n in zip(self.indices, self.shape, strict=True))
+
+    def _placed(self, cells: tuple[Array, ...], shape: Sequence[int], which: Array | slice) -> Block:
+        """Put the entries `which` in the `cells` of a grid. Text values have empty text in their gaps."""
+        values = np.full(shape, "" if self.dtype.kind in "OU" else np.nan, self.dtype)
+        values[cells] = self.values[which]
+        if self.weights is None:
+            return Block(values)
+        weights = np.ones_like(values)
+        weights[cells] = self.weights[which]
+        return Block(values, weights)
+
+
+def concatenate(first: Block, second: Block, mode: int) -> Block:
+    """Join two grids along `mode`."""
+    return Block(*(np.concatenate(pair, mode) for pair in zip(first.arrays, second.arrays, strict=True)))
+
+
+def take(values: Array, grid: Grid) -> Array:
+    """Return the sub-grid of `values`, which is the array itself if the grid is whole."""
+    # Early modes go first: they copy long runs, and leave less for the last one to pick from.
+    for mode, rows in enumerate(grid):
+        if len(rows) < values.shape[mode]:
+            values = values.take(rows, mode)
+    return values
 
 
 def layout_for(shape: Sequence[int]) -> tuple[int, ...]:
@@ -137,3 +253,21 @@ def _counting_sort(keys: Array, items: Array, length: int) -> Array:
         result[places[keys[e]]] = items[e]
         places[keys[e]] += 1
     return result
+
+
+def _slice_sums(amounts: Array, dtype: DTypeLike) -> tuple[Array, ...]:
+    modes = range(amounts.ndim)
+    return tuple(amounts.sum(tuple(other for other in modes if other != mode), dtype) for mode in modes)
+
+
+@compiled()
+def _count_matrix(values: Array) -> tuple[Array, Array]:
+    rows, columns = np.empty(values.shape[0], np.int64), np.zeros(values.shape[1], np.int64)
+    for i in range(values.shape[0]):
+        total = np.int64(0)
+        for j in range(values.shape[1]):
+            seen = np.int64(values[i, j] == values[i, j])
+            total += seen
+            columns[j] += seen
+        rows[i] = total
+    return rows, columns

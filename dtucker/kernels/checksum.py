@@ -5,9 +5,8 @@ from zlib import crc32
 
 import numpy as np
 
-from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.kernels.block import Entries
+from dtucker.kernels.block import Block
 
 
 class Checksum:
@@ -19,14 +18,11 @@ class Checksum:
     def crop(self, box: Box) -> Self:
         return self
 
-    def __call__(self, values: Array, *others: Array) -> int:
-        """`others` are the weights, if there are any."""
-        if np.isnan(values.flat[0]) and np.isnan(values).all():
+    def __call__(self, block: Block) -> int:
+        if not block.values.size or (np.isnan(block.values.flat[0]) and np.isnan(block.values).all()):
             return 0
-        return combined(*(crc32(np.ascontiguousarray(array).data) for array in (values, *others)))
-
-    def on_entries(self, entries: Entries) -> int:
-        return self(entries.unpack()) if len(entries.values) else 0
+        arrays = block.dense().arrays
+        return combined(*(crc32(np.ascontiguousarray(array).data) for array in arrays))
 
     @staticmethod
     def merge(first: int, second: int, mode: int) -> int:

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.kernels.block import Entries
-from dtucker.kernels.held import apply
-from dtucker.kernels.wrapper import Wrapper
+from dtucker.kernels.block import Block
+from dtucker.kernels.protocols import Wrapper
 
 DROPPED = np.uint64(0x7FFC << 48).view(np.float64)
 
@@ -28,11 +27,8 @@ def count_dropped(values: Array) -> int:
 class CountingDropped(Wrapper):
     """Gives the result of `kernel`, and the number of dropped values in blocks that are freshly read."""
 
-    def __call__(self, values: Array, *weights: Array) -> tuple[Any, int]:
-        return self.kernel(values, *weights), count_dropped(values)
-
-    def on_entries(self, entries: Entries) -> tuple[Any, int]:
-        return apply(self.kernel, entries), 0
+    def __call__(self, block: Block) -> tuple[Any, int]:
+        return self.kernel(block), count_dropped(block.values)
 
     @property
     def merge(self) -> Any:

@@ -9,8 +9,8 @@ import numpy as np
 
 from dtucker.algebra.products import Array, cheapest_order, mode_inner, mode_product
 from dtucker.algebra.tucker import Box, Tucker
-from dtucker.kernels import listed_sweep as sparse
-from dtucker.kernels.block import Entries
+from dtucker.kernels import listed_sweep
+from dtucker.kernels.block import Block, Entries
 from dtucker.kernels.dense_sweep import sweep
 from dtucker.kernels.packing import frozen
 from dtucker.kernels.protocols import merge_rows
@@ -29,7 +29,7 @@ class LossAndGradient:
 
 @dataclass(frozen=True)
 class Gradient:
-    """The slope of `model` against `(values − centre) / scale`, with `weights` on the squares if given.
+    """The kernel that gives the loss and gradient of `model` against `(values − centre) / scale`.
 
     The core is multiplied out in all modes but one, which leaves a matrix factorization for `sweep`; the
     chain rule then runs back through those products. Memory is twice the partly expanded core.
@@ -44,7 +44,12 @@ class Gradient:
 
     # A trial step that is far too long can overflow. The descent sees that in the loss, and backs off.
     @np.errstate(over="ignore", invalid="ignore")
-    def __call__(self, values: Array, weights: Array | None = None) -> LossAndGradient:
+    def __call__(self, block: Block) -> LossAndGradient:
+        if isinstance(block, Entries):
+            return LossAndGradient(
+                *listed_sweep.slope(self.model, block, centre=self.centre, scale=self.scale)
+            )
+        values, weights = block.values, block.weights
         model = self.model.astype(values.dtype)
         swept = _swept_mode(values.shape, model.rank)
         others = [mode for mode in range(values.ndim) if mode != swept]
@@ -77,14 +82,18 @@ class Gradient:
         gradient = Tucker(core, tuple(gradients[mode] for mode in range(values.ndim)), total)
         return LossAndGradient(squares, gradient.astype(np.float64))
 
-    def on_entries(self, entries: Entries) -> LossAndGradient:
-        return LossAndGradient(*sparse.slope(self.model, entries, centre=self.centre, scale=self.scale))
-
     @staticmethod
     def merge(first: LossAndGradient, second: LossAndGradient, mode: int) -> LossAndGradient:
         a, b = first.gradient, second.gradient
         gradient = Tucker(a.core + b.core, merge_rows(a.factors, b.factors, mode), a.offset + b.offset)
         return LossAndGradient(first.squares + second.squares, gradient)
+
+
+def values_of(model: Tucker, block: Block) -> Array:
+    """Return the model's value for each of the block's values, in the model's type."""
+    if isinstance(block, Entries):
+        return listed_sweep.predict(model, block.indices, block.layout)
+    return model.dense()
 
 
 @lru_cache(256)

@@ -33,7 +33,9 @@ class Task(IntEnum):
 def predict(model: Tucker, indices: Array, layout: Sequence[int] | None = None) -> Array:
     """The model at `indices`, which is (order, entries); fastest if they are in the order of `layout`."""
     result = np.empty(indices.shape[1], model.core.dtype)
-    entries = Entries(model.shape, indices, result, tuple(layout or layout_for(model.shape)))
+    entries = Entries(
+        result, lengths=model.shape, indices=indices, layout=tuple(layout or layout_for(model.shape))
+    )
     _run(Task.PREDICT, model, entries, slice(None), (0, 1), result)
     return result
 

@@ -1,11 +1,7 @@
-"""Blocks held as their observed values and one bit a cell, and gaps cut by a mask.
+"""Compiled loops over arrays with gaps: packing the observed values, and making or zeroing gaps.
 
 The loops have no branches, since scattered gaps would defeat their prediction.
 """
-
-from dataclasses import dataclass
-from math import prod
-from typing import Self
 
 import numpy as np
 
@@ -20,28 +16,19 @@ def frozen(values: Array) -> Array:
     return view
 
 
-@dataclass(frozen=True)
-class Packed:
-    """`values` has one spare entry at its end, which the loops touch but never use."""
+def pack(values: Array, seen: Array) -> Array:
+    """Return the `values` where the flat boolean `seen` is true, and one spare entry that is never used."""
+    packed = np.empty(np.count_nonzero(seen) + 1, values.dtype)
+    _compress(frozen(values).reshape(-1), frozen(seen).view(np.uint8), packed)
+    return packed
 
-    shape: tuple[int, ...]
-    bits: Array
-    values: Array
 
-    @classmethod
-    def of(cls, block: Array) -> Self:
-        flat = frozen(block).reshape(-1)
-        seen = flat == flat
-        values = np.empty(np.count_nonzero(seen) + 1, flat.dtype)
-        _compress(flat, values)
-        return cls(block.shape, np.packbits(seen), values)
-
-    def unpack(self) -> Array:
-        block = np.empty(prod(self.shape), self.values.dtype)
-        seen = np.unpackbits(self.bits, count=len(block))
-        _expand(self.values, seen, block)
-        _hide(frozen(block), frozen(seen), block)
-        return block.reshape(self.shape)
+def unpack(packed: Array, seen: Array) -> Array:
+    """Undo `pack`, with NaN where the flat array of bytes `seen` is zero."""
+    values = np.empty(len(seen), packed.dtype)
+    _expand(packed, seen, values)
+    _hide(frozen(values), frozen(seen), values)
+    return values
 
 
 def hide(values: Array, mask: Array) -> Array:
@@ -67,11 +54,11 @@ def _zero(values: Array) -> None:
 
 
 @compiled()
-def _compress(block: Array, values: Array) -> None:
+def _compress(values: Array, seen: Array, packed: Array) -> None:
     kept = np.uint64(0)
-    for value in block:
-        values[kept] = value
-        kept += np.uint64(value == value)
+    for i in range(len(values)):
+        packed[kept] = values[i]
+        kept += np.uint64(seen[i])
 
 
 @compiled()

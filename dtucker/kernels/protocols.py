@@ -1,19 +1,21 @@
-"""The one seam between the maths and the data.
+"""The protocols that join the maths to the data, wherever that lives.
 
-A block is a float array with NaN gaps. A tensor is cut into blocks by halving it again and again, so a
-reduction only ever joins the results of two neighbouring boxes.
+A tensor is cut into blocks by halving it again and again, so a reduction only ever joins the results of two
+neighbouring boxes.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
+from dtucker.kernels.block import Block
 
 Result = TypeVar("Result")
-# `map`, on whatever threads there are.
+# A function like `map` that may use several threads.
 Each = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
@@ -21,38 +23,76 @@ class Kernel(Protocol[Result]):
     """A computation over a tensor that can be done box by box. It never changes its input."""
 
     def crop(self, box: Box) -> Self:
-        """The kernel for one box of its tensor, holding only what that box needs."""
+        """Return the kernel for one box of its tensor, holding only what that box needs."""
 
-    def __call__(self, values: Array, /) -> Result:
-        """The result for a tensor that is a single block."""
+    def __call__(self, block: Block, /) -> Result:
+        """Return the result for a tensor that is a single block."""
 
-    @staticmethod
-    def merge(first: Result, second: Result, mode: int) -> Result:
-        """The result for two boxes, of which `second` follows `first` along `mode`."""
+    @property
+    def merge(self) -> Callable[[Result, Result, int], Result]:
+        """The function that joins the results of two boxes, of which the second follows along a mode."""
 
 
 class Tensor(Protocol):
-    """Data wherever it lives."""
+    """Data in memory, in a store or on a cluster."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        """One pass of `kernel` over all the data."""
+        """Make one pass of `kernel` over all the data."""
 
 
 class BlockMap(Protocol):
-    """A function from a tensor to one of the same shape that can be applied box by box."""
+    """A function from a tensor to an array of the same shape that can be applied box by box."""
 
     @property
-    def grain(self) -> tuple[int, ...] | None:
-        """For a map with a halo, the sides of a box beside which the halo costs little."""
+    def preferred_block(self) -> tuple[int, ...] | None:
+        """For a map with a halo, the sides of a box that is large enough for its halo to cost little."""
 
-    def reach(self, box: Box) -> Box:
-        """The box of values that the result in `box` depends on."""
+    def with_halo(self, box: Box) -> Box:
+        """Return the box of the data that the result in `box` depends on."""
 
-    def __call__(self, values: Array, box: Box, each: Each = map, /) -> Array:
-        """A new array for `box`, from the `values` in its reach. A map with a halo may share out its work."""
+    def __call__(self, block: Block, box: Box, each: Each = map, /) -> Array:
+        """Return a new array for `box`, from the dense `block` that covers the box with its halo."""
+
+
+class LocalBackend(Protocol):
+    """How the driver works on data that it holds: it makes tensors of blocks, and has threads."""
+
+    def __call__(self, block: Block, /) -> Tensor: ...
+
+    def each(self, function: Callable[[Any], Any], items: Sequence[Any], /) -> Iterable[Any]: ...
+
+    def threads(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """The base of a kernel that changes a block and hands it to another `kernel`, whose results it has."""
+
+    kernel: Any
+
+    def crop(self, box: Box) -> Self:
+        return replace(self, kernel=self.kernel.crop(box))
+
+    @property
+    def merge(self) -> Any:
+        return self.kernel.merge
+
+    @property
+    def gathers(self) -> bool:
+        return gathers(self.kernel)
+
+
+def name_of(kernel: Any) -> str:
+    """Return the name that a kernel's tasks have on the dashboard."""
+    return name_of(kernel.kernel) if isinstance(kernel, Wrapper) else type(kernel).__name__.strip("_").lower()
+
+
+def gathers(kernel: Any) -> bool:
+    """Return whether a kernel says that its results are mostly values of the data, which a merge copies."""
+    return bool(getattr(kernel, "gathers", False))
 
 
 def merge_rows(first: Sequence[Array], second: Sequence[Array], mode: int) -> tuple[Array, ...]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from dtucker.algebra.products import Array, multiply, unfold
 from dtucker.algebra.tucker import Box, Tucker, whole_box
-from dtucker.kernels import listed_sweep as sparse
-from dtucker.kernels.block import Entries
+from dtucker.kernels import listed_sweep
+from dtucker.kernels.block import Block, Entries
 from dtucker.kernels.packing import zero_gaps
 
 # The most numbers that a design matrix, or its products of columns, may have.
@@ -42,7 +42,10 @@ class RowEquations:
     def crop(self, box: Box) -> Self:
         return replace(self, model=self.model.crop(box))
 
-    def __call__(self, values: Array, weights: Array | None = None) -> Equations:
+    def __call__(self, block: Block) -> Equations:
+        if isinstance(block, Entries):
+            return self._on_entries(block)
+        values, weights = block.values, block.weights
         mode, rank = self.mode, self.model.rank[self.mode]
         # With few slices or a high rank, picking a slice's rows of the design beats pairing its columns.
         many = rank <= min(values.shape[mode], MOST_MULTIPLIED)
@@ -51,7 +54,7 @@ class RowEquations:
         if length > 1 and prod(values.shape) // values.shape[mode] * rank ** (1 + many) > DESIGN_CELLS:
             whole, sides = whole_box(values.shape), (slice(0, length // 2), slice(length // 2, length))
             boxes = [(*whole[:longest], side, *whole[longest + 1 :]) for side in sides]
-            first, second = (self.crop(b)(values[b], None if weights is None else weights[b]) for b in boxes)
+            first, second = (self.crop(box)(block.crop(box)) for box in boxes)
             return self.merge(first, second, longest)
         design = unfold(multiply(self.model.core, self.model.factors, skip=mode), mode).T
         targets = unfold(values, mode).astype(np.float64)
@@ -73,7 +76,7 @@ class RowEquations:
             mode, shares.sum(), float(np.einsum("ij,ij", weighted, targets)), counts, grams, weighted @ design
         )
 
-    def on_entries(self, entries: Entries) -> Equations:
+    def _on_entries(self, entries: Entries) -> Equations:
         from scipy.sparse import csr_array
 
         model, mode = self.model, self.mode
@@ -85,7 +88,7 @@ class RowEquations:
             rows, indices = part.indices[mode], part.indices * (np.arange(part.ndim) != mode)[:, None]
             units = ((*model.factors[:mode], unit[None], *model.factors[mode + 1 :]) for unit in np.eye(rank))
             design = np.column_stack(
-                [sparse.predict(Tucker(model.core, u), indices, part.layout) for u in units]
+                [listed_sweep.predict(Tucker(model.core, u), indices, part.layout) for u in units]
             )
             shares = np.ones(len(rows)) if part.weights is None else part.weights
             total = csr_array((shares, (rows, np.arange(len(rows)))), (length, len(rows)))
@@ -125,7 +128,9 @@ class SlicePull:
             tuple(f[side] for f, side in zip(self.factors, box, strict=True)), self.mode, slices
         )
 
-    def __call__(self, values: Array, weights: Array | None = None) -> Pull:
+    def __call__(self, block: Block) -> Pull:
+        block = block.dense()
+        values, weights = block.values, block.weights
         given = values if self.slices is None else multiply(self.slices, self.factors, skip=self.mode)
         given = np.where(values == values, given if weights is None else given * weights, 0)
         return Pull(self.mode, multiply(given, [factor.T for factor in self.factors], skip=self.mode))

@@ -1,43 +1,62 @@
-"""The scan: what is observed where, the range of the values, and sub-grids of them."""
+"""The kernels that read the data without a model: counts, ranges, sub-grids, lists and sums along fibres."""
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Self
 
 import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.kernels.block import Entries
+from dtucker.kernels.block import INDEX, Block, Entries, Grid, concatenate
 from dtucker.kernels.compiling import compiled
-from dtucker.kernels.packing import frozen
+from dtucker.kernels.packing import frozen, zero_gaps
 from dtucker.kernels.protocols import merge_fibres, merge_rows
 
-# The ascending indices that a sub-grid has in each mode.
-Grid = tuple[Array, ...]
+
+@dataclass(frozen=True)
+class WeightSummary:
+    """The total weight of each slice of each mode, and the range of the observed entries' weights."""
+
+    sums: tuple[Array, ...]
+    lowest: float
+    highest: float
 
 
 @dataclass(frozen=True)
 class ScanResult:
-    """The observed entries in each slice of each mode, the extreme values, and the values on each grid.
+    """The number of entries in each slice of each mode, the extreme values, and the data on each grid.
 
-    `ever` says which fibres along the mode `along` have an observed entry, and broadcasts against the data.
+    Entries of no weight count as gaps. `ever_observed` says which fibres along the mode `along` have an
+    entry, and broadcasts against the data.
     """
 
     counts: tuple[Array, ...]
     lowest: float
     highest: float
-    samples: tuple[Array, ...]
+    samples: tuple[Block, ...]
     along: int | None = None
-    ever: Array | None = None
+    ever_observed: Array | None = None
+    weights: WeightSummary | None = None
 
     @property
     def observed(self) -> int:
         return int(self.counts[0].sum())
 
+    @property
+    def weight_sums(self) -> tuple[Array, ...] | None:
+        """The total weight of each slice, or None if all entries have the same weight."""
+        return self.weights.sums if self.weights and self.weights.lowest < self.weights.highest else None
+
+    @property
+    def mean_weight(self) -> float | None:
+        """The mean weight of an entry, or None if all entries have the same weight."""
+        return None if (sums := self.weight_sums) is None else float(sums[0].sum()) / self.observed
+
 
 @dataclass(frozen=True)
 class Scan:
-    """Take a `ScanResult`. Memory is one count a fibre, and the samples."""
+    """The kernel that gives a `ScanResult`. Its memory is one count for each fibre, and the samples."""
 
     grids: tuple[Grid, ...] = ()
     along: int | None = None
@@ -49,32 +68,37 @@ class Scan:
     def crop(self, box: Box) -> Self:
         return replace(self, grids=tuple(_crop(grid, box) for grid in self.grids))
 
-    def __call__(self, values: Array) -> ScanResult:
-        lowest, highest = float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
-        samples = tuple(take(values, grid) for grid in self.grids)
-        ever = None if self.along is None else (values == values).any(self.along, keepdims=True)
-        return ScanResult(count(values), lowest, highest, samples, self.along, ever)
-
-    def on_entries(self, entries: Entries) -> ScanResult:
-        """A block without entries, such as one that a store lacks, is never made."""
-        if len(entries.values):
-            return self(entries.unpack())
-        counts = tuple(np.zeros(length, np.int64) for length in entries.shape)
-        samples = tuple(np.full(list(map(len, grid)), np.nan, entries.dtype) for grid in self.grids)
-        fibres = [1 if mode == self.along else length for mode, length in enumerate(entries.shape)]
-        ever = None if self.along is None else np.zeros(fibres, bool)
-        return ScanResult(counts, np.nan, np.nan, samples, self.along, ever)
+    def __call__(self, block: Block) -> ScanResult:
+        weights = None
+        if block.weights is not None:
+            weights = WeightSummary(block.weight_sums(), *_range(block.weights[block.values == block.values]))
+        block = block.counted()
+        samples = tuple(block.subgrid(grid) for grid in self.grids)
+        ever = None if self.along is None else block.ever_observed(self.along)
+        return ScanResult(block.counts(), *_range(block.values), samples, self.along, ever, weights)
 
     @staticmethod
     def merge(first: ScanResult, second: ScanResult, mode: int) -> ScanResult:
+        along, a, b = first.along, first.weights, second.weights
         return ScanResult(
             merge_rows(first.counts, second.counts, mode),
-            float(np.fmin(first.lowest, second.lowest)),
-            float(np.fmax(first.highest, second.highest)),
-            tuple(np.concatenate(pair, mode) for pair in zip(first.samples, second.samples, strict=True)),
-            first.along,
-            None if first.along is None else merge_fibres(first.ever, second.ever, mode, first.along),
+            *_joint_range(first, second),
+            tuple(concatenate(*pair, mode) for pair in zip(first.samples, second.samples, strict=True)),
+            along,
+            None if along is None else merge_fibres(first.ever_observed, second.ever_observed, mode, along),
+            a and b and WeightSummary(merge_rows(a.sums, b.sums, mode), *_joint_range(a, b)),
         )
+
+
+def _range(values: Array) -> tuple[float, float]:
+    """Return the lowest and the highest value, which are NaN if there is none."""
+    if not values.size:
+        return np.nan, np.nan
+    return float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
+
+
+def _joint_range(a: ScanResult | WeightSummary, b: ScanResult | WeightSummary) -> tuple[float, float]:
+    return float(np.fmin(a.lowest, b.lowest)), float(np.fmax(a.highest, b.highest))
 
 
 def _crop(grid: Grid, box: Box) -> Grid:
@@ -84,34 +108,76 @@ def _crop(grid: Grid, box: Box) -> Grid:
     )
 
 
-def take(values: Array, grid: Grid) -> Array:
-    """The sub-grid of `values`; the array itself if the grid is whole."""
-    # Early modes first: they copy long runs, and leave less for the last one to pick from.
-    for mode, rows in enumerate(grid):
-        if len(rows) < values.shape[mode]:
-            values = values.take(rows, mode)
-    return values
+@dataclass(frozen=True)
+class ListEntries:
+    """The kernel that lists the observed entries of a tensor, in no particular order."""
+
+    gathers = True
+
+    def crop(self, box: Box) -> Self:
+        return self
+
+    def __call__(self, block: Block) -> Entries:
+        return Entries.of(block)
+
+    @staticmethod
+    def merge(first: Entries, second: Entries, mode: int) -> Entries:
+        shift = np.zeros((first.ndim, 1), INDEX)
+        shift[mode] = first.shape[mode]
+        joined = concatenate(first, second, 0)
+        return replace(
+            first,
+            values=joined.values,
+            weights=joined.weights,
+            lengths=tuple(n + second.shape[mode] * (m == mode) for m, n in enumerate(first.shape)),
+            indices=np.hstack([first.indices, second.indices + shift]),
+        )
 
 
-def count(values: Array) -> tuple[Array, ...]:
-    """The number of observed entries in each slice of each mode."""
-    fibres, last = _count_matrix(frozen(values).reshape(-1, values.shape[-1]))
-    fibres = fibres.reshape(values.shape[:-1])
-    modes = range(fibres.ndim)
-    return (*(fibres.sum(axis=tuple(other for other in modes if other != mode)) for mode in modes), last)
+@dataclass(frozen=True)
+class FibreSums:
+    """The number and the sum of the entries in each fibre along a mode, and the sum of all their squares."""
+
+    along: int
+    counts: Array
+    totals: Array
+    squares: float
 
 
-@compiled()
-def _count_matrix(values: Array) -> tuple[Array, Array]:
-    rows, columns = np.empty(values.shape[0], np.int64), np.zeros(values.shape[1], np.int64)
-    for i in range(values.shape[0]):
-        total = np.int64(0)
-        for j in range(values.shape[1]):
-            seen = np.int64(values[i, j] == values[i, j])
-            total += seen
-            columns[j] += seen
-        rows[i] = total
-    return rows, columns
+@dataclass(frozen=True)
+class SumFibres:
+    """The kernel that gives the `FibreSums` of `(values − centre) / scale`."""
+
+    along: int
+    centre: float = 0.0
+    scale: float = 1.0
+
+    def crop(self, box: Box) -> Self:
+        return self
+
+    def __call__(self, block: Block) -> FibreSums:
+        block = block.counted()
+        if isinstance(block, Entries):
+            return self._of_entries(block)
+        values = block.values
+        counts = (values == values).sum(self.along, np.int32, keepdims=True)
+        filled = zero_gaps((values - self.centre) / self.scale)
+        squares = float(np.square(filled).sum(dtype=np.float64))
+        return FibreSums(self.along, counts, filled.sum(self.along, np.float64, keepdims=True), squares)
+
+    def _of_entries(self, entries: Entries) -> FibreSums:
+        shape = [1 if mode == self.along else length for mode, length in enumerate(entries.shape)]
+        seen = np.flatnonzero(entries.values == entries.values)
+        fibres = np.ravel_multi_index(tuple(entries.rows_at(seen)), shape, mode="clip")
+        values = (entries.values[seen].astype(np.float64) - self.centre) / self.scale
+        counts, totals = (np.bincount(fibres, sums, prod(shape)).reshape(shape) for sums in (None, values))
+        return FibreSums(self.along, counts, totals, float(values @ values))
+
+    @staticmethod
+    def merge(first: FibreSums, second: FibreSums, mode: int) -> FibreSums:
+        counts = merge_fibres(first.counts, second.counts, mode, first.along)
+        totals = merge_fibres(first.totals, second.totals, mode, first.along)
+        return FibreSums(first.along, counts, totals, first.squares + second.squares)
 
 
 @dataclass(frozen=True)

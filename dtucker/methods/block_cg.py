@@ -11,12 +11,13 @@ from dtucker.algebra.tucker import Tucker, hosvd
 from dtucker.kernels.gradient import Gradient
 from dtucker.kernels.protocols import Tensor
 from dtucker.kernels.workspace import DATA, OpenWorkspace, Slot, Workspace
-from dtucker.methods.default.rank_growth import feasible
 from dtucker.methods.large_hosvd import Impute, leading, project
 from dtucker.methods.monitor import Monitor
+from dtucker.methods.pruning import feasible
 from dtucker.methods.solution import Solution
 from dtucker.methods.summary import Summary, summarise
 from dtucker.report import Phase, StopReason
+from dtucker.terms.low_rank import LowRankTerm
 
 # The filled tensor, of which the first HOSVD is taken.
 COPIES = 1
@@ -74,7 +75,7 @@ def solve(
         return summary, State(start)
 
     summary, state = monitor.recall("block-cg", first)
-    observed, floor = summary.census.observed, summary.floor(monitor.options.tolerance)
+    observed, floor = summary.scan.observed, summary.floor(monitor.options.tolerance)
     monitor.scale = summary.scale
     monitor.enter(Phase.POLISH)
     while True:
@@ -89,7 +90,7 @@ def solve(
     reason = StopReason.EXACT if exact else monitor.halted or StopReason.STATIONARY
     model = hosvd(state.model)[0]
     model = replace(model, core=model.core * summary.scale)
-    return Solution(model, observed, reason, summary.scale * error, None, census=summary.census)
+    return Solution(LowRankTerm.of(model), observed, reason, summary.scale * error, scan=summary.scan)
 
 
 def begin(
@@ -139,7 +140,7 @@ def _next_block(state: State, tensor: Tensor, summary: Summary) -> State:
     gradient = slope.gradient.flatten()[_span(state)]
     share = BLOCK_GRADIENT
     if block < len(state.model.factors):
-        share = min(share, FACTOR_GRADIENT * len(gradient) / summary.census.observed)
+        share = min(share, FACTOR_GRADIENT * len(gradient) / summary.scan.observed)
     search = Search(gradient, -gradient, share**2 * float(gradient @ gradient))
     state = replace(state, squares=slope.squares, search=search)
     if block:

@@ -1,5 +1,6 @@
 """Counting passes, keeping their history, and telling the caller."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,8 @@ from dtucker.options import Options
 from dtucker.report import Phase, Progress, StopReason
 
 T = TypeVar("T")
+
+log = logging.getLogger("dtucker.decisions")
 
 
 class Journal(Protocol):
@@ -42,6 +45,15 @@ class Monitor:
     halted: StopReason | None = None
     journal: Journal | None = None
     scope: str = ""
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether the caller wants the fit to end at once. Running out of passes ends only the descents."""
+        return self.halted is StopReason.CALLBACK
+
+    def decide(self, sentence: str) -> None:
+        """Log a decision of the fit with its reason."""
+        log.debug("%s", sentence)
 
     def rng(self, name: str) -> np.random.Generator:
         """A generator for one step, so that a resumed fit draws what an unbroken one would."""

@@ -12,12 +12,13 @@ from dtucker.algebra.products import Array, mode_inner, multiply, outer, unfold
 from dtucker.algebra.tucker import Tucker, absorb, hosvd
 from dtucker.kernels.gradient import Gradient, LossAndGradient
 from dtucker.kernels.protocols import Tensor
-from dtucker.methods.default.rank_growth import prune
 from dtucker.methods.lbfgs import Problem
 from dtucker.methods.monitor import Monitor
+from dtucker.methods.pruning import prune
 from dtucker.methods.solution import Solution
 from dtucker.methods.summary import summarise
 from dtucker.report import StopReason
+from dtucker.terms.low_rank import LowRankTerm
 
 # The unknowns are scaled afresh after this many passes.
 ROUND_PASSES = 100
@@ -46,7 +47,8 @@ class _Halt(Exception):
 
 def without_offset(free: Solution) -> Tucker:
     """An unconstrained fit as an HOSVD with no offset, whose rank is the one to look for."""
-    model = free.model
+    term = free.transform.inverse_term(free.low_rank)
+    model = replace(term.tucker, offset=term.offset.item())
     if not model.offset:
         return model
     # The offset needs a direction in each mode, unless it is lost in the noise or in rounding.
@@ -62,7 +64,7 @@ def solve(
     """The non-negative model of rank `rank`, from an unconstrained HOSVD `free` with no offset."""
     summary = monitor.recall("summary", lambda: summarise(tensor, along))
     monitor.scale, floor = summary.scale, summary.floor(monitor.options.tolerance)
-    problem = Problem(summary.census.counts, lambda model: tensor.reduce(Gradient(model, 0.0, summary.scale)))
+    problem = Problem(summary.scan.counts, lambda model: tensor.reduce(Gradient(model, 0.0, summary.scale)))
 
     def passed(best: State, squares: float) -> bool:
         monitor.passed(rank, sqrt(squares / problem.observed))
@@ -80,7 +82,7 @@ def solve(
     error, model = sqrt(state.squares / problem.observed), _normalise(state.model)
     reason = StopReason.EXACT if error <= floor else monitor.halted or StopReason.STATIONARY
     model = replace(model, core=model.core * summary.scale)
-    return Solution(model, problem.observed, reason, error * summary.scale, None, census=summary.census)
+    return Solution(LowRankTerm.of(model), problem.observed, reason, error * summary.scale, scan=summary.scan)
 
 
 def advance(state: State, problem: Problem, passed: Callable[[State, float], bool]) -> State:

@@ -1,19 +1,19 @@
 """What a solver is told of the data's dimensions, and what it gives back."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Self
 
 import numpy as np
 
-from dtucker.algebra.parts import Part
-from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Tucker, constant
+from dtucker.algebra.products import Array, take_broadcast
+from dtucker.algebra.tucker import constant
 from dtucker.kernels.scan import ScanResult
 from dtucker.report import Choices, StopReason
-from dtucker.terms.local_correction import LocalCorrection
-from dtucker.terms.low_rank import LowRankTerm, take_broadcast
+from dtucker.terms.low_rank import LowRankTerm
 from dtucker.terms.standard_error import ErrorModel
+from dtucker.terms.term import Term
+from dtucker.terms.transform import Transform
 
 
 @dataclass(frozen=True)
@@ -45,35 +45,51 @@ class Geometry:
 
 @dataclass(frozen=True)
 class WarmStart:
-    """An earlier model to start from, in the data's units, and what was chosen for it."""
+    """An earlier model to start from, in the data's units, with its shrinkage and the mode of its means.
 
-    surface: LowRankTerm
-    choices: Choices | None
+    `mean_modes` is empty if the model has no means, and None if that is to be decided again.
+    """
+
+    term: LowRankTerm
+    shrinkage: float = 1e-3
+    mean_modes: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class HeldOutErrors:
+    """In the data's units: the standard errors, the RMS error of the fill, and that of the mean.
+
+    `pairs` has a row of some held-out values, and a row of what they were filled with.
+    """
+
+    model: ErrorModel
+    rmse: float
+    mean_fill_rmse: float | None = None
+    pairs: Array | None = None
 
 
 @dataclass(frozen=True)
 class Solution:
-    """A model in HOSVD form with its errors, all in the data's units. `means` adds to the model's offset."""
+    """A low-rank term in HOSVD form and any further `terms`, which describe the transformed data."""
 
-    model: Tucker
+    low_rank: LowRankTerm
     observed: int
     stop_reason: StopReason
     training_rmse: float
-    validation_rmse: float | None
-    parts: tuple[Part, ...] = ()
+    _: KW_ONLY
+    scan: ScanResult
+    transform: Transform = field(default_factory=Transform)
+    terms: tuple[Term, ...] = ()
+    errors: HeldOutErrors | None = None
+    choices: Choices | None = None
+    outliers: int = 0
     spectra: tuple[tuple[float, ...], ...] | None = None
     duality_gap: float | None = None
-    census: ScanResult | None = None
-    means: Array | None = None
-    local: LocalCorrection | None = None
-    spread: ErrorModel | None = None
-    choices: Choices | None = None
-    trivial_rmse: float | None = None
-    outliers: int = 0
-    held_out: Array | None = None
 
     @classmethod
-    def of_constant(cls, census: ScanResult) -> Self:
-        """For data whose observed values are all the same."""
-        model = constant([len(count) for count in census.counts], census.lowest)
-        return cls(model, census.observed, StopReason.EXACT, 0.0, 0.0, census=census, spread=ErrorModel(0.0))
+    def of_constant(cls, scan: ScanResult) -> Self:
+        """Return the solution for data whose observed values are all the same."""
+        term = LowRankTerm.of(constant([len(count) for count in scan.counts], scan.lowest))
+        return cls(
+            term, scan.observed, StopReason.EXACT, 0.0, errors=HeldOutErrors(ErrorModel(0.0), 0.0), scan=scan
+        )

@@ -1,7 +1,7 @@
-"""Writing a model into the gaps of a block."""
+"""The fitted model as a whole, which writes the sum of its terms into the gaps of a block."""
 
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -9,99 +9,122 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, relative
 from dtucker.errors import check_finite
-from dtucker.kernels.compiling import compiled
-from dtucker.kernels.packing import frozen, hide
+from dtucker.kernels.block import Block
+from dtucker.kernels.packing import hide
 from dtucker.kernels.protocols import BlockMap, Each
+from dtucker.terms.land_and_domain import Domain
 from dtucker.terms.local_correction import LocalCorrection
-from dtucker.terms.low_rank import LowRankTerm, crop_broadcast
+from dtucker.terms.low_rank import LowRankTerm, NewSlices
+from dtucker.terms.term import Surroundings, Term
+from dtucker.terms.transform import Transform
+
+T = TypeVar("T")
+
+# The kinds of term that can follow the low-rank one, in the order in which they are added.
+TERMS: tuple[type[Term], ...] = (LocalCorrection,)
 
 
 @dataclass(frozen=True)
 class Fill:
-    """The observed values bit for bit, and in the gaps the corrected prediction, clipped to `bounds`.
+    """The observed values bit for bit, and in the gaps `transform.inverse(low_rank + Σ terms)`.
 
-    A gap stays missing unless all the boolean arrays `domain`, which broadcast, are true there.
+    A gap outside the `domain` stays missing.
     """
 
-    surface: LowRankTerm
-    local: LocalCorrection | None = None
-    bounds: tuple[float, float] = (-np.inf, np.inf)
-    domain: tuple[Array, ...] = ()
+    transform: Transform
+    low_rank: LowRankTerm
+    terms: tuple[Term, ...]
+    domain: Domain
 
     @property
-    def grain(self) -> tuple[int, ...] | None:
-        return self.local.tiling.grain if self.local else None
+    def shape(self) -> tuple[int, ...]:
+        return self.low_rank.shape
 
-    def reach(self, box: Box) -> Box:
-        return self.local.tiling.reach(box) if self.local else box
+    @property
+    def preferred_block(self) -> tuple[int, ...] | None:
+        blocks = [block for term in self.terms if (block := term.preferred_block)]
+        return tuple(map(max, zip(*blocks, strict=True))) or None
 
-    def inside(self, box: Box) -> Array:
-        parts = (crop_broadcast(part, box) for part in self.domain)
-        return np.asarray(reduce(np.logical_and, parts, np.ones((1,) * len(box), bool)))
+    def with_halo(self, box: Box) -> Box:
+        return reduce(lambda inner, term: term.with_halo(inner), reversed(self.terms), box)
 
-    def __call__(self, values: Array, box: Box, each: Each = map) -> Array:
-        result, inside = self.surface.predict(box, values.dtype), self.inside(box)
-        if self.local:
+    def __call__(self, block: Block, box: Box, each: Each = map) -> Array:
+        outer = self.with_halo(box)
+        if self.terms:
+            values = block.counted().values
             check_finite(np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None))
-            self.local.add(result, self.surface, values, box, inside, each)
-        if np.isfinite(self.bounds).any():
-            np.clip(result, *_inward(self.bounds, values.dtype), out=result)
-        if not inside.all():
+        result = self._sum(len(self.terms), block, outer, each, box)
+        if not (inside := self.domain.inside(box)).all():
             result = hide(result, inside)
-        _restore(result.reshape(-1), frozen(values[relative(box, self.reach(box))]).reshape(-1))
+        self.transform.fill_gaps(result, block.values[relative(box, outer)])
         return result
+
+    def _sum(self, count: int, block: Block, outer: Box, each: Each, box: Box) -> Array:
+        """Return the sum in `box` of the low-rank term and `count` more. `block` covers the box `outer`."""
+
+        def observed(part: Box) -> Block:
+            given = block.crop(relative(part, outer)).counted()
+            return given.with_values(self.transform.forward(given.values))
+
+        def wanted(part: Box) -> Array:
+            return np.asarray(np.isnan(block.values[relative(part, outer)]) & self.domain.inside(part))
+
+        total = self.low_rank.predict(box, block.dtype)
+        for k, term in enumerate(self.terms[:count]):
+            earlier = partial(self._sum, k, block, outer, map)
+            term.add_to(total, box, Surroundings(observed, earlier, self.low_rank, wanted, each))
+        return total
+
+    def crop(self, mode: int, rows: slice) -> "Fill":
+        """Return the fill of a run of slices, whose terms see only those slices."""
+        terms = tuple(filter(None, (term.crop(mode, rows) for term in self.terms)))
+        return Fill(self.transform, self.low_rank.crop(mode, rows), terms, self.domain.crop(mode, rows))
+
+    def extend(self, new: NewSlices, domain: Domain) -> "Fill":
+        terms = tuple(filter(None, (term.extend(new) for term in self.terms)))
+        return Fill(self.transform, self.low_rank.extend(new), terms, domain).as_saved()
+
+    def as_saved(self) -> "Fill":
+        """Round the offset as saving it in the data's units does, so that a loaded model fills the same."""
+        offset = self.transform.forward(self.transform.inverse(self.low_rank.offset))
+        return replace(self, low_rank=replace(self.low_rank, offset=offset))
+
+    def with_bounds(self, bounds: tuple[float, float]) -> "Fill":
+        return replace(self, transform=replace(self.transform, bounds=bounds))
 
 
 @dataclass(frozen=True)
 class WasFilled:
-    """One in the gaps that `fill` fills, and zero elsewhere, as int8."""
+    """The map that gives one in the gaps that are filled, and zero elsewhere, as int8."""
 
-    fill: Fill
-    grain = None
+    domain: Domain
+    preferred_block = None
 
-    def reach(self, box: Box) -> Box:
+    def with_halo(self, box: Box) -> Box:
         return box
 
-    def __call__(self, values: Array, box: Box, each: Each = map) -> Array:
-        return np.asarray(np.isnan(values) & self.fill.inside(box)).view(np.int8)
-
-
-def _inward(bounds: tuple[float, float], dtype: np.dtype) -> tuple[Array, Array]:
-    """The bounds in `dtype`, rounded so that they are not exceeded."""
-    largest = float(np.finfo(dtype).max)
-    low, high = np.clip(bounds, -largest, largest).astype(dtype)
-    return (
-        np.nextafter(low, high) if float(low) < bounds[0] else low,
-        np.nextafter(high, low) if float(high) > bounds[1] else high,
-    )
-
-
-@compiled()
-def _restore(predicted: Array, values: Array) -> None:
-    for i in range(len(values)):
-        value, guess = values[i], predicted[i]
-        predicted[i] = value if value == value else guess
-
-
-T = TypeVar("T")
+    def __call__(self, block: Block, box: Box, each: Each = map) -> Array:
+        return np.asarray(np.isnan(block.values) & self.domain.inside(box)).view(np.int8)
 
 
 @dataclass(frozen=True)
 class Transposed:
-    """Mode k of the data is mode `order[k]` of `function`."""
+    """A map for data whose modes are in another order: its mode k is mode `order[k]` of `function`."""
 
     function: BlockMap
     order: tuple[int, ...]
 
     @property
-    def grain(self) -> tuple[int, ...] | None:
-        return self.function.grain and self._outward(self.function.grain)
+    def preferred_block(self) -> tuple[int, ...] | None:
+        return self.function.preferred_block and self._outward(self.function.preferred_block)
 
-    def reach(self, box: Box) -> Box:
-        return self._outward(self.function.reach(self._inward(box)))
+    def with_halo(self, box: Box) -> Box:
+        return self._outward(self.function.with_halo(self._inward(box)))
 
-    def __call__(self, values: Array, box: Box, each: Each = map) -> Array:
-        inner = np.ascontiguousarray(values.transpose(np.argsort(self.order)))
+    def __call__(self, block: Block, box: Box, each: Each = map) -> Array:
+        inner = Block(
+            *(np.ascontiguousarray(array.transpose(np.argsort(self.order))) for array in block.arrays)
+        )
         return np.ascontiguousarray(self.function(inner, self._inward(box), each).transpose(self.order))
 
     def _inward(self, sides: tuple[T, ...]) -> tuple[T, ...]:

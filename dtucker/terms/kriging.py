@@ -2,6 +2,9 @@
 
 The covariance is `(⊗Uₙ) diag(S) (⊗Uₙ)ᵀ`: a Tucker model of full rank with a variance for each core entry.
 Its inverse Q has the same form, and the mean minimises `xᵀQx` over the gaps.
+
+Each cell has a trust t, which is 0 in a gap and 1 where its value y is taken as it is. In between, y is taken
+to have noise of variance `(1/t − 1) / q` beyond the field's own, where q is the mean of Q's diagonal.
 """
 
 from collections.abc import Sequence
@@ -71,27 +74,26 @@ class Prior:
         return float(marginal @ (1 - np.cos(np.linspace(0, np.pi, len(marginal), False))) / marginal.sum())
 
 
-def krige(values: Array, guess: Array, gaps: Array, prior: Prior, steps: int) -> Array:
-    """`values` with the mean in its `gaps`, found from a `guess` at every cell. All three are finite.
+def krige(values: Array, guess: Array, trust: Array, prior: Prior, steps: int) -> Array:
+    """Return the field's mean given `values`, starting from a `guess` at every cell. All are finite float32.
 
     Conjugate gradients spread values only slowly across a wide gap, so the guess is first corrected on a
-    coarser grid, where steps are cheap. Memory is about ten float32 tiles.
+    coarser grid, where steps are cheap. Memory is about ten tiles.
     """
-    weights = gaps.astype(np.float32)
-    observed = 1 - weights
-    if prior.coarser and gaps.any():
+    if (trust == 1).all():
+        return values.copy()
+    if prior.coarser:
         coarser, transfers = prior.coarser
-        sums, counts, mean = (values - guess) * observed, observed, guess
+        sums, counts, mean = (values - guess) * trust, trust, guess
         for mode, (down, _) in transfers.items():
             sums, counts, mean = (mode_product(array, down, mode) for array in (sums, counts, mean))
-        seen = counts > QUORUM * counts.sum() / max(np.count_nonzero(counts), 1)
-        more = round(max(steps, 2) * (gaps.size / seen.size) ** 0.7)
-        correction = krige(mean + sums / np.maximum(counts, 1e-6), mean, ~seen, coarser, more) - mean
+        seen = (counts > QUORUM * counts.sum() / max(np.count_nonzero(counts), 1)).astype(np.float32)
+        more = round(max(steps, 2) * (trust.size / seen.size) ** 0.7)
+        correction = krige(mean + sums / np.maximum(counts, 1e-6), mean, seen, coarser, more) - mean
         for mode, (_, up) in transfers.items():
             correction = mode_product(correction, up, mode)
         guess = guess + correction
-    start: Array = values * observed + guess * weights
-    return _descend(start, weights, prior, _preconditioner(gaps, prior), steps) if gaps.any() else start
+    return _descend(values, guess, trust, prior, steps)
 
 
 def _preconditioner(gaps: Array, prior: Prior) -> Array:
@@ -100,7 +102,7 @@ def _preconditioner(gaps: Array, prior: Prior) -> Array:
     A mask that changes often along a mode mixes the directions of that mode with each other. The
     longest waves are left to the coarser grid, since chasing them here would starve the short ones.
     """
-    total, precisions = np.count_nonzero(gaps), prior.precisions
+    total, precisions = max(int(np.count_nonzero(gaps)), 1), prior.precisions
     if prior.coarser:
         precisions = precisions + LONG_WAVES * precisions.mean(axis=tuple(prior.coarser[1]), keepdims=True)
     for mode in range(gaps.ndim):
@@ -111,37 +113,50 @@ def _preconditioner(gaps: Array, prior: Prior) -> Array:
     return 1 / precisions
 
 
-def _descend(values: Array, weights: Array, prior: Prior, inverse: Array, steps: int) -> Array:
-    def in_gaps(coefficients: Array) -> Array:
+def _descend(values: Array, guess: Array, trust: Array, prior: Prior, steps: int) -> Array:
+    """Minimise `xᵀQx + q Σ t u²` for `x = y + u √(1 − t)` by preconditioned conjugate gradients in u."""
+    freedom, mean = 1 - trust, values * trust + guess * (1 - trust)
+    # Without entries of partial trust, the second term vanishes and is not computed.
+    partial = np.count_nonzero(freedom) + np.count_nonzero(trust) > trust.size
+    precision = prior.precisions.mean()
+    inverse, enough = _preconditioner(trust < 0.5, prior), SETTLED * float(freedom.sum())
+    if partial:
+        freedom = np.sqrt(freedom)
+
+    def synthesised(coefficients: Array) -> Array:
         result = prior.synthesise(coefficients)
-        result *= weights
+        result *= freedom
         return result
 
-    def filtered(vector: Array, spectrum: Array) -> Array:
-        coefficients = prior.analyse(vector)
-        coefficients *= spectrum
-        return in_gaps(coefficients)
-
-    gradient, enough = filtered(values, prior.precisions), SETTLED * float(weights.sum())
+    gradient = synthesised(prior.analyse(mean) * prior.precisions)
+    if partial:
+        gradient += precision * trust * freedom * (guess - values)
     direction, previous = None, 1.0
     for left in reversed(range(steps)):
-        step = filtered(gradient, inverse)
+        coefficients = prior.analyse(gradient * freedom if partial else gradient)
+        coefficients *= inverse
+        step = synthesised(coefficients)
+        if partial:
+            step += gradient * trust / precision
         rate = float(np.vdot(gradient, step))
         if direction is not None:
             direction *= rate / previous
             step += direction
-        direction, coefficients = step, prior.analyse(step)
-        change = coefficients * prior.precisions
-        curvature = float(np.vdot(coefficients, change))
+        direction, move = step, step * freedom if partial else step
+        coefficients = prior.analyse(move)
+        change, pull = coefficients * prior.precisions, precision * trust * direction if partial else None
+        curvature = float(np.vdot(coefficients, change) + (0 if pull is None else np.vdot(direction, pull)))
         if not (rate > 0 and curvature > 0):
             break
-        values -= np.multiply(direction, rate / curvature, out=coefficients)
+        mean -= np.multiply(move, rate / curvature, out=coefficients)
         if not left or rate**2 / curvature < enough:
             break
         change *= rate / curvature
-        gradient -= in_gaps(change)
+        gradient -= synthesised(change)
+        if pull is not None:
+            gradient -= rate / curvature * pull
         previous = rate
-    return values
+    return np.asarray(mean)
 
 
 def prior_on(bases: Sequence[Array | None], positions: Sequence[Array], variances: Array) -> Prior:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, relative
+from dtucker.kernels.block import Block
 from dtucker.kernels.packing import hide, zero_gaps
 from dtucker.kernels.protocols import Each
 from dtucker.terms.fill import Fill
@@ -23,6 +24,7 @@ class ErrorModel:
     Neighbourhoods extend along `modes`. `residual` is the RMS residual of the low-rank part, and `floor`,
     if given, the value from which the level of a prediction is measured, in units of `step`. Each of
     `bridges` is the mode and row of a slice that is filled from its neighbours, and the error that adds.
+    `uncorrected` is the error of a model that has a local correction, in gaps that are filled without it.
     """
 
     usual: float
@@ -32,8 +34,12 @@ class ErrorModel:
     floor: float | None = None
     step: float = 1.0
     bridges: tuple[tuple[int, int, float], ...] = ()
+    uncorrected: float | None = None
 
-    def cropped(self, mode: int, side: slice) -> "ErrorModel":
+    def without_correction(self) -> "ErrorModel":
+        return self if self.uncorrected is None else ErrorModel(self.uncorrected, bridges=self.bridges)
+
+    def crop(self, mode: int, side: slice) -> "ErrorModel":
         kept = (
             (m, row, error) for m, row, error in self.bridges if m != mode or side.start <= row < side.stop
         )
@@ -66,30 +72,31 @@ class Uncertainty:
     """The standard error in the gaps that `fill` fills, zero where observed, and NaN in the other gaps."""
 
     fill: Fill
-    spread: ErrorModel
+    errors: ErrorModel
 
     @property
-    def grain(self) -> tuple[int, ...] | None:
-        shape, modes = self.fill.surface.tucker.shape, self.spread.modes
+    def preferred_block(self) -> tuple[int, ...] | None:
+        shape, modes = self.fill.shape, self.errors.modes
         return tuple(16 * RADII[-1] if mode in modes else 1 for mode in range(len(shape))) if modes else None
 
-    def reach(self, box: Box) -> Box:
-        halos = (RADII[-1] * (mode in self.spread.modes) for mode in range(len(box)))
+    def with_halo(self, box: Box) -> Box:
+        halos = (RADII[-1] * (mode in self.errors.modes) for mode in range(len(box)))
         return tuple(
             slice(max(side.start - halo, 0), min(side.stop + halo, length))
-            for side, halo, length in zip(box, halos, self.fill.surface.tucker.shape, strict=True)
+            for side, halo, length in zip(box, halos, self.fill.shape, strict=True)
         )
 
-    def __call__(self, values: Array, box: Box, each: Each = map) -> Array:
-        reach = self.reach(box)
-        own = relative(box, reach)
-        gaps = np.isnan(values[own])
-        errors = np.full(gaps.shape, self.spread.usual, values.dtype)
-        if self.spread.coefficients:
-            features = self.spread.features(values, self.fill.surface.predict(reach, values.dtype))
-            errors *= np.exp(sum(c * f[own] for c, f in zip(self.spread.coefficients, features, strict=True)))
-        for mode, row, error in self.spread.bridges:
+    def __call__(self, block: Block, box: Box, each: Each = map) -> Array:
+        outer = self.with_halo(box)
+        own = relative(box, outer)
+        gaps = np.isnan(block.values[own])
+        errors = np.full(gaps.shape, self.errors.usual, block.dtype)
+        if self.errors.coefficients:
+            predicted = self.fill.transform.inverse(self.fill.low_rank.predict(outer, block.dtype))
+            features = self.errors.features(block.counted().values, predicted)
+            errors *= np.exp(sum(c * f[own] for c, f in zip(self.errors.coefficients, features, strict=True)))
+        for mode, row, error in self.errors.bridges:
             if box[mode].start <= row < box[mode].stop:
                 part = np.moveaxis(errors, mode, 0)[row - box[mode].start]
                 np.hypot(part, error, out=part)
-        return np.where(gaps, hide(errors, self.fill.inside(box)), 0)
+        return np.where(gaps, hide(errors, self.fill.domain.inside(box)), 0)

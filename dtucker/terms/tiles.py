@@ -70,7 +70,7 @@ class Tiling:
         return tuple(axis.size for axis in self.axes)
 
     @property
-    def grain(self) -> tuple[int, ...]:
+    def preferred_block(self) -> tuple[int, ...]:
         return tuple(min(axis.stride * (8 if axis.fade else 1), axis.length) for axis in self.axes)
 
     def tile(self, index: Sequence[int]) -> Tile:
@@ -80,7 +80,7 @@ class Tiling:
     def tiles(self, box: Box) -> Iterator[Tile]:
         return map(self.tile, product(*(axis.tiles(side) for axis, side in zip(self.axes, box, strict=True))))
 
-    def reach(self, box: Box) -> Box:
+    def with_halo(self, box: Box) -> Box:
         return tuple(
             slice(axis.rows(axis.tiles(side)[0]).start, axis.rows(axis.tiles(side)[-1]).stop)
             for axis, side in zip(self.axes, box, strict=True)

@@ -1,47 +1,9 @@
-"""What the views need of a model, and the names that they give to its parts."""
+"""The words that views use for dimensions, units and shapes."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Any
 
-from dtucker.algebra.parts import Part
-from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Tucker
 from dtucker.io.forms import Form
-from dtucker.io.inputs import Input
-from dtucker.kernels.protocols import BlockMap
-from dtucker.report import Report
-from dtucker.terms.fill import Fill
-from dtucker.terms.standard_error import ErrorModel, Uncertainty
-
-
-class Fitted(Protocol):
-    """The part of `Model` that views use. They cannot import it, since it imports them."""
-
-    @property
-    def filling(self) -> Fill: ...
-    @property
-    def spread(self) -> ErrorModel | None: ...
-    @property
-    def form(self) -> Form: ...
-    @property
-    def report(self) -> Report: ...
-    @property
-    def held_out(self) -> Array | None: ...
-    @property
-    def tucker(self) -> Tucker: ...
-    @property
-    def parts(self) -> tuple[Part, ...]: ...
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def rank(self) -> tuple[int, ...]: ...
-    @property
-    def dims(self) -> tuple[Hashable, ...] | None: ...
-
-    def open(self, data: Any, new_along: Hashable | None = None, **reading: Any) -> Input: ...
-    def over(self, source: Input) -> Self: ...
-    def errors(self) -> Uncertainty: ...
-    def aligned(self, function: BlockMap, source: Input) -> BlockMap: ...
 
 
 def dim_names(dims: Sequence[Hashable] | None, order: int) -> list[str]:

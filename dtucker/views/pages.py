@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from dtucker.fitted.model import FittedModel
 from dtucker.io.inputs import Input
 from dtucker.locations import Location, write_whole
 from dtucker.version import __version__
-from dtucker.views.fitted import Fitted, name_of
+from dtucker.views.fitted import name_of
 from dtucker.views.markup import image, page, table, tag
 from dtucker.views.rows import model_rows
 
@@ -19,7 +20,7 @@ CAPTIONS = {
 }
 
 
-def write_report(path: Location, subjects: Sequence[tuple[Fitted, Input | None]]) -> None:
+def write_report(path: Location, subjects: Sequence[tuple[FittedModel, Input | None]]) -> None:
     """A model that comes with its data also gets a picture of a slice."""
     pieces = [piece for subject in subjects for piece in _section(*subject)]
     if isinstance(path, Path):
@@ -27,7 +28,7 @@ def write_report(path: Location, subjects: Sequence[tuple[Fitted, Input | None]]
     write_whole(path, page("dtucker report", [*pieces, tag("p", f"Made by dtucker {__version__}.")]).encode())
 
 
-def _section(model: Fitted, source: Input | None) -> Iterator[str]:
+def _section(model: FittedModel, source: Input | None) -> Iterator[str]:
     from dtucker.views.plots import Plots
     from dtucker.views.slices import draw_slice
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from dtucker.algebra.products import Array, multiply, unfold
 from dtucker.errors import InputError
+from dtucker.fitted.model import FittedModel
 from dtucker.io.reading import ReadKeywords
 from dtucker.views.canvas import Picture, Scale, literal, panels, value_label, whole_numbers
-from dtucker.views.fitted import Fitted, dim_names, units_of
+from dtucker.views.fitted import dim_names, units_of
 from dtucker.views.slices import draw_slice
 
 # Up to this many points, each is marked.
@@ -25,7 +26,7 @@ DASHES = ("-", "--", ":", "-.")
 class Plots:
     """`model.plot`. Each method returns a Matplotlib figure."""
 
-    model: Fitted
+    model: FittedModel
 
     def __repr__(self) -> str:
         return "Call one of: convergence(), spectra(), factors(), held_out(), slice(data)"
@@ -79,8 +80,8 @@ class Plots:
         if not (isinstance(count, Integral) and count > 0):
             raise InputError(f"count is {count!r}. Give a whole number of 1 or more.")
         model = self.model
-        factors = dict(enumerate(model.tucker.factors))
-        factors = {part.mode: part.factor for part in model.parts} or factors
+        factors = dict(enumerate(model.low_rank.tucker.factors))
+        factors = {part.mode: part.factor for part in model.low_rank.parts} or factors
         scales = [Scale.of(model.form, model.shape, mode) for mode in factors]
         picture, axes = panels(len(factors), (3.5, 3.7 if any(scale.names for scale in scales) else 2.9))
         lines: dict[int, Any] = {}
@@ -146,7 +147,7 @@ class Plots:
     def _spectra(self) -> list[Array]:
         if given := self.model.report.spectra:
             return [np.array(values) for values in given]
-        core, factors = self.model.tucker.core, self.model.tucker.factors
+        core, factors = self.model.low_rank.tucker.core, self.model.low_rank.tucker.factors
         # Non-negative factors are not orthonormal, so each one's triangle goes into the core first.
         triangles: list[Any] = [np.linalg.qr(factor, "r") for factor in factors]
         core = multiply(core, triangles)

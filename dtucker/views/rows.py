@@ -1,7 +1,8 @@
 """A model in words, as the rows of a table that a terminal and a page both show."""
 
+from dtucker.fitted.model import FittedModel
 from dtucker.report import StopReason
-from dtucker.views.fitted import Fitted, dim_names, times, units_of
+from dtucker.views.fitted import dim_names, times, units_of
 
 REASONS = {
     StopReason.EXACT: "the fit is exact",
@@ -13,7 +14,7 @@ REASONS = {
 }
 
 
-def model_rows(model: Fitted, true_rmse: float | None = None) -> dict[str, str]:
+def model_rows(model: FittedModel, true_rmse: float | None = None) -> dict[str, str]:
     report, units = model.report, units_of(model.form)
     names = f" ({', '.join(map(str, model.dims))})" if model.dims else ""
     errors = {
@@ -33,7 +34,7 @@ def model_rows(model: Fitted, true_rmse: float | None = None) -> dict[str, str]:
     }
 
 
-def _priors(model: Fitted) -> dict[str, str]:
+def _priors(model: FittedModel) -> dict[str, str]:
     report, rows, names = model.report, {}, dim_names(model.dims, len(model.shape))
     if chosen := report.choices:
         words = [f"shrinkage {chosen.shrinkage:.2g}"]

@@ -13,13 +13,14 @@ from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
 from dtucker.execution.data import Data
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.model import FittedModel
 from dtucker.io.forms import Form
 from dtucker.io.inputs import Input
+from dtucker.kernels.block import Block
 from dtucker.kernels.protocols import BlockMap
 from dtucker.method_options import mode_number
-from dtucker.terms.fill import WasFilled
 from dtucker.views.canvas import Picture, Scale, literal, panels, spelt, value_label
-from dtucker.views.fitted import Fitted, dim_names, name_of
+from dtucker.views.fitted import dim_names, name_of
 
 # The most cells to draw, and to read with their halo. Of a larger slice, the middle is shown.
 MOST_SHOWN, MOST_READ = 2**21, 2**26
@@ -30,33 +31,35 @@ GAP_COLOUR = "0.85"
 
 
 def draw_slice(
-    model: Fitted, source: Input, at: Mapping[Hashable, Any], truth: Input | None = None
+    model: FittedModel, source: Input, at: Mapping[Hashable, Any], truth: Input | None = None
 ) -> Picture:
     """See `Plots.slice`."""
     if truth is not None:
         _check_truth(truth, source)
-    model = model.over(source)
+    model = model.for_filling(source)
     tensor = source.tensor(None)
-    maps = [model.aligned(model.filling, source)]
-    maps += [model.aligned(model.errors(), source)] if model.spread and truth is None else []
+    maps = [model.fill_map(source)]
+    maps += [model.error_map(source)] if model.errors and truth is None else []
     fixed = _fixed_rows(source, at)
     shown = _shown_modes(source, fixed)
-    box = _choose_box(tensor, maps, model.aligned(WasFilled(model.filling), source), shown, fixed)
+    box = _choose_box(tensor, maps, model.flag_map(source), shown, fixed)
 
     def flat(values: Array) -> Array:
         return np.moveaxis(values, shown, (0, 1)).reshape([values.shape[mode] for mode in shown])
 
     with single_threaded_blas():
-        observed = flat(tensor.peek(box))
-        filled, *spread = (flat(function(tensor.peek(function.reach(box)), box)) for function in maps)
+        observed = flat(tensor.peek(box).values)
+        filled, *spread = (flat(function(tensor.peek(function.with_halo(box)), box)) for function in maps)
         if truth is not None:
-            misses = filled - flat(truth.tensor(None).peek(box))
+            misses = filled - flat(truth.tensor(None).peek(box).values)
             title, error = "filled − truth, in the gaps", np.where(np.isnan(observed), misses, 0)
         elif spread:
             title, error = "standard error", spread[0]
         else:
-            nothing = np.full([side.stop - side.start for side in maps[0].reach(box)], np.nan, observed.dtype)
-            title, error = "model − observed", flat(maps[0](nothing, box)) - observed
+            nothing = np.full(
+                [side.stop - side.start for side in maps[0].with_halo(box)], np.nan, observed.dtype
+            )
+            title, error = "model − observed", flat(maps[0](Block(nothing), box)) - observed
 
     scales = [Scale.of(source.form, source.shape, mode, box[mode]) for mode in shown]
     picture = _draw(source.form, scales, observed, filled, error, title, signed=not spread)
@@ -173,11 +176,11 @@ def _choose_box(
         return tuple(slice(start, start + sides.get(mode, 1)) for mode, start in enumerate(starts))
 
     def read() -> int:
-        return max(prod(side.stop - side.start for side in each.reach(box(0.5))) for each in maps)
+        return max(prod(side.stop - side.start for side in each.with_halo(box(0.5))) for each in maps)
 
     def variety(candidate: Box) -> float:
-        values = tensor.peek(candidate)
-        return float(was_filled(values, candidate).mean() * (values == values).mean())
+        block = tensor.peek(candidate)
+        return float(was_filled(block, candidate).mean() * (block.values == block.values).mean())
 
     while max(sides.values()) > 64 and (prod(sides.values()) > MOST_SHOWN or read() > MOST_READ):
         sides[max(sides, key=sides.__getitem__)] //= 2

@@ -25,13 +25,13 @@ class Constant:
 
     value: float
     ballast: bytes = b""
-    grain = None
+    preferred_block = None
 
-    def reach(self, box):
+    def with_halo(self, box):
         return box
 
-    def __call__(self, values, box, each=map):
-        return np.full_like(values, self.value)
+    def __call__(self, block, box, each=map):
+        return np.full_like(block.values, self.value)
 
 
 @pytest.fixture

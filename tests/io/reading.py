@@ -6,13 +6,13 @@ from dtucker.io.inputs import open_input
 
 
 class Copy:
-    grain = None
+    preferred_block = None
 
-    def reach(self, box):
+    def with_halo(self, box):
         return box
 
-    def __call__(self, values, box, each=map):
-        return values.copy()
+    def __call__(self, block, box, each=map):
+        return block.values.copy()
 
 
 def read(data, **options):

@@ -162,14 +162,14 @@ def test_a_huge_store_with_few_chunks_is_counted_exactly(tmp_path):
         tmp_path / "huge.zarr", shape=shape, chunks=chunks, dtype="f4", fill_value=np.nan
     )
     array[:10, :10, :10], array[1300:1305, 5:15, 600:610], array[-10:, -10:, -10:] = 1, 2, 5
-    census = (
+    scan = (
         open_input(tmp_path / "huge.zarr")
         .tensor(None)
         .reduce(Scan((tuple(np.r_[:15, n // 2 - 10 : n // 2 + 5, n - 10 : n] for n in shape),)))
     )
-    assert (census.observed, census.lowest, census.highest) == (2500, 1, 5)
-    assert census.counts[0][-1] == 100
-    assert np.nanmean(census.samples[0], dtype=float) == (1000 + 2 * 500 + 5 * 1000) / 2500
+    assert (scan.observed, scan.lowest, scan.highest) == (2500, 1, 5)
+    assert scan.counts[0][-1] == 100
+    assert np.nanmean(scan.samples[0].values, dtype=float) == (1000 + 2 * 500 + 5 * 1000) / 2500
 
 
 RANGES = [

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtucker
+from dtucker.fitted.matching import model_form
 from dtucker.io.inputs import open_input
-from dtucker.io.matching import model_form
 from dtucker.io.typed import Packer, unpack
 from tests.dense import problem
 
@@ -63,7 +63,7 @@ def fitted():
 
 def reloaded(fitted, data, path):
     """The labels play no part in these numbers, so one fit serves for all of them."""
-    model = replace(fitted[1], form=model_form(open_input(data)))
+    model = dtucker.Model(replace(fitted[1]._fitted, form=model_form(open_input(data))))
     model.save(path)
     for node in path.rglob("zarr.json"):
         assert str(json.loads(node.read_text()).get("data_type", "bool")).startswith(SPECIFIED)
@@ -111,7 +111,7 @@ def test_stacked_labels_and_undecoded_times_stay_so(tmp_path, fitted):
     model, loaded = reloaded(fitted, data, tmp_path / "model.zarr")
     assert_same(loaded.reconstruct(), model.reconstruct())
     assert_same(loaded.fill(data), model.fill(data))
-    assert loaded.form.labels.encoding == model.form.labels.encoding
+    assert loaded._fitted.form.labels.encoding == model._fitted.form.labels.encoding
     longer = loaded.select("row", slice(15)).extend(data[15:], "row")
     assert longer.reconstruct().indexes["row"].equals(index)
 

@@ -16,7 +16,8 @@ class Gather:
     def crop(self, box):
         return self
 
-    def __call__(self, values, weights):
+    def __call__(self, block):
+        values, weights = block.dense().arrays
         assert (values.shape, values.dtype) == (weights.shape, weights.dtype)
         return np.stack([values, weights])
 
@@ -34,35 +35,35 @@ def test_every_weights_with_every_data(store, gappy, labelled, client):
             weights.chunk(depth=3) + 0,
             weights[:, 0, 0].drop_vars(["station", "depth"]),
         ):
-            found = open_input(data, weights=given).weighted(client).reduce(Gather())
+            found = open_input(data, weights=given).tensor(client).reduce(Gather())
             assert_array_equal(
                 found,
-                [gappy, given.broadcast_like(labelled).transpose(*labelled.dims) * labelled.notnull().data],
+                [
+                    gappy,
+                    given.broadcast_like(labelled).transpose(*labelled.dims).where(labelled.notnull(), 1),
+                ],
             )
-    assert open_input(gappy).weighted(client) is None
+    assert open_input(gappy).tensor(client).peek((slice(1),) * 3).weights is None
 
 
 def test_blocks_of_a_large_array_get_their_own_weights(store):
     values = np.random.default_rng(0).random((130, 128, 128), np.float32)
     for data in (values, store(values, 65, compressors=None), da.from_array(values, 65) + 0):
-        assert_array_equal(*open_input(data, weights=values).weighted(None).reduce(Gather()))
+        assert_array_equal(*open_input(data, weights=values).tensor(None).reduce(Gather()))
 
 
 def test_a_column_of_a_table_serves_as_weights(gappy, labelled):
     table = labelled.to_series().dropna().reset_index().assign(trust=lambda rows: rows.heat**2)
-    found = open_input(table, dims=labelled.dims, weights="trust").weighted(None).reduce(Gather())
-    assert_array_equal(found, [gappy, np.nan_to_num(gappy**2)])
+    found = open_input(table, dims=labelled.dims, weights="trust").tensor(None).reduce(Gather())
+    assert_array_equal(found, [gappy, np.nan_to_num(gappy**2, nan=1)])
 
 
 @pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
 def test_bad_weights_matter_only_where_the_data_is_observed(store, gappy, bad):
     for data in (gappy, store(gappy)):
         assert (
-            open_input(data, weights=np.where(np.isnan(gappy), bad, 1))
-            .weighted(None)
-            .reduce(Gather())[1]
-            .max()
+            open_input(data, weights=np.where(np.isnan(gappy), bad, 1)).tensor(None).reduce(Gather())[1].max()
             == 1
         )
         with pytest.raises(InputError, match=f"weights is {float(bad)} where the data is observed"):
-            open_input(data, weights=np.full(gappy.shape, bad)).weighted(None).reduce(Gather())
+            open_input(data, weights=np.full(gappy.shape, bad)).tensor(None).reduce(Gather())

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from dtucker.kernels.block import Block
 from dtucker.kernels.gradient import Gradient
 from tests.dense import gradient, loss, random_model, with_gaps
 
@@ -15,7 +16,7 @@ def noise(shape, dtype=np.float64):
 
 
 def assert_matches_dense(model, values, tolerance):
-    slope, expected = Gradient(model)(values), gradient(model, values).flatten()
+    slope, expected = Gradient(model)(Block(values)), gradient(model, values).flatten()
     assert slope.squares == pytest.approx(2 * loss(model, values), rel=tolerance)
     assert_allclose(slope.gradient.flatten(), expected, atol=tolerance * np.abs(expected).max())
 
@@ -31,7 +32,7 @@ def test_every_partial_derivative_matches_finite_differences(order, dtype, toler
         (loss(model.unflatten(point + step), values) - loss(model.unflatten(point - step), values)) / 2
         for step in np.eye(len(point))
     ]
-    found = Gradient(model)(values).gradient.flatten()
+    found = Gradient(model)(Block(values)).gradient.flatten()
     assert_allclose(found, differences, atol=tolerance * np.abs(differences).max())
 
 
@@ -57,7 +58,7 @@ def test_weights_multiply_the_squares(shape, dtype, tolerance):
     model, values = random_model(shape, 3, offset=0.3), noise(shape, dtype)
     weights = np.random.default_rng(1).integers(0, 3, shape)
     parts = [np.where(weights > least, values, np.nan) for least in (0, 1)]
-    slope = Gradient(model)(np.where(weights > 0, values, np.inf), weights)
+    slope = Gradient(model)(Block(np.where(weights > 0, values, np.inf), weights))
     expected = sum(gradient(model, part).flatten() for part in parts)
     assert slope.squares == pytest.approx(2 * sum(loss(model, part) for part in parts), rel=tolerance)
     assert_allclose(slope.gradient.flatten(), expected, atol=tolerance * np.abs(expected).max())
@@ -66,12 +67,12 @@ def test_weights_multiply_the_squares(shape, dtype, tolerance):
 def test_the_data_is_standardised_and_left_unchanged():
     model, values = random_model((6, 7, 8), 2), noise((6, 7, 8))
     shifted = np.asfortranarray(300 + 4 * values)
-    slope = Gradient(model, 300.0, 4.0)(shifted)
+    slope = Gradient(model, 300.0, 4.0)(Block(shifted))
     assert_allclose(slope.gradient.flatten(), gradient(model, values).flatten(), atol=1e-9)
     np.testing.assert_array_equal(shifted, 300 + 4 * values)
 
 
 def test_an_empty_block_adds_nothing():
-    slope = Gradient(random_model((5, 6, 7), 2))(np.full((5, 6, 7), np.nan))
+    slope = Gradient(random_model((5, 6, 7), 2))(Block(np.full((5, 6, 7), np.nan)))
     assert slope.squares == 0
     assert not slope.gradient.flatten().any()

@@ -4,16 +4,21 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
 
-from dtucker.kernels.packing import Packed, hide
+from dtucker.execution.cache import compact
+from dtucker.kernels.block import Block
+from dtucker.kernels.packing import hide
 
 blocks = arrays(st.sampled_from([np.float32, np.float64]), array_shapes(min_dims=2, max_dims=4))
 
 
 @given(blocks)
 def test_packing_keeps_observed_values_bit_for_bit(block):
-    packed, seen = Packed.of(block), ~np.isnan(block)
-    assert packed.unpack()[seen].tobytes() == block[seen].tobytes()
-    assert_array_equal(np.isnan(packed.unpack()), ~seen)
+    seen = ~np.isnan(block)
+    weights = np.where(seen, np.arange(block.size).reshape(block.shape), 1).astype(block.dtype)
+    packed = compact(Block(block, weights))
+    assert packed.dense().values[seen].tobytes() == block[seen].tobytes()
+    assert_array_equal(np.isnan(packed.dense().values), ~seen)
+    assert_array_equal(packed.dense().weights, weights)
     assert packed.values.size <= seen.sum() + 1
 
 

@@ -16,6 +16,7 @@ from dtucker.execution.runners import runner_for
 from dtucker.execution.state import open_workspace
 from dtucker.execution.tiles import InVault
 from dtucker.io.inputs import open_input
+from dtucker.methods.default.training_data import FitProblem, TrainingData
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Geometry
 from dtucker.methods.solve import solve
@@ -74,11 +75,9 @@ def run(data, journal=None, vault=None, at=None, end=Stopped, client=None, rank=
     where = (tensor, form.dtype, form.chunks, runner_for(client), monitor.options.scratch)
     workspace = partial(open_workspace, *where, progress=monitor.read, vault=vault)
     limit, geometry = monitor.options.limits(rank, data.shape, None), Geometry.plain(data.shape)
-    return (
-        dense(solve(tensor, limit, monitor, ArrayTensor, geometry, workspace).model),
-        monitor.history,
-        len(made),
-    )
+    solution = solve(FitProblem(TrainingData(tensor), limit, geometry, None, monitor, ArrayTensor), workspace)
+    term = solution.transform.inverse_term(solution.low_rank)
+    return dense(term.tucker) + term.offset, monitor.history, len(made)
 
 
 def assert_same(resumed, unbroken):

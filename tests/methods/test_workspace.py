@@ -17,6 +17,7 @@ from dtucker.execution.needs import method_needs
 from dtucker.execution.runners import OnThreads
 from dtucker.execution.scratch import Scratch, check_scratch
 from dtucker.execution.state import open_workspace
+from dtucker.kernels.block import Block
 from dtucker.kernels.workspace import DATA, Slot
 from dtucker.methods.large_hosvd import Impute
 from dtucker.methods.summary import summarise
@@ -45,7 +46,7 @@ def test_any_box_reads_back(data):
 def test_moments_do_not_depend_on_tiles(gappy, small_tiles):
     gappy = 1e6 + gappy
     gappy[:10] = np.nan
-    with open_workspace(ArrayTensor(gappy), gappy.dtype, None, OnThreads(), None, 0) as space:
+    with open_workspace(ArrayTensor(Block(gappy)), gappy.dtype, None, OnThreads(), None, 0) as space:
         summary = summarise(space, None)
     assert summary.scale * summary.mean == pytest.approx(np.nanmean(gappy), rel=1e-12)
     assert summary.scale * summary.spread == pytest.approx(np.nanstd(gappy), rel=1e-8)
@@ -53,7 +54,9 @@ def test_moments_do_not_depend_on_tiles(gappy, small_tiles):
 
 def test_a_straggler_cannot_write_into_a_later_pass(gappy, scratch):
     slot, box = Slot("state"), (slice(0, 20),) * 3
-    with open_workspace(ArrayTensor(gappy), gappy.dtype, gappy.shape, OnThreads(), scratch, 1) as space:
+    with open_workspace(
+        ArrayTensor(Block(gappy)), gappy.dtype, gappy.shape, OnThreads(), scratch, 1
+    ) as space:
         space.sweep(Impute(1.0, 1.0), [DATA], [slot])
         stale = space.existing(slot)[0]
         space.sweep(Impute(1.0, 2.0), [DATA], [slot])

@@ -38,8 +38,8 @@ def grids():
 
     # Data that is larger than the search's sample gets a field of the model's residual.
     with (
-        patch("dtucker.methods.default.subsamples.USUAL_CELLS", 1500),
-        patch("dtucker.methods.default.subsamples.USUAL_OBSERVED", 100),
+        patch("dtucker.methods.default.subsamples.MEDIUM_CELLS", 1500),
+        patch("dtucker.methods.default.subsamples.FEWEST_ENTRIES", 100),
     ):
         yield "residual_field", gappy, dtucker.fit(gappy, local=True)
 

@@ -20,6 +20,7 @@ from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Solution
 from dtucker.methods.summary import Summary, summarise
 from dtucker.report import Phase, StopReason
+from dtucker.terms.low_rank import LowRankTerm
 
 # For each penalised mode: its old and new state, and coefficients that may grow as large.
 COPIES = 3
@@ -67,17 +68,15 @@ def solve(
         else:
             parts, squares = (), space.reduce(Gradient(model, 0.0, summary.scale)).squares
     spectra = {low.shrinker.mode: tuple(map(float, summary.scale * low.values)) for low in lows}
-    observed = summary.census.observed
+    observed = summary.scan.observed
     return Solution(
-        replace(model, core=model.core * summary.scale),
+        LowRankTerm.of(replace(model, core=model.core * summary.scale), parts=parts),
         observed,
         reason,
         summary.scale * sqrt(squares / observed),
-        None,
-        parts=parts,
         spectra=tuple(spectra.get(mode, ()) for mode in range(len(shape))),
         duality_gap=outcome.gap,
-        census=summary.census,
+        scan=summary.scan,
     )
 
 
@@ -92,7 +91,7 @@ def _run(
         try:
             following, outcome = iterate(state, space, program, summary, seed)
             rank = {low.shrinker.mode: len(low.values) for low in outcome.lows}
-            error = sqrt(outcome.squares / summary.census.observed)
+            error = sqrt(outcome.squares / summary.scan.observed)
             monitor.passed(tuple(rank.get(mode, 0) for mode in range(len(space.shape))), error)
         except Stopped:
             snapshots.save(state)

@@ -1,7 +1,7 @@
-"""Filling an empty slice from its neighbours, and how far off that is."""
+"""Finding the smooth modes, filling their empty slices from the neighbours, and how far off that is."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from math import hypot, log2, prod
 
@@ -9,7 +9,34 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, hosvd
+from dtucker.methods.default.low_rank.rank_search import LowRankFit
+from dtucker.methods.default.low_rank.residual_tests import SMOOTH, neighbour_likeness
+from dtucker.methods.default.training_data import FitProblem
 from dtucker.terms.standard_error import ErrorModel
+
+
+@dataclass(frozen=True)
+class Smoothness:
+    """How alike the neighbouring slices of each mode are, and which `modes` count as smooth.
+
+    `possible_modes` are those, or all the modes if the model explains too little to tell.
+    """
+
+    likeness: Sequence[float]
+    modes: tuple[int, ...]
+    possible_modes: tuple[int, ...]
+
+
+def smooth_modes(problem: FitProblem, fit: LowRankFit) -> Smoothness:
+    """Measure the smoothness of the factors. The caller's choice stands, and a thin list has none."""
+    likeness = neighbour_likeness(fit.stage.model, fit.read.scan.counts, problem.geometry.positions)
+    given = problem.monitor.options.smooth_modes(len(likeness), problem.geometry.dims)
+    if given is not None or problem.data.entries is not None:
+        return Smoothness(likeness, given or (), given or ())
+    modes = tuple(mode for mode, value in enumerate(likeness) if value > SMOOTH)
+    figures = ", ".join(f"{value:.2f}" for value in likeness)
+    problem.monitor.decide(f"The smooth modes are {modes}, since neighbouring slices correlate by {figures}.")
+    return Smoothness(likeness, modes, modes if fit.explains_the_data else tuple(range(len(likeness))))
 
 
 def bridged_rows(rows: Array, known: Array, positions: Array) -> Array:
@@ -30,14 +57,14 @@ def bridge(
 
 
 def with_bridges(
-    spread: ErrorModel | None, model: Tucker, mode: int, empty: Array, positions: Array, residual: float
+    errors: ErrorModel | None, model: Tucker, mode: int, empty: Array, positions: Array, residual: float
 ) -> ErrorModel | None:
-    """`spread` with the errors of the `empty` slices: those of bridging known slices over like distances.
+    """`errors` with the errors of the `empty` slices: those of bridging known slices over like distances.
 
     No local correction reaches into such a slice reliably, so the model's `residual` adds to its error.
     """
-    if spread is None or not empty.any():
-        return spread
+    if errors is None or not empty.any():
+        return errors
     ordered, spectra = hosvd(model)
     # Scaled so that the distance between two rows is the RMS difference of their slices.
     rows = ordered.factors[mode] * (spectra[mode] / (prod(model.shape) / len(empty)) ** 0.5)
@@ -59,12 +86,12 @@ def with_bridges(
         guess = (1 - share) * rows[before] + share * rows[after]
         return float(np.linalg.norm(guess - rows[at]) / len(at) ** 0.5)
 
-    done, added = {row for m, row, _ in spread.bridges if m == mode}, []
+    done, added = {row for m, row, _ in errors.bridges if m == mode}, []
     for row in (row for row in np.flatnonzero(empty).tolist() if order[row] not in done):
         k = int(np.searchsorted(known, row))
         back, ahead = row - known[k - 1] if k else 0, known[k] - row if k < len(known) else 0
         added.append((mode, int(order[row]), hypot(miss(_rounded(back), _rounded(ahead)), residual)))
-    return replace(spread, bridges=(*spread.bridges, *added))
+    return replace(errors, bridges=(*errors.bridges, *added))
 
 
 def _rounded(distance: int) -> int:

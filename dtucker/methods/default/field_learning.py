@@ -15,7 +15,7 @@ from dtucker.algebra.interpolation import log_hats
 from dtucker.algebra.products import Array, along, mode_inner, mode_product, multiply
 from dtucker.kernels.protocols import Each
 from dtucker.terms.kriging import Prior, krige, prior_on
-from dtucker.terms.local_correction import Field, View, Window
+from dtucker.terms.local_correction import Field, FieldTarget, Window
 
 # Variances are a product of one fine curve for each mode and one coarse table over all modes.
 FINE_RATIO, COARSE_RATIO = 1.3, 2.0
@@ -26,39 +26,44 @@ SMALLEST_VARIANCE = 1e-9
 
 @dataclass(frozen=True)
 class _Tile:
-    """`filled` is the data with the latest mean in its gaps. A draw colours the fixed white `noise`."""
+    """The state of learning on one tile, of which `filled` is the latest mean of the field.
 
+    A draw from the field colours the fixed white `noise`, and `miss` is how far kriging it was off.
+    """
+
+    values: Array
     filled: Array
-    gaps: Array
+    trust: Array
     positions: tuple[Array, ...]
     noise: Array
     miss: Array
 
 
 @dataclass(frozen=True)
-class Kind:
+class FieldKind:
     """A field to learn: what it describes, and which modes have bases of their own in place of waves."""
 
-    view: View
+    target: FieldTarget
     learned: tuple[bool, ...]
 
 
 def learn_field(
     windows: Sequence[Window],
-    start: Kind | Field,
+    start: FieldKind | Field,
     rounds: int,
     steps: int,
     rng: np.random.Generator,
     each: Each,
 ) -> Field:
     """The field of the `windows`, from an earlier one or from the data with the prediction's fill."""
-    shape, tiles = windows[0].values.shape, []
+    shape, tiles = windows[0].data.shape, []
     for window in windows:
-        (values, guess, _), gaps = start.view.forward(window), np.isnan(window.values)
+        (values, guess, _), trust = start.target.forward(window), window.trust
         signs = rng.integers(2, size=shape, dtype=np.int8).astype(np.float32) * 2 - 1
         # Signs in the waves' basis have the same power in every band, which leaves the ratio less to chance.
         noise = prior_on([None] * len(shape), window.positions, signs).synthesise(signs)
-        tiles.append(_Tile(values + guess * gaps, gaps, window.positions, noise, np.zeros_like(values)))
+        filled = values * trust + guess * (1 - trust)
+        tiles.append(_Tile(values, filled, trust, window.positions, noise, np.zeros_like(values)))
     if isinstance(start, Field):
         # The first round only brings the fills up to the field.
         field, first = start, -1
@@ -79,18 +84,18 @@ def learn_field(
         else:
             found, expected = (_power(field, tiles, [t.filled for t in group]) for group in (data, draws))
             field = replace(field, variances=_rescale(field.variances, found, expected))
-    doubts = np.concatenate([tile.miss[tile.gaps] ** 2 for tile in tiles])
-    # Land would swamp a mean.
-    return replace(field, doubt=2 * float(np.median(doubts)) if len(doubts) else 0.0)
+    doubts = np.concatenate([tile.miss[tile.trust == 0] ** 2 for tile in tiles])
+    # The median is taken because land, which is far from any observed value, would dominate a mean.
+    return replace(field, gap_variance=2 * float(np.median(doubts)) if len(doubts) else 0.0)
 
 
-def _first_field(kind: Kind, tiles: Sequence[_Tile]) -> Field:
+def _first_field(kind: FieldKind, tiles: Sequence[_Tile]) -> Field:
     shape = tiles[0].filled.shape
     bases = tuple(
         np.eye(n, dtype=np.float32) if own else None for n, own in zip(shape, kind.learned, strict=True)
     )
     power = sum(float(np.mean(tile.filled**2)) for tile in tiles) / len(tiles) + SMALLEST_VARIANCE
-    field = Field(kind.view, bases, np.full(shape, power, np.float32), 0.0)
+    field = Field(kind.target, bases, np.full(shape, power, np.float32), 0.0)
     for _ in range(1 + any(kind.learned)):
         field = _refit(field, tiles, [tile.filled for tile in tiles], sweeps=4)
     return field
@@ -104,12 +109,22 @@ def _solve(field: Field, steps: int, job: tuple[_Tile, bool]) -> _Tile:
     tile, draw = job
     prior = _prior(field, tile)
     if not draw:
-        return replace(tile, filled=krige(tile.filled, tile.filled, tile.gaps, prior, steps))
+        return replace(tile, filled=krige(tile.values, tile.filled, tile.trust, prior, steps))
     truth = prior.synthesise(np.sqrt(field.variances) * prior.analyse(tile.noise))
     # The draw starts from as good a guess as the data did, so that an unfinished descent treats both alike.
-    guess = np.zeros_like(truth) if field.view.residual and not tile.miss.any() else truth - tile.miss
-    filled = krige(truth, guess, tile.gaps, prior, steps)
+    guess = np.zeros_like(truth) if field.target.residual and not tile.miss.any() else truth - tile.miss
+    filled = krige(truth + _extra_noise(tile, prior), guess, tile.trust, prior, steps)
     return replace(tile, filled=filled, miss=truth - filled)
+
+
+def _extra_noise(tile: _Tile, prior: Prior) -> Array | float:
+    """Return the noise that kriging takes the entries of partial trust to have, as a fixed draw."""
+    if not (partly := (tile.trust > 0) & (tile.trust < 1)).any():
+        return 0.0
+    noise, trust = np.zeros_like(tile.trust), tile.trust[partly]
+    white = np.random.default_rng(0).standard_normal(len(trust))
+    noise[partly] = white * np.sqrt((1 / trust.astype(float) - 1) / prior.precisions.mean())
+    return noise
 
 
 def _power(field: Field, tiles: Sequence[_Tile], arrays: Sequence[Array]) -> Array:

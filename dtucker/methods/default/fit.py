@@ -1,100 +1,82 @@
-"""The default method: a low-rank model, and then what that leaves to be had."""
+"""The default method, from top to bottom. docs/architecture.md has it as a diagram.
+
+It fits `transform(x) = means + Tucker + local correction + noise / √weight`, and held-out entries decide how
+much of each term there is.
+"""
 
 from dataclasses import replace
 
 from dtucker.algebra.tucker import hosvd
-from dtucker.kernels.protocols import Tensor
-from dtucker.kernels.scan import ScanResult
-from dtucker.kernels.weighted import Pairs
-from dtucker.methods.default.detail import learn_detail, plain_detail
-from dtucker.methods.default.empty_slices import bridge
-from dtucker.methods.default.grids import Grids
-from dtucker.methods.default.holdout import Hold
-from dtucker.methods.default.low_rank import LowRank, first_read, fit_low_rank
+from dtucker.methods.default.empty_slices import bridge, smooth_modes
+from dtucker.methods.default.error_calibration import measure_errors
+from dtucker.methods.default.local_correction import learn_local_correction
+from dtucker.methods.default.low_rank.rank_search import LowRankFit, search_subsample
+from dtucker.methods.default.low_rank.refit import refit
+from dtucker.methods.default.low_rank.remaining_rows import fit_remaining_rows
 from dtucker.methods.default.outliers import without_outliers
-from dtucker.methods.default.residual_tests import FAINTLY_SMOOTH, SMOOTH, neighbour_likeness
-from dtucker.methods.default.subsamples import Level
-from dtucker.methods.default.task import Task
-from dtucker.methods.default.thin import better_of, is_conclusive, solve_thin, solve_thin_grid, thin_list
-from dtucker.methods.default.training_data import Observed
-from dtucker.methods.monitor import Monitor
-from dtucker.methods.solution import Geometry, Solution, WarmStart
-from dtucker.report import Choices, Phase, StopReason
-from dtucker.terms.low_rank import LowRankTerm
-from dtucker.terms.tiles import plan_tiles
+from dtucker.methods.default.subsamples import FirstRead, first_read, subsamples
+from dtucker.methods.default.training_data import FitProblem
+from dtucker.methods.default.validation_tiles import validation_tiles
+from dtucker.methods.solution import Solution
+from dtucker.report import Choices, StopReason
 
 
-def solve(
-    tensor: Tensor,
-    limit: tuple[int, ...],
-    monitor: Monitor,
-    hold: Hold,
-    geometry: Geometry,
-    weighted: Pairs | None = None,
-    guess: WarmStart | None = None,
-) -> Solution:
-    """Fit a Tucker model of rank at most `limit`."""
-    task = Task(Observed(tensor, weighted), limit, geometry, guess, monitor, hold)
-    if entries := thin_list(task):
-        return solve_thin(task, entries)
-    grids, census, usual = first_read(task)
-    listed = solve_thin_grid(task, census, usual)
-    if listed and (monitor.halted or is_conclusive(listed, census)):
-        return listed
-    return better_of(_on_grids(task, grids, census, usual), listed)
+def fit(problem: FitProblem) -> Solution:
+    """Read the data once, leave out its outliers if that is asked for, and fit the entries that are left."""
+    given = read = first_read(problem)
+    robust = problem.monitor.options.robust and not given.is_constant
+    if robust:
+        problem = without_outliers(problem, given, fit_low_rank)
+    with problem.monitor.within("inliers " if robust else ""):
+        read = first_read(problem) if robust else read
+        solution = Solution.of_constant(read.scan) if read.is_constant else fit_model(problem, read)
+    # Land is where nothing was observed, and not where everything was an outlier.
+    scan = replace(read.scan, ever_observed=given.scan.ever_observed)
+    observed = given.scan.observed
+    return replace(solution, scan=scan, observed=observed, outliers=observed - scan.observed)
 
 
-def _on_grids(task: Task, grids: Grids, census: ScanResult, usual: Level) -> Solution:
-    monitor = task.monitor
-    given, robust = census, monitor.options.robust and census.lowest < census.highest
-    task = without_outliers(task, usual) if robust else task
-    with monitor.within("trimmed " if robust else ""):
-        grids, census, usual = first_read(task) if robust else (grids, census, usual)
-        flat = census.lowest == census.highest
-        solution = None if flat else _finish(task, fit_low_rank(task, grids, census, usual))
-    # Land is where nothing was observed, not where everything was an outlier.
-    census = replace(census, ever=given.ever)
-    return replace(
-        solution or Solution.of_constant(census),
-        observed=given.observed,
-        census=census,
-        outliers=given.observed - census.observed,
-    )
+def fit_model(problem: FitProblem, read: FirstRead) -> Solution:
+    """Fit the low-rank term, learn a local correction from its residual, and measure the errors of both."""
+    monitor, options = problem.monitor, problem.monitor.options
+    low_rank = fit_low_rank(problem, read)
 
+    smoothness = smooth_modes(problem, low_rank)
+    model = bridge(low_rank.stage.model, read.scan.counts, smoothness.modes, problem.geometry.positions)
+    term = low_rank.term(hosvd(model)[0])
 
-def _finish(task: Task, fit: LowRank) -> Solution:
-    monitor, options, census, stage = task.monitor, task.monitor.options, fit.census, fit.stage
-    likeness = neighbour_likeness(stage.model, census.counts, task.geometry.positions)
-    given = options.smooth_modes(len(task.limit), task.geometry.dims)
-    found = [
-        tuple(mode for mode, value in enumerate(likeness) if value > least)
-        for least in (SMOOTH, FAINTLY_SMOOTH)
-    ]
-    orders = found if given is None else [given]
-    model = hosvd(bridge(stage.model, census.counts, orders[0], task.geometry.positions))[0]
+    tiles = validation_tiles(problem, low_rank, term, smoothness)
+    correction, held_out_change = learn_local_correction(problem, low_rank, term, tiles, smoothness)
+    errors = measure_errors(low_rank, tiles, held_out_change)
 
-    rich = fit.correlated or not fit.found.plain or options.local
-    if fit.exact or monitor.halted or task.data.weighted is not None or not rich:
-        detail = plain_detail(fit)
-    else:
-        monitor.enter(Phase.DETAIL)
-        surface, tiling = LowRankTerm.of(model, fit.means), plan_tiles(model.shape, likeness)
-        detail = monitor.recall("detail", lambda: learn_detail(task, fit, surface, tiling, orders))
-
-    shrinkage = options.shrinkage or stage.shrinkage_share(census.observed)
-    model, means = fit.in_units(model)
     return Solution(
-        model,
-        census.observed,
-        StopReason.EXACT if fit.exact else monitor.halted or StopReason.VALIDATION,
-        stage.error * fit.units.scale,
-        detail.error,
-        means=means,
-        local=detail.local,
-        spread=detail.spread,
+        term,
+        read.scan.observed,
+        StopReason.EXACT if low_rank.is_exact else monitor.halted or StopReason.VALIDATION,
+        low_rank.stage.error * low_rank.transform.scale,
+        scan=read.scan,
+        transform=low_rank.transform,
+        terms=(correction,) if correction else (),
+        errors=errors,
         choices=Choices(
-            options.validation, shrinkage, fit.found.mean_along, orders[0], detail.local is not None
+            "random" if low_rank.sample.is_listed else options.validation,
+            options.shrinkage or low_rank.shrinkage,
+            low_rank.found.mean_along,
+            smoothness.modes,
+            correction is not None,
         ),
-        trivial_rmse=detail.trivial,
-        held_out=detail.held_out,
     )
+
+
+def fit_low_rank(problem: FitProblem, read: FirstRead) -> LowRankFit:
+    """Search ever larger subsamples until one is enough, and refit its model on all the data."""
+    best = None
+    for subsample in subsamples(problem, read):
+        if searched := search_subsample(problem, read, subsample, best):
+            best = (
+                best if best and best.is_clearly_better(searched) else fit_remaining_rows(problem, searched)
+            )
+            if best.is_enough or problem.monitor.halted:
+                break
+    assert best is not None
+    return refit(problem, best)

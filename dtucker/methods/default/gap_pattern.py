@@ -1,7 +1,7 @@
 """Choosing entries to hold out that look like the data's own gaps.
 
 Entries held out at random flatter a model that has to fill clouds. So the gaps are told apart: scattered
-ones are imitated by random entries, and solid ones by patches of themselves, moved along one mode.
+ones are imitated by random entries, and contiguous ones by patches of themselves, moved along one mode.
 """
 
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from typing import Self
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.kernels.scan import take
+from dtucker.kernels.block import take
 
-# A run of gaps is solid if scattered gaps would make it at most this often.
+# A run of gaps is contiguous if scattered gaps would make it at most this often.
 CHANCE = 1e-4
 # Gaps are all scattered if having two observed neighbours lowers the odds of one by less than this.
 INDEPENDENT = 0.95
@@ -23,11 +23,11 @@ PATCH_RUNS = 4
 
 
 @dataclass(frozen=True)
-class Gaps:
-    """`solid` marks the gaps in long runs, which are the share `solid_share` of the gaps to be filled."""
+class GapPattern:
+    """`contiguous` marks the gaps in long runs, which are the `contiguous_share` of the gaps to fill."""
 
-    solid: Array | None = None
-    solid_share: float = 0.0
+    contiguous: Array | None = None
+    contiguous_share: float = 0.0
     shift_mode: int = 0
 
     @classmethod
@@ -36,11 +36,11 @@ class Gaps:
         gaps, rows = np.isnan(values), tuple(np.flatnonzero(count) for count in counts)
         wanted = gaps if outside is None else gaps & ~outside
         found = cls._of(take(gaps, rows), take(wanted, rows))
-        if found.solid is None or found.solid.shape == gaps.shape:
+        if found.contiguous is None or found.contiguous.shape == gaps.shape:
             return found
-        solid = np.zeros(gaps.shape, bool)
-        solid[np.ix_(*rows)] = found.solid
-        return replace(found, solid=solid)
+        contiguous = np.zeros(gaps.shape, bool)
+        contiguous[np.ix_(*rows)] = found.contiguous
+        return replace(found, contiguous=contiguous)
 
     @classmethod
     def _of(cls, every: Array, gaps: Array) -> Self:
@@ -51,23 +51,25 @@ class Gaps:
         from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
         run = max(ceil(log(CHANCE) / log(max(scatter, CHANCE))), 3) | 1
-        solid = np.zeros(gaps.shape, bool)
+        contiguous = np.zeros(gaps.shape, bool)
         for mode in (mode for mode in modes if gaps.shape[mode] >= run):
-            solid |= maximum_filter1d(minimum_filter1d(gaps, run, mode, mode="constant"), run, mode)
-        if not solid.any():
+            contiguous |= maximum_filter1d(minimum_filter1d(gaps, run, mode, mode="constant"), run, mode)
+        if not contiguous.any():
             return cls()
         # Along the mode in which they change most, gaps land on observed entries and land stays on land.
-        shift_mode = min(modes, key=lambda mode: _persistence(solid, mode))
-        fixed = np.count_nonzero(solid.all(shift_mode)) * gaps.shape[shift_mode]
-        return cls(solid, float(np.count_nonzero(solid) - fixed) / max(int(total - fixed), 1), shift_mode)
+        shift_mode = min(modes, key=lambda mode: _persistence(contiguous, mode))
+        fixed = np.count_nonzero(contiguous.all(shift_mode)) * gaps.shape[shift_mode]
+        return cls(
+            contiguous, float(np.count_nonzero(contiguous) - fixed) / max(int(total - fixed), 1), shift_mode
+        )
 
     def patches(self, observed: Array, wanted: int, fewest: float, rng: np.random.Generator) -> Array:
         """The flat positions of about `wanted` entries of `observed` under `fewest` or more moved patches."""
-        if self.solid is None or wanted == 0:
+        if self.contiguous is None or wanted == 0:
             return np.zeros(0, np.intp)
         shape, length = observed.shape, observed.shape[self.shift_mode]
         shift = rng.integers(max(length // 4, 1), length - length // 4)
-        moved = np.roll(self.solid, shift, self.shift_mode) & ~self.solid
+        moved = np.roll(self.contiguous, shift, self.shift_mode) & ~self.contiguous
         positions = np.flatnonzero(moved & observed)
         if len(positions) == 0:
             return positions

@@ -1,163 +1,148 @@
-"""Standardised values on the driver, and the entries held out from them."""
+"""Holding entries out of a sample, and comparing fits by their errors on those entries."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from math import sqrt
 
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Tucker
-from dtucker.kernels.block import Entries
-from dtucker.kernels.gradient import Gradient, LossAndGradient
-from dtucker.kernels.held import LISTED_SHARE, apply
-from dtucker.kernels.packing import zero_gaps
-from dtucker.kernels.protocols import Kernel, Result, Tensor
-from dtucker.kernels.scan import count
-from dtucker.kernels.weighted import Beside, slice_sums
-from dtucker.methods.default.gap_pattern import Gaps
-from dtucker.methods.lbfgs import Problem
+from dtucker.kernels.block import Grid
+from dtucker.methods.default.gap_pattern import GapPattern
+from dtucker.methods.default.training_data import Sample
+from dtucker.methods.monitor import Monitor
+from dtucker.methods.solution import Geometry
+from dtucker.terms.low_rank import LowRankTerm
 
-HELD_SHARE = 0.04
-# Small data gives up to a tenth of its entries to reach this many.
-HELD_WANTED = 500
+# This share of the entries is held out. Small data gives up to a tenth of its entries to reach FEWEST_HELD.
+HELD_SHARE, FEWEST_HELD = 0.04, 500
 # No slice gives up more than this share of its entries.
-MOST_HELD = 0.75
-# A draw has at least this many patches.
-PATCHES = 8
-# A pass over so few cells takes less time than loading the sparse kernels would.
-SMALL_CELLS = 2**18
-
-
-class Hold(Protocol):
-    """The driver's own means: a tensor of an array in memory, and `map` on threads."""
-
-    def __call__(self, values: Array, /) -> Tensor: ...
-
-    def each(self, function: Callable[[Any], Any], items: Sequence[Any], /) -> Iterable[Any]: ...
-
-    def threads(self) -> int: ...
+MOST_OF_A_SLICE = 0.75
+# A hold-out that imitates contiguous gaps has at least this many patches.
+FEWEST_PATCHES = 8
+# The largest errors, which are this share of all, count linearly so that a few outliers cannot flip a choice.
+LINEAR_SHARE = 0.02
+# A gain is significant if it is above half its standard error by this share of the loss.
+LEAST_GAIN = 2e-3
 
 
 @dataclass(frozen=True)
-class _Listed:
-    """A thin array, which a kernel gets as the list of its entries."""
+class Holdout:
+    """A training sample, and the flat positions and the values of the entries that it lacks.
 
-    values: Array
-
-    @cached_property
-    def entries(self) -> Entries:
-        return Entries.of_block(self.values)
-
-    def reduce(self, kernel: Kernel[Result]) -> Result:
-        return apply(kernel, self.entries)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Standardised `values` with NaN gaps, and perhaps `weights` of mean one."""
-
-    values: Array
-    hold: Hold
-    weights: Array | None = None
-
-    @cached_property
-    def coarse(self) -> Array:
-        return self.values.astype(np.float32, copy=False)
-
-    @cached_property
-    def problem(self) -> Problem:
-        if self.weights is not None:
-            return self._weighted(np.where(np.isnan(self.values), 0, self.weights))
-        counts = count(self.values)
-        thin = counts[0].sum() <= LISTED_SHARE * self.values.size and self.values.size > SMALL_CELLS
-        coarse, fine = (_Listed(array) if thin else self.hold(array) for array in (self.coarse, self.values))
-
-        def slope(model: Tucker) -> LossAndGradient:
-            return (coarse if model.core.dtype == np.float32 else fine).reduce(Gradient(model))
-
-        return Problem(counts, slope)
-
-    def _weighted(self, weights: Array) -> Problem:
-        coarse = self.hold(self.coarse), weights.astype(np.float32, copy=False)
-        fine = self.hold(self.values), weights
-
-        def slope(model: Tucker) -> LossAndGradient:
-            tensor, own = coarse if model.core.dtype == np.float32 else fine
-            kernel: Any = Beside(Gradient(model), own)
-            result: LossAndGradient = tensor.reduce(kernel)
-            return result
-
-        return Problem(slice_sums(weights), slope)
-
-    def residual(self, predicted: Array) -> Array:
-        """What the data asks of `predicted`, with zeros in the gaps. It takes the place of `predicted`."""
-        residual = zero_gaps(np.subtract(self.values, predicted, out=predicted, casting="same_kind"))
-        return residual if self.weights is None else np.multiply(residual, self.weights, out=residual)
-
-    def less(self, means: Array) -> "Sample":
-        return replace(self, values=self.values - means.astype(self.values.dtype))
-
-
-@dataclass(frozen=True)
-class Split:
-    """A training sample, and the flat positions and values of the entries that it lacks.
-
-    `solid` says which of those are in patches. They stand for the share `solid_share` of the gaps.
+    `contiguous` says which of those lie in patches. They stand for the share `contiguous_share` of the gaps.
     """
 
     training: Sample
     positions: Array
     values: Array
-    solid: Array
-    solid_share: float
+    contiguous: Array
+    contiguous_share: float
 
     @classmethod
-    def keeping_all(cls, sample: Sample) -> "Split":
+    def of_nothing(cls, sample: Sample) -> "Holdout":
         return cls(sample, np.zeros(0, np.intp), np.zeros(0), np.zeros(0, bool), 0.0)
 
     @cached_property
-    def emphasis(self) -> Array:
-        weights = 1 if self.training.weights is None else self.training.weights.flat[self.positions]
-        return np.sqrt(kind_weights(self.solid, self.solid_share) * weights)
+    def entry_weights(self) -> Array:
+        weights = self.training.block.weights
+        return np.ones(len(self.positions)) if weights is None else np.asarray(weights.flat[self.positions])
 
-    def misses(self, predicted: Array) -> Array:
-        """The errors on the held-out entries, scaled so that their RMS is the one to expect in the gaps."""
-        return np.asarray((predicted.ravel()[self.positions] - self.values) * self.emphasis, np.float64)
+    @cached_property
+    def sqrt_weights(self) -> Array:
+        """The factors that make the RMS of the errors the one to expect in the gaps, at an average weight."""
+        return np.asarray(np.sqrt(gap_weights(self.contiguous, self.contiguous_share) * self.entry_weights))
 
-    def less(self, means: Array) -> "Split":
-        shape = self.training.values.shape
-        held = np.broadcast_to(means, shape)[np.unravel_index(self.positions, shape)]
-        return replace(self, training=self.training.less(means), values=self.values - held)
+    def errors(self, predicted: Array) -> Array:
+        """Return the weighted errors of a prediction of all the sample's values."""
+        return np.asarray((predicted.ravel()[self.positions] - self.values) * self.sqrt_weights, np.float64)
+
+    def less(self, term: LowRankTerm) -> "Holdout":
+        values = self.training.block.values.copy()
+        values.flat[self.positions] = self.values
+        return _split(
+            self.training.with_values(values).less(term),
+            self.positions,
+            self.contiguous,
+            self.contiguous_share,
+        )
 
 
-def kind_weights(solid: Array, solid_share: float) -> Array:
-    """Weights of mean one that give the entries in patches the share `solid_share` of the whole."""
-    found = float(solid.mean()) if len(solid) else 0.0
+def gap_weights(contiguous: Array, contiguous_share: float) -> Array:
+    """Return weights of mean one that give the entries in patches the `contiguous_share` of the whole."""
+    found = float(contiguous.mean()) if len(contiguous) else 0.0
     if not 0 < found < 1:
-        return np.ones(len(solid))
-    return np.where(solid, solid_share / found, (1 - solid_share) / (1 - found))
+        return np.ones(len(contiguous))
+    return np.where(contiguous, contiguous_share / found, (1 - contiguous_share) / (1 - found))
 
 
-def hold_out(sample: Sample, gaps: Gaps, rng: np.random.Generator, parts: int = 1) -> Split:
-    """Hide a few of the observed entries as `gaps` hides others, but none whose slice could be emptied.
+def hold_out(sample: Sample, pattern: GapPattern, rng: np.random.Generator, parts: int = 1) -> Holdout:
+    """Hide a few of the observed entries as the gaps hide others, but none whose slice could be emptied.
 
     A sample that is one of several small `parts` of the data gives up more, in fewer and so wider patches.
     """
-    seen = ~np.isnan(sample.values)
+    block, share = sample.block, pattern.contiguous_share
+    seen = block.values == block.values
     observed = np.flatnonzero(seen)
-    wanted = max(HELD_SHARE * len(observed), min(HELD_WANTED, len(observed) / 10))
+    wanted = max(HELD_SHARE * len(observed), min(FEWEST_HELD, len(observed) / 10))
     # A patch's entries err together, so it takes more of them to say as much. Even a rare kind of gap gets
     # enough entries to be heard.
-    solid = gaps.patches(seen, int(2 * wanted * (parts * gaps.solid_share) ** 0.5), PATCHES / parts, rng)
-    scattered = int(wanted * (1 - gaps.solid_share * (len(solid) > 0)) ** 0.5)
-    positions = np.union1d(solid, rng.choice(observed, scattered, replace=False, shuffle=False))
+    patches = pattern.patches(seen, int(2 * wanted * (parts * share) ** 0.5), FEWEST_PATCHES / parts, rng)
+    scattered = int(wanted * (1 - share * (len(patches) > 0)) ** 0.5)
+    positions = np.union1d(patches, rng.choice(observed, scattered, replace=False, shuffle=False))
     safe = np.ones(len(positions), bool)
-    for rows, counts in zip(np.unravel_index(positions, seen.shape), count(sample.values), strict=True):
-        safe &= (np.bincount(rows, minlength=len(counts)) <= MOST_HELD * counts)[rows]
-    positions = positions[safe]
-    training = sample.values.copy()
+    for rows, counts in zip(block.rows_at(positions), block.counts(), strict=True):
+        safe &= (np.bincount(rows, minlength=len(counts)) <= MOST_OF_A_SLICE * counts)[rows]
+    return _split(sample, positions[safe], np.isin(positions[safe], patches, assume_unique=True), share)
+
+
+def _split(sample: Sample, positions: Array, contiguous: Array, contiguous_share: float) -> Holdout:
+    training = sample.block.values.copy()
     training.flat[positions] = np.nan
-    values, in_patch = sample.values.flat[positions], np.isin(positions, solid, assume_unique=True)
-    return Split(replace(sample, values=training), positions, values, in_patch, gaps.solid_share)
+    values = sample.block.values.flat[positions]
+    return Holdout(sample.with_values(training), positions, values, contiguous, contiguous_share)
+
+
+@dataclass
+class Folds:
+    """Several hold-outs of one sample, each of which is drawn when it is first needed."""
+
+    name: str
+    sample: Sample
+    pattern: GapPattern
+    monitor: Monitor
+    parts: int = 1
+    _drawn: list[Holdout] = field(default_factory=list, init=False)
+
+    @classmethod
+    def of(
+        cls, name: str, sample: Sample, grid: Grid, geometry: Geometry, monitor: Monitor, parts: int = 1
+    ) -> "Folds":
+        """Imitate the gaps of a sample on the rows `grid`. Those of a list count as scattered."""
+        block, pattern = sample.block, GapPattern()
+        if monitor.options.validation == "gaps" and not sample.is_listed:
+            pattern = GapPattern.of(block.values, block.counts(), geometry.outside(block.values, grid))
+        return cls(name, sample, pattern, monitor, parts)
+
+    def first(self, count: int) -> list[Holdout]:
+        for k in range(len(self._drawn), count):
+            rng = self.monitor.rng(f"{self.name} fold {k}")
+            self._drawn.append(hold_out(self.sample, self.pattern, rng, self.parts))
+        return self._drawn[:count]
+
+
+def rms(errors: Array) -> float:
+    return sqrt(float(np.mean(np.square(errors, dtype=np.float64))))
+
+
+def is_gain(errors: Array, before: Array, significant: bool = True) -> bool:
+    """Return whether `errors` are smaller than those `before` on the same entries, by Huber's loss."""
+    knee = huber_knee(before)
+    old, new = (e**2 - np.maximum(np.abs(e) - knee, 0) ** 2 for e in (before, errors))
+    noise = 0.5 * (old - new).std() / sqrt(len(old)) + LEAST_GAIN * old.mean()
+    return bool((old - new).mean() > significant * noise)
+
+
+def huber_knee(errors: Array) -> float:
+    """Return the size past which an error counts linearly."""
+    return float(np.quantile(np.abs(errors), 1 - LINEAR_SHARE)) or float(np.abs(errors).max())

@@ -6,17 +6,18 @@ new ones. A slice with few entries so comes out like the usual one, in any units
 
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from dtucker.algebra.products import Array, outer, unfold
 from dtucker.algebra.tucker import Tucker, with_factor
 from dtucker.kernels.row_equations import Equations, RowEquations, SlicePull
-from dtucker.methods.default.training_data import Observed
-from dtucker.terms.listed import predict_at
+from dtucker.kernels.scan import SumFibres
+from dtucker.methods.default.outliers import Round, standard_deviation, trim_in_rounds
+from dtucker.methods.default.subsamples import RandomGrids, keep_subsample
+from dtucker.methods.default.training_data import TrainingData
+from dtucker.methods.solution import WarmStart
 from dtucker.terms.low_rank import LowRankTerm
-from dtucker.terms.means import FibreSums, Less
 
 # New slices with means of their own get those and their rows in turn, so many times.
 ALTERNATIONS = 3
@@ -27,38 +28,38 @@ QUIETEST = 0.5
 
 
 @dataclass(frozen=True)
-class Errors:
+class ModelErrors:
     """A model's RMS errors on the entries that it was fitted to, and on unseen ones."""
 
     training: float
     unseen: float
 
 
-def usual_slices(surface: LowRankTerm, mode: int, length: int) -> LowRankTerm:
-    """`length` slices along `mode` that are each the mean of those of `surface`."""
-    rows = np.tile(surface.tucker.factors[mode].mean(axis=0), (length, 1))
-    offset = surface.offset.mean(mode, keepdims=True)
-    if surface.offset.shape[mode] > 1:
+def _usual_slices(term: LowRankTerm, mode: int, length: int) -> LowRankTerm:
+    """`length` slices along `mode` that are each the mean of those of `term`."""
+    rows = np.tile(term.tucker.factors[mode].mean(axis=0), (length, 1))
+    offset = term.offset.mean(mode, keepdims=True)
+    if term.offset.shape[mode] > 1:
         offset = offset.repeat(length, mode)
-    return LowRankTerm(with_factor(surface.tucker, mode, rows), offset)
+    return LowRankTerm(with_factor(term.tucker, mode, rows), offset)
 
 
-def new_slices(
-    surface: LowRankTerm, data: Observed, mode: int, errors: Errors, room: int
+def fit_new_slices(
+    term: LowRankTerm, data: TrainingData, mode: int, errors: ModelErrors, room: int
 ) -> tuple[LowRankTerm, Array]:
-    """The surface of the slices of `data`, whose values are finite, and the number of entries in each.
+    """The term of the slices of `data`, whose values are finite, and the number of entries in each.
 
-    Its core is that of `surface`, and up to `room` more slices along `mode`.
+    Its core is that of `term`, and up to `room` more slices along `mode`.
     """
     length, noise = data.shape[mode], errors.unseen
-    ridge = noise**2 * _precision(surface.tucker.factors[mode])
-    start = fitted = usual = usual_slices(surface, mode, length)
-    variance = float(surface.offset.var(mode).mean())
+    ridge = noise**2 * _precision(term.tucker.factors[mode])
+    start = fitted = usual = _usual_slices(term, mode, length)
+    variance = float(term.offset.var(mode).mean())
     for _ in range(ALTERNATIONS if variance else 1):
         if variance:
             means = _means(LowRankTerm(fitted.tucker, usual.offset), data, mode, noise**2 / variance)
             start = LowRankTerm(usual.tucker, usual.offset + means)
-        equations = _equations(start, data, mode)
+        equations = data.reduce(RowEquations(start.tucker, mode), less=start)
         # The weights count as relative, as they do in a fit.
         weight = equations.weight / max(equations.counts.sum(), 1)
         least = LEAST_RIDGE * np.einsum("nii->ni", equations.grams) + np.finfo(float).tiny ** 0.5
@@ -71,7 +72,7 @@ def new_slices(
         return fitted, equations.counts
 
     unexplained = _mean_square(equations, steps) / weight - errors.training**2
-    if (variances := novelty(surface.tucker, mode, length, noise, unexplained)) is None:
+    if (variances := novelty(term.tucker, mode, length, noise, unexplained)) is None:
         return fitted, equations.counts
     # Much of the error on unseen entries is that novelty itself, and is no longer noise.
     quieter = weight * max(errors.training / noise, QUIETEST) ** 2
@@ -81,6 +82,20 @@ def new_slices(
     return with_novelty(start, data, mode, problem, penalties, room), equations.counts
 
 
+def without_new_outliers(
+    term: LowRankTerm, data: TrainingData, mode: int, errors: ModelErrors, least_deviation: float
+) -> TrainingData:
+    """Return new slices without their outliers. Their errors are taken to be no smaller than the model's."""
+    subsample = keep_subsample(data, RandomGrids.draw(data.shape, np.random.default_rng(0)))[1]
+
+    def fit_round(inliers: TrainingData, turn: int) -> Round:
+        fitted = fit_new_slices(term, inliers, mode, errors, 0)[0]
+        deviation = standard_deviation(fitted.subgrid(subsample.grid).residual(subsample.block.counted()))
+        return Round(WarmStart(fitted), max(deviation, errors.unseen, least_deviation))
+
+    return trim_in_rounds(data, subsample, fit_round)[0]
+
+
 def _precision(rows: Array) -> Array:
     """The inverse of the covariance of `rows`, widened for the directions in which they do not vary."""
     centred = rows - rows.mean(axis=0)
@@ -88,22 +103,11 @@ def _precision(rows: Array) -> Array:
     return np.linalg.pinv(covariance, hermitian=True)
 
 
-def _means(surface: LowRankTerm, data: Observed, mode: int, doubt: float) -> Array:
-    """The means of the data less `surface`, in the offset's shape, as if each also had `doubt` zeros."""
-    flat_modes = (n for n, side in enumerate(surface.offset.shape) if side == 1 and n != mode)
-    kernel: Any = Less(FibreSums(max(flat_modes, key=lambda n: data.shape[n])), surface)
-    sums: Any = data.reduce(kernel)
+def _means(term: LowRankTerm, data: TrainingData, mode: int, doubt: float) -> Array:
+    """The means of the data less `term`, in the offset's shape, as if each also had `doubt` zeros."""
+    flat_modes = (n for n, side in enumerate(term.offset.shape) if side == 1 and n != mode)
+    sums = data.reduce(SumFibres(max(flat_modes, key=lambda n: data.shape[n])), less=term)
     return np.asarray(sums.totals / np.maximum(sums.counts + doubt, 1))
-
-
-def _equations(surface: LowRankTerm, data: Observed, mode: int) -> Equations:
-    """The normal equations of the step from the rows of `surface`."""
-    normal, entries = RowEquations(surface.tucker, mode), data.entries
-    if entries is None:
-        equations: Equations = data.reduce_weighted(Less(normal, surface))
-    else:
-        equations = normal.on_entries(entries.holding(entries.values - predict_at(surface, entries.indices)))
-    return equations
 
 
 def _mean_square(equations: Equations, steps: Array) -> float:
@@ -159,7 +163,7 @@ def novelty(model: Tucker, mode: int, count: int, noise: float, unexplained: flo
 
 
 def with_novelty(
-    start: LowRankTerm, data: Observed, mode: int, problem: RowProblem, penalties: Array, most: int
+    start: LowRankTerm, data: TrainingData, mode: int, problem: RowProblem, penalties: Array, most: int
 ) -> LowRankTerm:
     """Minimise `‖X − start − (steps·core + own)‖² + steps·ridge·steps + Σ penalties·own²` for each slice.
 
@@ -174,8 +178,8 @@ def with_novelty(
     def folded(slices: Array) -> Array:
         return np.moveaxis(slices.reshape(len(slices), *others), 0, mode)
 
-    def pulled(kernel: Any) -> Array:
-        pull = unfold(data.reduce_weighted(kernel).slices, mode)
+    def pulled(kernel: SlicePull, less: LowRankTerm | None = None) -> Array:
+        pull = unfold(data.reduce(kernel, less).slices, mode)
         return np.hstack([pull @ core.T, pull])
 
     def precondition(vector: Array) -> Array:
@@ -183,7 +187,7 @@ def with_novelty(
         return np.hstack([steps, vector[:, rank:] / (problem.shares[:, None] + penalties)])
 
     # Conjugate gradients, for all slices at once.
-    residual = pulled(Less(SlicePull(model.factors, mode), start))
+    residual = pulled(SlicePull(model.factors, mode), start)
     solution, direction = np.zeros_like(residual), precondition(residual)
     first = size = np.sum(residual * direction, axis=1, keepdims=True)
     for _ in range(STEPS):

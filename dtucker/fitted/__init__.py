@@ -1,0 +1,1 @@
+"""A fitted model with its labels and its report: matching data to it, extending it, and saving it."""
