@@ -16,9 +16,9 @@ from tempfile import TemporaryDirectory
 import xarray as xr
 
 from benchmarks.measure import DTUCKER, header, row
-from dtucker.io.formats import Format, format_of
-from dtucker.io.reading import Reading
-from dtucker.io.variables import main_variables
+from dtucker.io.formats.suffixes import Format, format_of
+from dtucker.io.read_options import Reading
+from dtucker.io.variable_choice import main_variables
 
 
 def output_of(*words):

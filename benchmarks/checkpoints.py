@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks.measure import header, row
 from benchmarks.stores import low_rank, write_gappy
 from dtucker.cli.commands import main as dtucker
-from dtucker.fitting import Fitting
-from dtucker.io.checkpoints import States
-from dtucker.io.staging import Draft
-from dtucker.journal import Checkpoint
+from dtucker.io.output.atomic_write import Draft
+from dtucker.jobs.checkpoint import Checkpoint
+from dtucker.jobs.checkpoint_files import States
+from dtucker.jobs.fit import Fitting
 
 
 def timing(owner, name, calls):

@@ -17,7 +17,7 @@ def main():
     with ExitStack() as stack:
         scheduler = "threads"
         if flags.memory_limit:
-            from dtucker.execution.local import Cluster, connect
+            from dtucker.execution.cluster.local_cluster import Cluster, connect
 
             scheduler = stack.enter_context(connect(Cluster(workers=2, memory_limit=flags.memory_limit)))
         if flags.source.endswith(".nc") or isinstance(

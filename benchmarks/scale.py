@@ -20,7 +20,7 @@ from distributed.utils import nbytes
 
 from benchmarks.measure import header, row
 from benchmarks.stores import low_rank
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 from dtucker.kernels.gradient import Gradient
 
 RANK, CHUNK = 10, 128

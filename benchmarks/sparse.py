@@ -15,7 +15,7 @@ from benchmarks.cpu import timed
 from benchmarks.measure import DTUCKER, header, rms, row, run
 from dtucker.algebra.tucker import Tucker
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 from dtucker.kernels.block import Entries
 from dtucker.kernels.gradient import Gradient
 

@@ -7,8 +7,8 @@ import numpy as np
 import zarr
 
 from dtucker.algebra.tucker import Tucker
+from dtucker.execution.blocks import Region, block_shape
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.execution.tree import Region, block_shape
 
 
 def low_rank(shape, rank, seed):

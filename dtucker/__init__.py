@@ -9,9 +9,9 @@ from dtucker.version import __version__
 
 if TYPE_CHECKING:
     from dtucker.api import complete, evaluate, fit, interrupted, load, plan
-    from dtucker.evaluating import Evaluation
+    from dtucker.evaluation import Evaluation
+    from dtucker.jobs.memory_plan import Plan
     from dtucker.model import Model
-    from dtucker.planning import Plan
 
 __all__ = [
     "Evaluation",

@@ -5,23 +5,23 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
-from dtucker.batch_options import Alarm, Batch, BatchKeywords
+from dtucker.display.watch import watching
 from dtucker.errors import InputError
-from dtucker.evaluating import Evaluation, run_evaluation
+from dtucker.evaluation import Evaluation, run_evaluation
 from dtucker.execution.runners import active_client, runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
-from dtucker.fitting import Fitting, released_on_error
-from dtucker.io.changes import Snapshot, checked_map
-from dtucker.io.identity import Contents
-from dtucker.io.reading import Reading, TableKeywords
-from dtucker.io.several import gathered, readings
-from dtucker.journal import checkpointed, watched
+from dtucker.io.input.change_detection import Snapshot, checked_map
+from dtucker.io.input.several_variables import gathered, readings
+from dtucker.io.read_options import Reading, TableKeywords
+from dtucker.jobs.checkpoint import checkpointed, watched
+from dtucker.jobs.fingerprint import Contents
+from dtucker.jobs.fit import Fitting, released_on_error
+from dtucker.jobs.memory_plan import Plan, make_plan
 from dtucker.model import Model
-from dtucker.options import Keywords, Options, Rank
-from dtucker.planning import Plan, make_plan
+from dtucker.options.batch import Alarm, Batch, BatchKeywords
+from dtucker.options.fit import Keywords, Options, Rank
 from dtucker.report import EVALUATED_CELLS
-from dtucker.watching import watching
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -211,7 +211,7 @@ def plan(
     The plan is for `workers` processes of `memory_limit` each if either is given, and otherwise for where
     `fit` would run. The other arguments are those of `fit`.
     """
-    from dtucker.execution.local import Cluster
+    from dtucker.execution.cluster.local_cluster import Cluster
 
     reading = {"mask": mask, "weights": weights, "var": var, "missing_value": missing_value}
     reading |= Reading.taken_from(options)

@@ -12,25 +12,25 @@ from dtucker.algebra.parafac import parafac
 from dtucker.algebra.parts import Part, require_core
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, absorb, whole_box
+from dtucker.display import markup
+from dtucker.display.summary import model_rows
+from dtucker.display.wording import name_of
 from dtucker.errors import InputError
 from dtucker.execution.runners import active_client
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.extension import extend
 from dtucker.fitted.model import FittedModel
-from dtucker.io.changes import Snapshot, checked_map
-from dtucker.io.forms import error_attrs
-from dtucker.io.inputs import Input
-from dtucker.io.queries import read_queries
-from dtucker.io.reading import Reading, ReadKeywords, TableKeywords
+from dtucker.io.input.change_detection import Snapshot, checked_map
+from dtucker.io.input.open import Input
+from dtucker.io.output_kind import error_attrs
+from dtucker.io.read_options import Reading, ReadKeywords, TableKeywords
+from dtucker.io.tables.queries import read_queries
 from dtucker.kernels.protocols import BlockMap
-from dtucker.options import Options
+from dtucker.options.fit import Options
 from dtucker.report import Report
-from dtucker.views import markup
-from dtucker.views.fitted import name_of
-from dtucker.views.rows import model_rows
 
 if TYPE_CHECKING:
-    from dtucker.views.plots import Plots
+    from dtucker.display.plots import Plots
 
 
 class Model:
@@ -108,7 +108,7 @@ class Model:
     @property
     def plot(self) -> "Plots":
         """`convergence()`, `spectra()`, `factors()`, `held_out()` and `slice(data)`."""
-        from dtucker.views.plots import Plots
+        from dtucker.display.plots import Plots
 
         return Plots(self._fitted)
 
@@ -121,8 +121,8 @@ class Model:
         **reading: Unpack[ReadKeywords],
     ) -> None:
         """Write the report and the plots as one HTML file; with `data`, a slice of it too."""
-        from dtucker.io.destinations import check_report_path
-        from dtucker.views.pages import write_report
+        from dtucker.display.html_report import write_report
+        from dtucker.io.output.destinations import check_report_path
 
         source = None if data is None else self._fitted.open(data, **reading)
         write_report(
@@ -141,7 +141,7 @@ class Model:
         predict = partial(self._fitted.low_rank.predict, dtype=form.dtype)
         if form.chunks is None:
             return form.wrap(predict(whole_box(self.shape)))
-        from dtucker.execution.lazy import generate
+        from dtucker.execution.tensors.dask_arrays import generate
 
         return form.wrap(generate(predict, self.shape, form.chunks, form.dtype))
 

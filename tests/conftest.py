@@ -6,7 +6,7 @@ from distributed import Client, LocalCluster
 from hypothesis import settings
 from xarray.backends.file_manager import FILE_CACHE
 
-from dtucker.execution.local import Cluster, connect
+from dtucker.execution.cluster.local_cluster import Cluster, connect
 from tests.dense import problem
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}

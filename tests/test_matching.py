@@ -9,8 +9,8 @@ from scipy.ndimage import gaussian_filter
 
 import dtucker
 from dtucker import InputError
-from dtucker.io.forms import Labels
-from dtucker.io.geometry import positions_of
+from dtucker.io.input.time_space_and_domain import positions_of
+from dtucker.io.output_kind import Labels
 from tests.dense import problem
 
 QUICK = {"rank": 2, "local": False, "max_passes": 5}

@@ -11,7 +11,7 @@ from benchmarks.measure import COPY, DTUCKER, header, row, run
 from benchmarks.stores import gap_error, low_rank, write_gappy
 from dtucker.algebra.tucker import balance, hosvd
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 from dtucker.kernels.gradient import Gradient
 from dtucker.kernels.scan import Scan
 from dtucker.methods.lbfgs import Problem, descend

@@ -18,10 +18,10 @@ from dask.system import CPU_COUNT
 
 from benchmarks.measure import COPY, DTUCKER, header, row, run, timed
 from benchmarks.stores import gap_error, low_rank, write_gappy
+from dtucker.execution.blocks import Region
 from dtucker.execution.runners import OnThreads
 from dtucker.execution.threads import single_threaded_blas
-from dtucker.execution.tree import Region
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 from dtucker.kernels.gradient import Gradient
 
 NOISE = 0.05

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from dtucker.batch_options import Batch
 from dtucker.cli import flags
 from dtucker.cli.flags import together
-from dtucker.cli.signals import stoppable
 from dtucker.errors import InputError, RunError
-from dtucker.locations import redact
+from dtucker.jobs.stopping import stoppable
+from dtucker.options.batch import Batch
+from dtucker.paths import redact
 from dtucker.report import EVALUATED_CELLS
 from dtucker.version import __version__
 
@@ -119,7 +119,8 @@ def extend(as_json: bool, **given: Any) -> None:
 @together(flags.model, flags.spelling, flags.overwrite, flags.as_json)
 def predict(as_json: bool, **given: Any) -> None:
     """Write a saved model's values at the ENTRIES of a table or .tns file to the table OUT."""
-    from dtucker.cli import display, predictions
+    from dtucker.cli import predictions
+    from dtucker.cli import printing as display
 
     display.summarise_predictions(predictions.run(**given), as_json, given["out"])
 
@@ -129,7 +130,8 @@ def predict(as_json: bool, **given: Any) -> None:
 @together(flags.reading, flags.fitting, flags.cluster, flags.as_json)
 def plan(as_json: bool, **given: Any) -> None:
     """Say what completing IN would take, without reading it. Exit with 2 if it cannot fit."""
-    from dtucker.cli import display, jobs
+    from dtucker.cli import jobs
+    from dtucker.cli import printing as display
 
     found = jobs.plan(**given)
     display.show(found.to_dict(), found.rows(), as_json)
@@ -142,7 +144,7 @@ def plan(as_json: bool, **given: Any) -> None:
 def info(path: str, report: str | None, overwrite: bool, as_json: bool) -> None:
     """Describe a saved model."""
     from dtucker.api import load
-    from dtucker.cli import display
+    from dtucker.cli import printing as display
 
     model = load(path)
     if report:
@@ -160,7 +162,7 @@ def info(path: str, report: str | None, overwrite: bool, as_json: bool) -> None:
 def evaluate(as_json: bool, var: tuple[str, ...], **given: Any) -> None:
     """Hide entries of IN as its gaps do, fill them, and print the error beside those of simpler fills."""
     from dtucker import api
-    from dtucker.cli import display
+    from dtucker.cli import printing as display
 
     given["var"] = var[0] if len(var) == 1 else var or None
     evaluation = api.evaluate(**given, progress=True)
@@ -180,7 +182,8 @@ def demo(**given: Any) -> None:
 def _run(given: dict[str, Any], as_json: bool, written: str) -> None:
     batch = Batch.taken_from(given)
     with stoppable(batch) as alarm:
-        from dtucker.cli import display, jobs
+        from dtucker.cli import jobs
+        from dtucker.cli import printing as display
 
         models = jobs.run_each(batch, alarm, **given)
     display.summarise_each(models, as_json, written)

@@ -9,8 +9,9 @@ import numpy as np
 import zarr
 
 from dtucker.algebra.tucker import Tucker
-from dtucker.batch_options import Alarm, Batch
-from dtucker.cli import display, jobs
+from dtucker.cli import jobs
+from dtucker.cli import printing as display
+from dtucker.options.batch import Alarm, Batch
 
 SHAPE, CHUNKS, RANK = (240, 256, 256), (80, 128, 128), (6, 8, 10)
 OBSERVED, NOISE = 0.2, 0.05

@@ -6,8 +6,7 @@ from typing import Any
 import click
 from click import option
 
-from dtucker.batch_options import Batch
-from dtucker.cli.parsing import (
+from dtucker.cli.flag_types import (
     parse_bounds,
     parse_list,
     parse_mode,
@@ -16,10 +15,11 @@ from dtucker.cli.parsing import (
     parse_modes,
     parse_rank,
 )
-from dtucker.io.reading import AGGREGATES
-from dtucker.method_options import METHODS, STARTS, MethodOptions
-from dtucker.options import Options
-from dtucker.prior_options import VALIDATIONS, PriorOptions
+from dtucker.io.read_options import AGGREGATES
+from dtucker.options.batch import Batch
+from dtucker.options.choices import VALIDATIONS, PriorOptions
+from dtucker.options.fit import Options
+from dtucker.options.methods import METHODS, STARTS, MethodOptions
 
 Command = Callable[..., Any]
 

@@ -10,33 +10,39 @@ from typing import Any
 from distributed import Client
 
 from dtucker.api import load
-from dtucker.batch_options import Alarm, Batch
-from dtucker.cli.display import announce
+from dtucker.cli.printing import announce
 from dtucker.cli.requests import Request, read_requests
+from dtucker.display.html_report import write_report
+from dtucker.display.watch import watching
 from dtucker.errors import InputError
-from dtucker.execution.data import Data
-from dtucker.execution.local import connect
+from dtucker.execution.cluster.local_cluster import connect
+from dtucker.execution.protocols import Data
 from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.extension import extend
 from dtucker.fitted.model import FittedModel
-from dtucker.io.changes import Snapshot
-from dtucker.io.destinations import check_export, check_free, check_model_path, check_place, check_report_path
-from dtucker.io.formats import is_single_file
-from dtucker.io.identity import Contents
-from dtucker.io.inputs import Input
-from dtucker.io.outputs import check_output, write_output
-from dtucker.io.provenance import provenance
-from dtucker.io.results import Completed, Variable, variables
-from dtucker.io.staging import Claim, Draft, claimed
-from dtucker.journal import MODEL, OUTPUT, RUN, Checkpoint, checkpointed, deliver, watched
-from dtucker.locations import Location, locate
+from dtucker.io.formats.suffixes import is_single_file
+from dtucker.io.input.change_detection import Snapshot
+from dtucker.io.input.open import Input
+from dtucker.io.output.atomic_write import Claim, Draft, claimed
+from dtucker.io.output.destinations import (
+    check_export,
+    check_free,
+    check_model_path,
+    check_place,
+    check_report_path,
+)
+from dtucker.io.output.provenance import provenance
+from dtucker.io.output.result_variables import Completed, Variable, variables
+from dtucker.io.output.write import check_output, write_output
+from dtucker.jobs.checkpoint import MODEL, OUTPUT, RUN, Checkpoint, checkpointed, deliver, watched
+from dtucker.jobs.fingerprint import Contents
+from dtucker.jobs.memory_plan import Plan
 from dtucker.methods.monitor import Monitor
 from dtucker.model import Model
-from dtucker.planning import Plan
+from dtucker.options.batch import Alarm, Batch
+from dtucker.paths import Location, locate
 from dtucker.report import Phase
-from dtucker.views.pages import write_report
-from dtucker.watching import watching
 
 
 def plan(**flags: Any) -> Plan:

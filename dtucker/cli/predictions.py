@@ -10,16 +10,16 @@ from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.fitted.model import FittedModel
 from dtucker.fitted.storage import read_model
-from dtucker.io.destinations import check_export, check_place
-from dtucker.io.formats import TABLES, Format, format_of
-from dtucker.io.queries import read_queries
-from dtucker.io.reading import Reading
-from dtucker.io.rows import Part, write_table
-from dtucker.io.staging import claimed
-from dtucker.io.tables import fold
-from dtucker.io.written import Table
-from dtucker.locations import locate
+from dtucker.io.formats.suffixes import TABLES, Format, format_of
+from dtucker.io.output.atomic_write import claimed
+from dtucker.io.output.destinations import check_export, check_place
+from dtucker.io.read_options import Reading
+from dtucker.io.tables.long_table import fold
+from dtucker.io.tables.other_columns import Table
+from dtucker.io.tables.queries import read_queries
+from dtucker.io.tables.writer import Part, write_table
 from dtucker.model import Model
+from dtucker.paths import locate
 
 COLUMN = "predicted"
 

@@ -10,19 +10,19 @@ from typing import Any
 from distributed import Client
 
 from dtucker.api import load
-from dtucker.execution.local import Cluster
+from dtucker.execution.blocks import Region
+from dtucker.execution.cluster.local_cluster import Cluster
 from dtucker.execution.runners import runner_for
-from dtucker.execution.tree import Region
 from dtucker.fitted.model import FittedModel
-from dtucker.fitting import Fitting
-from dtucker.io.formats import Format, format_of
-from dtucker.io.identity import describe_data, digest, selection
-from dtucker.io.reading import Reading
-from dtucker.io.several import readings
-from dtucker.locations import Location, locate
+from dtucker.io.formats.suffixes import Format, format_of
+from dtucker.io.input.several_variables import readings
+from dtucker.io.read_options import Reading
+from dtucker.jobs.fingerprint import describe_data, digest, selection
+from dtucker.jobs.fit import Fitting
+from dtucker.jobs.memory_plan import Plan, make_plan
 from dtucker.methods.solution import Geometry
-from dtucker.options import Options, Rank
-from dtucker.planning import Plan, make_plan
+from dtucker.options.fit import Options, Rank
+from dtucker.paths import Location, locate
 
 SMALL_BYTES, LIGHT_BYTES, FEW_CHUNKS = 2**28, 2**32, 2048
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import psutil
 
-from dtucker.execution.cache import Cache, open_cache
-from dtucker.execution.data import Token
+from dtucker.execution.blocks import HALO_BLOCK_BYTES, Region
+from dtucker.execution.protocols import Token
+from dtucker.execution.tensors.block_cache import Cache, open_cache
 from dtucker.execution.threads import in_threads, thread_count
-from dtucker.execution.tree import HALO_BLOCK_BYTES, Region
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -177,6 +177,6 @@ def active_client() -> "Client | None":
 def runner_for(client: "Client | None") -> Runner:
     if client is None:
         return OnThreads()
-    from dtucker.execution.cluster import OnCluster
+    from dtucker.execution.cluster.runner import OnCluster
 
     return OnCluster(client)

@@ -9,13 +9,13 @@ from dtucker.algebra.parts import require_core
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import with_factor
 from dtucker.errors import InputError, check_finite
-from dtucker.execution.data import Data
+from dtucker.execution.protocols import Data
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.matching import joined_labels, mode_order
 from dtucker.fitted.model import FittedModel
-from dtucker.io.dropped import DroppedValues
-from dtucker.io.geometry import positions_of
-from dtucker.io.inputs import Input
+from dtucker.io.input.open import Input
+from dtucker.io.input.out_of_range import DroppedValues
+from dtucker.io.input.time_space_and_domain import positions_of
 from dtucker.kernels.scan import Scan
 from dtucker.methods.default.empty_slices import bridged_rows, with_bridges
 from dtucker.methods.default.new_slices import ModelErrors, fit_new_slices, without_new_outliers

@@ -7,8 +7,8 @@ import numpy as np
 
 from dtucker.errors import InputError
 from dtucker.io.coordinates import check_coordinates, check_units, find_labels, in_zone_of, plain_labels
-from dtucker.io.forms import Form, Labels
-from dtucker.io.inputs import Input
+from dtucker.io.input.open import Input
+from dtucker.io.output_kind import Form, Labels
 
 
 def model_form(source: Input) -> Form:

@@ -12,10 +12,10 @@ from dtucker.algebra.parts import rank_bound, require_core
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.fitted.matching import check_new, check_same, mode_order, window
-from dtucker.io.forms import Form
-from dtucker.io.inputs import Input, open_input
+from dtucker.io.input.open import Input, open_input
+from dtucker.io.output_kind import Form
 from dtucker.kernels.protocols import BlockMap
-from dtucker.method_options import mode_number
+from dtucker.options.methods import mode_number
 from dtucker.report import Report
 from dtucker.terms.fill import Fill, Transposed, WasFilled
 from dtucker.terms.low_rank import LowRankTerm

@@ -12,17 +12,17 @@ from dtucker.algebra.parts import Part
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, Tucker
 from dtucker.errors import InputError
-from dtucker.execution.data import require_visible
-from dtucker.execution.tiles import tile_shape
-from dtucker.execution.tree import Region
+from dtucker.execution.blocks import Region
+from dtucker.execution.protocols import require_visible
+from dtucker.execution.workspace.tile_stores import tile_shape
 from dtucker.fitted.model import FittedModel
 from dtucker.fitted.stored_labels import plain_coordinates, read_first_form, read_form, write_form
-from dtucker.io.destinations import check_model_path
-from dtucker.io.forms import Form
-from dtucker.io.outputs import quiet_zarr
-from dtucker.io.provenance import plain
-from dtucker.io.staging import claimed
-from dtucker.locations import Location, locate
+from dtucker.io.output.atomic_write import claimed
+from dtucker.io.output.destinations import check_model_path
+from dtucker.io.output.provenance import plain
+from dtucker.io.output.write import quiet_zarr
+from dtucker.io.output_kind import Form
+from dtucker.paths import Location, locate
 from dtucker.report import Report
 from dtucker.terms.fill import TERMS, Fill
 from dtucker.terms.land_and_domain import Domain

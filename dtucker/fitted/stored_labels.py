@@ -8,12 +8,12 @@ import pandas as pd
 import xarray as xr
 import zarr
 
+from dtucker.fitted.typed_values import Packer, unpack
+from dtucker.io.cf_decoding import decode_dataset
 from dtucker.io.coordinates import plain_labels
-from dtucker.io.decoding import decode_dataset
-from dtucker.io.forms import Form, Labels, Rows
-from dtucker.io.provenance import plain
-from dtucker.io.typed import Packer, unpack
-from dtucker.locations import Location
+from dtucker.io.output.provenance import plain
+from dtucker.io.output_kind import Form, Labels, Rows
+from dtucker.paths import Location
 
 GROUP = "form"
 

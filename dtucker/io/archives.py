@@ -15,7 +15,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.locations import Location
+from dtucker.paths import Location
 
 PLAIN_MODULES = (
     "dtucker.algebra.",

@@ -9,7 +9,7 @@ from zlib import crc32
 
 import numpy as np
 
-from dtucker.options import Options
+from dtucker.options.fit import Options
 from dtucker.report import Phase, Progress, StopReason
 
 T = TypeVar("T")

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from dtucker.kernels.workspace import OpenWorkspace
-from dtucker.method_options import mode_weights
 from dtucker.methods.default.fit import fit
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.solution import Solution
+from dtucker.options.methods import mode_weights
 
 
 def solve(problem: FitProblem, workspace: OpenWorkspace) -> Solution:

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dtucker.execution.graphs import MOST_GATHERED, MOST_WATCHED, Graph
+from dtucker.execution.blocks import Region
+from dtucker.execution.cluster.task_graph import MOST_GATHERED, MOST_WATCHED, Graph
 from dtucker.execution.runners import MOST_IN_ALL, Job
-from dtucker.execution.tree import Region
 from dtucker.kernels.gradient import Gradient
 from tests.dense import random_model
 

@@ -8,7 +8,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 import dtucker
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 from dtucker.kernels.gradient import Gradient
 from tests.dense import assert_completes, gap_error, gradient, loss, problem, random_model, rms
 

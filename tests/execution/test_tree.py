@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dtucker.execution.tree import Region, block_shape
+from dtucker.execution.blocks import Region, block_shape
 
 sides = st.lists(st.tuples(st.integers(1, 12), st.integers(1, 14)), min_size=2, max_size=4)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 
 
 class Copy:

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
 from dtucker.cli.commands import main
-from dtucker.io import netcdf_output
+from dtucker.io.formats import netcdf_writer as netcdf_output
 from tests.io import stored
 from tests.io.stored import DIMS, cf_variables, exact, pick
 

@@ -18,7 +18,7 @@ from xarray.backends.file_manager import FILE_CACHE
 
 import dtucker
 from dtucker import InputError
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 from dtucker.kernels.scan import Scan
 from tests.dense import assert_completes
 from tests.io.reading import read

@@ -160,7 +160,7 @@ ROUTES = {
 def test_values_outside_the_valid_range_are_counted_without_another_read(narrow, caplog, monkeypatch, route):
     (data, options), count = ROUTES[route](narrow[0]), narrow[1]
     # Only the pass that would be made for the count alone needs this.
-    monkeypatch.delattr("dtucker.io.dropped.Scan")
+    monkeypatch.delattr("dtucker.io.input.out_of_range.Scan")
     with caplog.at_level(logging.WARNING):
         report = dtucker.fit(data, **{**QUICK, "max_passes": 3, **options}).report
     assert report.out_of_range == count > 0

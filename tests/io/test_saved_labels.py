@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 import dtucker
 from dtucker.fitted.matching import model_form
-from dtucker.io.inputs import open_input
-from dtucker.io.typed import Packer, unpack
+from dtucker.fitted.typed_values import Packer, unpack
+from dtucker.io.input.open import open_input
 from tests.dense import problem
 
 ROWS = 18

@@ -5,7 +5,7 @@ import pytest
 import zarr
 
 from dtucker import InputError, RunError
-from dtucker.io.staging import claimed
+from dtucker.io.output.atomic_write import claimed
 
 
 def test_an_output_appears_only_when_whole(tmp_path):

@@ -23,7 +23,7 @@ from zarr.storage import LocalStore, MemoryStore, StorePath, WrapperStore, ZipSt
 import dtucker
 from dtucker import InputError
 from dtucker.cli.commands import main
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 from tests.dense import assert_completes
 from tests.io.reading import read
 
@@ -195,7 +195,7 @@ def test_what_xarray_and_dask_have_only_opened_is_read_straight_from_the_store(t
         (opened + 1, "graph"),
     ]
     for data, route in cases:
-        with caplog.at_level(logging.DEBUG, "dtucker.io.inputs"):
+        with caplog.at_level(logging.DEBUG, "dtucker.io.input.open"):
             open_input(data).tensor(None)
         assert route in caplog.messages[-1]
     assert open_input(opened).paths == (tmp_path / "a.zarr/heat",)

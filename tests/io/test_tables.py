@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from dtucker import InputError
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 from tests.io.reading import read
 
 TABLE = """day,site,level

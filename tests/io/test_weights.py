@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dtucker import InputError
-from dtucker.io.inputs import open_input
+from dtucker.io.input.open import open_input
 
 
 @dataclass(frozen=True)

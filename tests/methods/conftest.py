@@ -1,6 +1,7 @@
 import pytest
 
-from dtucker.execution import needs, tiles
+from dtucker.execution.workspace import memory_needs as needs
+from dtucker.execution.workspace import tile_stores as tiles
 
 
 @pytest.fixture

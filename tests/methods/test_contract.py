@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import dtucker
 from dtucker.cli.commands import main
 from dtucker.errors import InputError
-from dtucker.method_options import METHODS
+from dtucker.options.methods import METHODS
 from tests.dense import assert_completes, gap_error, multiply_out, rms, with_gaps
 
 CASES = {

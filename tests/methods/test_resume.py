@@ -11,16 +11,16 @@ import pytest
 
 import dtucker
 from dtucker.errors import Stopped
-from dtucker.execution.memory import ArrayTensor
 from dtucker.execution.runners import runner_for
-from dtucker.execution.state import open_workspace
-from dtucker.execution.tiles import InVault
-from dtucker.io.inputs import open_input
+from dtucker.execution.tensors.in_memory import ArrayTensor
+from dtucker.execution.workspace.tile_stores import InVault
+from dtucker.execution.workspace.tiled import open_workspace
+from dtucker.io.input.open import open_input
 from dtucker.methods.default.training_data import FitProblem, TrainingData
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Geometry
 from dtucker.methods.solve import solve
-from dtucker.options import Options
+from dtucker.options.fit import Options
 from tests.dense import dense, gap_error, multiply_out, problem, with_gaps
 
 GAPPY = problem((20, 18, 16), 2, observed=0.6, noise=0.1)[1]

@@ -7,7 +7,7 @@ import pytest
 
 import dtucker
 from dtucker.execution.processes import this_process
-from dtucker.execution.scratch import Scratch, check_scratch
+from dtucker.execution.workspace.scratch_folders import Scratch, check_scratch
 from tests.dense import assert_completes
 
 

@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 
 import dtucker
 from dtucker.errors import InputError
-from dtucker.execution import tiles
-from dtucker.execution.memory import ArrayTensor
-from dtucker.execution.needs import method_needs
 from dtucker.execution.runners import OnThreads
-from dtucker.execution.scratch import Scratch, check_scratch
-from dtucker.execution.state import open_workspace
+from dtucker.execution.tensors.in_memory import ArrayTensor
+from dtucker.execution.workspace import tile_stores as tiles
+from dtucker.execution.workspace.memory_needs import method_needs
+from dtucker.execution.workspace.scratch_folders import Scratch, check_scratch
+from dtucker.execution.workspace.tiled import open_workspace
 from dtucker.kernels.block import Block
 from dtucker.kernels.workspace import DATA, Slot
 from dtucker.methods.large_hosvd import Impute
 from dtucker.methods.summary import summarise
-from dtucker.options import Options
+from dtucker.options.fit import Options
 from tests.dense import problem
 
 
@@ -66,7 +66,7 @@ def test_a_straggler_cannot_write_into_a_later_pass(gappy, scratch):
 
 
 def test_what_a_killed_job_left_is_removed_and_a_live_job_is_spared(scratch):
-    script = "import pathlib, sys; from dtucker.execution.scratch import Scratch\n"
+    script = "import pathlib, sys; from dtucker.execution.workspace.scratch_folders import Scratch\n"
     script += "files = Scratch(pathlib.Path(sys.argv[1])); print(flush=True); input()"
     ours, pipes = Scratch(scratch), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script, scratch], **pipes) as job:

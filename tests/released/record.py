@@ -37,10 +37,7 @@ def grids():
     yield "tiles", long, dtucker.fit(long, 3, local=True)
 
     # Data that is larger than the search's sample gets a field of the model's residual.
-    with (
-        patch("dtucker.methods.default.subsamples.MEDIUM_CELLS", 1500),
-        patch("dtucker.methods.default.subsamples.FEWEST_ENTRIES", 100),
-    ):
+    with patch("dtucker.solvers.scan.USUAL_CELLS", 1500), patch("dtucker.solvers.scan.USUAL_OBSERVED", 100):
         yield "residual_field", gappy, dtucker.fit(gappy, local=True)
 
     levels = gappy + 3 * rng.standard_normal((1, 20, 22), np.float32)

@@ -15,7 +15,7 @@ from dtucker.kernels.block import Block, Entries, Grid, layout_for, lexical_orde
 from dtucker.kernels.scan import ListEntries, Scan, ScanResult, moments
 from dtucker.methods.default.low_rank.residual_tests import is_correlated
 from dtucker.methods.default.training_data import FitProblem, TrainingData, reweighted
-from dtucker.options import Options
+from dtucker.options.fit import Options
 from dtucker.report import Phase
 from dtucker.terms.land_and_domain import LARGEST_DOMAIN
 from dtucker.terms.transform import Transform

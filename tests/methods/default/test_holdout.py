@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import binary_erosion
 
-from dtucker.execution.memory import ArrayTensor
+from dtucker.execution.tensors.in_memory import ArrayTensor
 from dtucker.kernels.block import Block
 from dtucker.methods.default.gap_pattern import GapPattern
 from dtucker.methods.default.holdout import hold_out, is_gain

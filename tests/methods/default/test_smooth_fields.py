@@ -14,7 +14,8 @@ from scipy.ndimage import distance_transform_edt
 import dtucker
 from dtucker import InputError
 from dtucker.cli.commands import main
-from dtucker.execution import memory, runners
+from dtucker.execution import runners
+from dtucker.execution.tensors import in_memory as memory
 from dtucker.methods.default import subsamples
 from dtucker.terms import tiles as tiling
 from tests.dense import problem, rms, with_gaps
@@ -237,7 +238,7 @@ def test_chunks_leave_no_seams(monkeypatch, store, tiled, chunks):
     for module in (memory, runners):
         monkeypatch.setattr(module, "HALO_BLOCK_BYTES", 300_000)
     monkeypatch.setattr(
-        "dtucker.execution.tree.block_shape", lambda shape, block, _: tuple(map(min, shape, block))
+        "dtucker.execution.blocks.block_shape", lambda shape, block, _: tuple(map(min, shape, block))
     )
     for data in (gappy, store(gappy, chunks), da.from_array(gappy, chunks) * 1):
         assert_allclose(model.fill(data), expected, atol=2e-3)

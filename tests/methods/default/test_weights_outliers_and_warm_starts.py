@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dtucker
 from dtucker import InputError
 from dtucker.algebra.tucker import constant
-from dtucker.execution.memory import ArrayTensor
+from dtucker.execution.tensors.in_memory import ArrayTensor
 from dtucker.kernels.block import Block
 from dtucker.kernels.gradient import Gradient
 from dtucker.methods.default import subsamples

@@ -1,0 +1,1 @@
+"""What people see: progress, the dashboard, plots and the HTML report."""

@@ -1,0 +1,170 @@
+"""The progress of a run: one table, redrawn in a terminal or a notebook, and plain lines in a log."""
+
+import sys
+import time
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Any, Protocol
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+from rich.text import Text
+
+from dtucker.display.wording import times
+from dtucker.report import Phase, Progress
+
+LOG_SECONDS = 5
+BAR_WIDTH = 12
+
+
+@dataclass(frozen=True)
+class Line:
+    """One phase. `read_from` is when the read in hand began, and `heard` when `progress` came."""
+
+    progress: Progress
+    began: float
+    read_from: float
+    heard: float
+
+    def then(self, progress: Progress, now: float) -> "Line":
+        before, done = self.progress.done, progress.done
+        going_on = before is not None and done is not None and before <= done and before < 1
+        return Line(progress, self.began, self.read_from if going_on else self.heard, now)
+
+    def left(self, now: float) -> float | None:
+        """The seconds to the end of the read. How many passes a fit will take is not known beforehand."""
+        done = self.progress.done
+        if not done or done >= 1:
+            return None
+        return max(self.read_from + (self.heard - self.read_from) / done - now, 0)
+
+    def state(self, now: float) -> str:
+        left = self.left(now)
+        return "" if left is None else f"{self.progress.done:.0%}, {clock(left)} left"
+
+    @property
+    def detail(self) -> str:
+        step = self.progress
+        if step.rank is None or step.phase in (Phase.SCAN, Phase.WRITE):
+            return ""
+        held_out = "" if step.validation_rmse is None else f", held out {step.validation_rmse:.3g}"
+        return f"pass {step.passes}, rank {times(step.rank)}, RMSE {step.training_rmse:.3g}{held_out}"
+
+
+@dataclass
+class Board:
+    """What there is to show. The fit replaces `lines` whole, since another thread draws them."""
+
+    lines: tuple[Line, ...] = ()
+    note: str = ""
+    ended: bool = False
+
+    def hear(self, progress: Progress, now: float) -> None:
+        if self.lines and self.lines[-1].progress.phase is progress.phase:
+            self.lines = (*self.lines[:-1], self.lines[-1].then(progress, now))
+        else:
+            self.lines = (*self.close(now), Line(progress, now, now, now))
+
+    def close(self, now: float) -> tuple[Line, ...]:
+        """The lines, with the last one ending `now`."""
+        return (*self.lines[:-1], *(replace(line, heard=now) for line in self.lines[-1:]))
+
+    def table(self) -> Table:
+        lines, now = self.lines, time.monotonic()
+        fixed = (Column(no_wrap=True, min_width=width) for width in (6, BAR_WIDTH, 7))
+        table = Table.grid(*fixed, Column(), padding=(0, 1))
+        for line in lines:
+            going = line is lines[-1] and not self.ended
+            state = line.state(now) if going else ""
+            done = (line.progress.done or 0) if state else 1
+            table.add_row(
+                line.progress.phase,
+                ProgressBar(1, done, BAR_WIDTH, pulse=going and not state),
+                clock((now if going else line.heard) - line.began),
+                Text("; ".join(filter(None, (state, line.detail, self.note * going)))),
+            )
+        return table
+
+
+class Screen(Protocol):
+    def draw(self, board: Board) -> None:
+        """Show the board as it is now; for the last time if it has `ended`."""
+
+    def link(self, name: str, address: str) -> None: ...
+
+
+@dataclass
+class Log:
+    """A line for each phase, and another every few seconds."""
+
+    _begun: int = 0
+    _printed: float = 0.0
+
+    def draw(self, board: Board) -> None:
+        lines, now = board.lines, time.monotonic()
+        due = lines[-1:] if now > self._printed + LOG_SECONDS and not board.ended else ()
+        for line in lines[self._begun :] or due:
+            words = "; ".join(filter(None, (line.state(now), line.detail)))
+            spent = (now if line is lines[-1] else line.heard) - line.began
+            print(f"{line.progress.phase} {clock(spent)} {words}".rstrip(), file=sys.stderr, flush=True)
+            self._begun, self._printed = len(lines), now
+
+    def link(self, name: str, address: str) -> None:
+        print(f"{name}: {address}", file=sys.stderr, flush=True)
+
+
+@dataclass
+class Terminal:
+    live: Live
+
+    def draw(self, board: Board) -> None:
+        self.live.start()
+        self.live.update(board.table(), refresh=True)
+        if board.ended:
+            self.live.stop()
+
+    def link(self, name: str, address: str) -> None:
+        self.live.console.print(Text(f"{name}: {address}"), soft_wrap=True)
+
+
+@dataclass
+class Notebook:
+    """Rich's own live display would need ipywidgets, in the kernel and in the browser."""
+
+    _handle: Any = field(default=None, init=False)
+
+    def draw(self, board: Board) -> None:
+        from IPython.display import display
+
+        if self._handle is None:
+            self._handle = display(board.table(), display_id=True)
+        else:
+            self._handle.update(board.table())
+
+    def link(self, name: str, address: str) -> None:
+        from IPython.display import display
+
+        from dtucker.display.markup import link
+
+        display({"text/html": link(name, address), "text/plain": f"{name}: {address}"}, raw=True)
+
+
+def in_notebook() -> bool:
+    return "IPython" in sys.modules and Console().is_jupyter
+
+
+def open_screen() -> Screen:
+    if in_notebook():
+        return Notebook()
+    console = Console(stderr=True)
+    return (
+        Terminal(Live(console=console, auto_refresh=False, redirect_stdout=False))
+        if console.is_terminal
+        else Log()
+    )
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

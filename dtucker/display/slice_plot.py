@@ -1,0 +1,198 @@
+"""One slice of the data: as observed, as filled, and its error."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import Normalize
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.display.axes import Picture, Scale, literal, panels, spelt, value_label
+from dtucker.display.wording import dim_names, name_of
+from dtucker.errors import InputError
+from dtucker.execution.protocols import Data
+from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.model import FittedModel
+from dtucker.io.input.open import Input
+from dtucker.io.output_kind import Form
+from dtucker.kernels.block import Block
+from dtucker.kernels.protocols import BlockMap
+from dtucker.options.methods import mode_number
+
+# The most cells to draw, and to read with their halo. Of a larger slice, the middle is shown.
+MOST_SHOWN, MOST_READ = 2**21, 2**26
+# Of this many slices, the one is shown that has the most of both entries and gaps to fill.
+CANDIDATES = 7
+UPRIGHT, ACROSS = {"lat", "latitude", "rlat", "y"}, {"lon", "long", "longitude", "rlon", "x"}
+GAP_COLOUR = "0.85"
+
+
+def draw_slice(
+    model: FittedModel, source: Input, at: Mapping[Hashable, Any], truth: Input | None = None
+) -> Picture:
+    """See `Plots.slice`."""
+    if truth is not None:
+        _check_truth(truth, source)
+    model = model.for_filling(source)
+    tensor = source.tensor(None)
+    maps = [model.fill_map(source)]
+    maps += [model.error_map(source)] if model.errors and truth is None else []
+    fixed = _fixed_rows(source, at)
+    shown = _shown_modes(source, fixed)
+    box = _choose_box(tensor, maps, model.flag_map(source), shown, fixed)
+
+    def flat(values: Array) -> Array:
+        return np.moveaxis(values, shown, (0, 1)).reshape([values.shape[mode] for mode in shown])
+
+    with single_threaded_blas():
+        observed = flat(tensor.peek(box).values)
+        filled, *spread = (flat(function(tensor.peek(function.with_halo(box)), box)) for function in maps)
+        if truth is not None:
+            misses = filled - flat(truth.tensor(None).peek(box).values)
+            title, error = "filled − truth, in the gaps", np.where(np.isnan(observed), misses, 0)
+        elif spread:
+            title, error = "standard error", spread[0]
+        else:
+            nothing = np.full(
+                [side.stop - side.start for side in maps[0].with_halo(box)], np.nan, observed.dtype
+            )
+            title, error = "model − observed", flat(maps[0](Block(nothing), box)) - observed
+
+    scales = [Scale.of(source.form, source.shape, mode, box[mode]) for mode in shown]
+    picture = _draw(source.form, scales, observed, filled, error, title, signed=not spread)
+    if place := _place(source, box, shown):
+        picture.suptitle(literal(place, 100))
+    return picture
+
+
+def _draw(
+    form: Form,
+    scales: Sequence[Scale],
+    observed: Array,
+    filled: Array,
+    error: Array,
+    title: str,
+    signed: bool,
+) -> Picture:
+    """Three panels, of which the first two share their colours. `title` is that of the error."""
+    picture, axes = panels(3, (3.5, 3.7))
+    colours = Normalize(*_range(filled))
+    largest = _range(np.abs(np.where(error == 0, np.nan, error)))[1]
+    pictures = (
+        ("observed", observed, "viridis", colours),
+        ("filled", filled, "viridis", colours),
+        (title, error, "RdBu_r" if signed else "Oranges", Normalize(-largest * signed, largest)),
+    )
+    meshes = [_paint(panel, scales, *each) for panel, each in zip(axes, pictures, strict=True)]
+    for panel in axes[1:]:
+        panel.set_ylabel("")
+        panel.tick_params(labelleft=False)
+    bars: dict[str, Any] = {"location": "bottom", "extend": "both"}
+    picture.colorbar(
+        meshes[0], ax=axes[:2], label=value_label(form, name_of(form) or "value"), aspect=40, **bars
+    )
+    bars["extend"] = "both" if signed else "max"
+    picture.colorbar(meshes[2], ax=axes[2], label=value_label(form, "error"), aspect=20, **bars)
+    return picture
+
+
+def _check_truth(truth: Input, source: Input) -> None:
+    ours, theirs = source.raw.dims, truth.raw.dims
+    if truth.shape != source.shape:
+        raise InputError(f"truth has shape {truth.shape}. Give it the data's, {source.shape}.")
+    if ours and theirs and ours != theirs:
+        raise InputError(f"truth has the dimensions {theirs}. Give it the data's, in their order: {ours}.")
+
+
+def _paint(panel: Any, scales: Sequence[Scale], title: str, values: Array, colours: str, norm: Any) -> Any:
+    rows, columns = scales
+    mesh = panel.pcolormesh(columns.places, rows.places, values, cmap=colours, norm=norm, rasterized=True)
+    panel.set(title=title, facecolor=GAP_COLOUR)
+    columns.dress(panel.xaxis)
+    rows.dress(panel.yaxis)
+    # Rows without a coordinate run downwards, as in an image or a matrix.
+    if rows.places.dtype.kind == "i" and rows.title.startswith("axis "):
+        panel.invert_yaxis()
+    return mesh
+
+
+def _range(values: Array) -> tuple[float, float]:
+    """A few outliers are not to take up the whole scale."""
+    finite = values[np.isfinite(values)]
+    low, high = np.quantile(finite, (0.005, 0.995)) if len(finite) else (0, 1)
+    return float(low), float(high)
+
+
+def _fixed_rows(source: Input, at: Mapping[Hashable, Any]) -> dict[int, int]:
+    """The position in each mode that `at` names."""
+    if not isinstance(at, Mapping):
+        raise InputError(f"at is {at!r}. Map dimensions to rows, as in {{'time': 3}}.")
+    shape, labels, rows = source.shape, source.form.labels, {}
+    for dim, given in at.items():
+        mode = mode_number(dim, "at", len(shape), source.raw.dims)
+        row = given
+        if labels and not isinstance(given, Integral) and labels.dims[mode] in labels.coords.indexes:
+            try:
+                row = np.arange(shape[mode])[labels.coords.indexes[labels.dims[mode]].get_loc(given)].flat[0]
+            except (KeyError, TypeError, IndexError):
+                row = None
+        if not (isinstance(row, Integral) and -shape[mode] <= int(row) < shape[mode]):
+            raise InputError(
+                f"at has {given!r} for {dim!r}. Give a position below {shape[mode]}, or one of its labels."
+            )
+        rows[mode] = int(row) % shape[mode]
+    if len(shape) - len(rows) < 2:
+        raise InputError(f"at fixes {len(rows)} of {len(shape)} dimensions. Leave two to be shown.")
+    return rows
+
+
+def _shown_modes(source: Input, fixed: Mapping[int, int]) -> tuple[int, int]:
+    """The upright and the level mode: those of a map, or else the longest two."""
+    shape, names = source.shape, [name.lower() for name in dim_names(source.raw.dims, len(source.shape))]
+    free = [mode for mode in range(len(shape)) if mode not in fixed]
+    best = sorted(free, key=lambda mode: (names[mode] in UPRIGHT | ACROSS, shape[mode], mode))[-2:]
+    first, second = sorted(best, key=lambda mode: (names[mode] in ACROSS, names[mode] not in UPRIGHT, mode))
+    return first, second
+
+
+def _choose_box(
+    tensor: Data,
+    maps: Sequence[BlockMap],
+    was_filled: BlockMap,
+    shown: Sequence[int],
+    fixed: Mapping[int, int],
+) -> Box:
+    """The slice to show, cut to its middle if it is too large to draw or to read."""
+    shape, sides = tensor.shape, {mode: tensor.shape[mode] for mode in shown}
+
+    def box(share: float) -> Box:
+        starts = (
+            (n - sides[mode]) // 2 if mode in sides else fixed.get(mode, int(share * n))
+            for mode, n in enumerate(shape)
+        )
+        return tuple(slice(start, start + sides.get(mode, 1)) for mode, start in enumerate(starts))
+
+    def read() -> int:
+        return max(prod(side.stop - side.start for side in each.with_halo(box(0.5))) for each in maps)
+
+    def variety(candidate: Box) -> float:
+        block = tensor.peek(candidate)
+        return float(was_filled(block, candidate).mean() * (block.values == block.values).mean())
+
+    while max(sides.values()) > 64 and (prod(sides.values()) > MOST_SHOWN or read() > MOST_READ):
+        sides[max(sides, key=sides.__getitem__)] //= 2
+    if len(fixed) + 2 == len(shape):
+        return box(0)
+    return max((box((k + 0.5) / CANDIDATES) for k in range(CANDIDATES)), key=variety)
+
+
+def _place(source: Input, box: Box, shown: Sequence[int]) -> str:
+    """Where the slice is along the other modes, in words."""
+    words = []
+    for mode in (mode for mode in range(len(box)) if mode not in shown):
+        scale = Scale.of(source.form, source.shape, mode, box[mode])
+        words.append(f"{scale.title} = {scale.names[0] if scale.names else spelt(scale.places[0])}")
+    return ", ".join(words)

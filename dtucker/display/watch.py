@@ -1,0 +1,128 @@
+"""Watching a run: its progress on a screen and on the dashboard, and an interrupt that keeps its model."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from dtucker.display.wording import dim_names, name_of, times, with_units
+from dtucker.errors import InputError
+from dtucker.io.input.open import Input
+from dtucker.report import Callback, Progress
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from dtucker.display.dashboard import Feed
+    from dtucker.display.progress import Board, Screen
+
+TICK_SECONDS = 0.25
+
+
+@dataclass
+class Watch:
+    """A fit's callback. It only takes notes: a thread of its own draws them, so the fit never waits."""
+
+    callback: Callback | None
+    board: "Board | None" = None
+    screen: "Screen | None" = None
+    feed: "Feed | None" = None
+    interrupted: bool = False
+    _passes: int = field(default=0, init=False)
+
+    def __call__(self, progress: Progress) -> bool:
+        self._passes = progress.passes
+        if self.board:
+            self.board.hear(progress, time.monotonic())
+        if self.feed:
+            self.feed.hear(progress)
+        return (self.callback is not None and self.callback(progress) is True) or self.interrupted
+
+    def draw(self) -> None:
+        if (board := self.board) is None:
+            return
+        if self.screen:
+            self.screen.draw(board)
+        if self.feed and board.lines:
+            line, now = board.lines[-1], time.monotonic()
+            words = ("ended",) if board.ended else (line.progress.phase, line.state(now))
+            self.feed.send("; ".join(filter(None, (*words, line.detail))), now)
+
+    @contextmanager
+    def interruptible(self, client: "Client | None") -> Iterator[None]:
+        """With a person at the keys, the first interrupt has the solver wind up, if it has a model."""
+
+        def interrupt(number: int, frame: Any) -> None:
+            if self.interrupted or self._passes == 0:
+                raise KeyboardInterrupt
+            self.interrupted = True
+            if self.board:
+                self.board.note = "stopping"
+
+        attended = self.screen is not None or hasattr(sys, "ps1")
+        usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if not (attended and usual and threading.current_thread() is threading.main_thread()):
+            yield
+            return
+        with ExitStack() as stack:
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
+            if client:
+                from dtucker.execution.cluster.interrupts import shielded
+
+                stack.enter_context(shielded(client))
+            yield
+
+
+@contextmanager
+def watching(
+    source: Input, client: "Client | None", shown: bool | None, callback: Callback | None = None
+) -> Iterator[Watch]:
+    """A `Watch` that draws until the block ends. If `shown` is None, only a notebook shows the progress."""
+    if not (shown is None or isinstance(shown, bool)):
+        raise InputError(f"progress is {shown!r}. Give True or False, or leave it out.")
+    if client is None and not (shown or (shown is None and "IPython" in sys.modules)):
+        yield Watch(callback)
+        return
+    from dtucker.display.progress import Board, in_notebook, open_screen
+
+    screen = open_screen() if shown or (shown is None and in_notebook()) else None
+    feed = _feed(source, client) if client else None
+    if screen and feed:
+        screen.link("This fit", feed.address)
+    board = Board()
+    watch = Watch(callback, board, screen, feed)
+    ended = threading.Event()
+
+    def tick() -> None:
+        while not ended.wait(TICK_SECONDS):
+            watch.draw()
+
+    watch.draw()
+    # The context says to which cell a notebook's output belongs.
+    ticker = threading.Thread(target=copy_context().run, args=(tick,), daemon=True)
+    ticker.start()
+    try:
+        yield watch
+    finally:
+        ended.set()
+        ticker.join()
+        board.lines, board.ended = board.close(time.monotonic()), True
+        watch.draw()
+
+
+def _feed(source: Input, client: "Client") -> "Feed | None":
+    from dtucker.display.dashboard import Feed
+
+    form, shape = source.form, source.shape
+    heading = {
+        "title": f"{name_of(form)} {times(shape)}".strip(),
+        "dims": dim_names(source.raw.dims, len(shape)),
+        "error": with_units("RMSE", form.labels.attrs if form.labels else {}),
+    }
+    return Feed.open(client, heading, prod(shape) * form.dtype.itemsize, time.monotonic())

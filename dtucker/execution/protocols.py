@@ -1,0 +1,128 @@
+"""What execution asks of storage, and what it offers to the layers above."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.errors import InputError
+from dtucker.kernels.block import Block
+from dtucker.kernels.protocols import BlockMap, Tensor
+from dtucker.paths import Location, Url, names_in
+
+SAME_PLACE = (
+    "Use a path that is the same on every worker, "
+    "and for a URL give every worker the endpoint and the credentials."
+)
+
+_seen: set[Url] = set()
+
+
+class Source(Protocol):
+    """A stored tensor that any process can read, best in whole `chunks`. It is small to send."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def chunks(self) -> tuple[int, ...]: ...
+
+    @property
+    def weighted(self) -> bool: ...
+
+    def read(self, box: Box) -> Block: ...
+
+    def absent(self, box: Box) -> bool:
+        """Whether `box` is known to be all gaps without reading it."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Which units of a target are stored. `advanced` hears of each change."""
+
+    done: Array
+    advanced: Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A stored array to assign to. Two writers within one `unit` would lose data.
+
+    A tensor may skip what `tally` has as done, and then adds to it. The tally stays on the driver.
+    """
+
+    array: Any
+    unit: tuple[int, ...]
+    path: Location | None
+    tally: Tally | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Target, (self.array, self.unit, self.path)
+
+    def units(self, box: Box) -> Box:
+        """The units that `box` meets."""
+        return tuple(
+            slice(side.start // n, -(-side.stop // n)) for side, n in zip(box, self.unit, strict=True)
+        )
+
+    def __setitem__(self, box: Box, values: Array) -> None:
+        require_visible(self.path)
+        self.array[box] = values
+
+
+@dataclass(frozen=True)
+class Token:
+    """Random `text` that the driver wrote into the file at `place`, in the folder that holds `subject`.
+
+    That a worker has a folder of the same name proves nothing, since it may be on the worker's own disk.
+    """
+
+    place: Location
+    text: str
+    subject: str
+
+    def is_visible(self) -> bool:
+        try:
+            # Listing a folder makes NFS forget that a name was missing from it a moment ago.
+            names_in(self.place.parent)
+            return self.text.encode() in self.place.read_bytes()
+        except Exception:
+            # The clients of object stores raise errors of their own, such as for missing credentials.
+            return False
+
+    def refusal(self, worker: str) -> InputError:
+        return InputError(f"A worker cannot see {self.subject}, but {worker} is to write there. {SAME_PLACE}")
+
+
+class Data(Tensor, Protocol):
+    """A tensor with the seam's second verb."""
+
+    @property
+    def reads(self) -> float:
+        """How many times over the input has been read."""
+
+    def peek(self, box: Box) -> Block:
+        """The values in a small box, here and now."""
+
+    def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
+        """The result, of the tensor's type or `dtype`; lazy if the tensor is chunked."""
+
+    def write(self, function: BlockMap, target: Target) -> None:
+        """Store the result."""
+
+
+def require_visible(path: Location | None) -> None:
+    """Zarr would take a store that a worker cannot see for an empty one, without a word."""
+    if path is None or path in _seen:
+        return
+    if not path.exists():
+        raise InputError(f"A worker cannot see {path}. {SAME_PLACE}")
+    if isinstance(path, Url):
+        # Asking again for every block would double the requests.
+        _seen.add(path)

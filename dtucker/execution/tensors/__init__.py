@@ -1,0 +1,1 @@
+"""Tensors that can be reduced and mapped, wherever their blocks are."""

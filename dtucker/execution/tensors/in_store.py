@@ -1,0 +1,182 @@
+"""A tensor in a store, whose blocks are read by the tasks that use them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.execution.blocks import Region, block_shape, map_shape
+from dtucker.execution.protocols import Source, Target
+from dtucker.execution.runners import Job, Runner
+from dtucker.execution.tensors.block_cache import find_cache
+from dtucker.execution.tensors.retries import read
+from dtucker.kernels.block import Block, Entries
+from dtucker.kernels.checksum import Checksum
+from dtucker.kernels.protocols import BlockMap, Kernel, Result, Wrapper, gathers, name_of
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Gives a task its blocks in pass number `turn`, from the cache named `token` or else from `source`."""
+
+    source: Source
+    token: str
+    turn: int
+
+    def load(self, region: Region, keep: bool) -> tuple[Block, int]:
+        """The values, and the number of them that came from the store."""
+        cache = find_cache(self.token)
+        held = cache.take(region.start, self.turn) if cache else None
+        if held is not None and held.shape == region.shape:
+            return held if isinstance(held, Entries) else held.dense(), 0
+        if self.source.absent(region.box):
+            return Entries.empty(region.shape, self.source.dtype, self.source.weighted), region.cells
+        values = read(self.source, region.box)
+        if cache and keep:
+            cache.offer(region.start, values, self.turn)
+        return values, region.cells
+
+
+@dataclass(frozen=True)
+class _Checksummed(Wrapper):
+    """The result of `kernel`, and the checksum of the values."""
+
+    def __call__(self, block: Block) -> tuple[Any, int]:
+        return self.kernel(block), Checksum()(block)
+
+    @property
+    def merge(self) -> Any:
+        return partial(_merge_both, self.kernel.merge)
+
+
+def _merge_both(merge: Any, first: tuple[Any, int], second: tuple[Any, int], mode: int) -> tuple[Any, int]:
+    return merge(first[0], second[0], mode), Checksum.merge(first[1], second[1], mode)
+
+
+@dataclass
+class StoredTensor:
+    """`lazy_chunks`, if given, are the chunks of what `map` returns.
+
+    If the tensor is `checksummed`, its first reduction takes its `checksum` on the way.
+    """
+
+    source: Source
+    runner: Runner
+    progress: Callable[[float], None]
+    lazy_chunks: Any = None
+    reads: float = field(default=0.0, init=False)
+    checksummed: bool = field(default=False, init=False)
+    checksum: int | None = field(default=None, init=False)
+    _token: str = field(default_factory=lambda: uuid4().hex, init=False)
+    _turns: Iterator[int] = field(default_factory=count, init=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    def reduce(self, kernel: Kernel[Result]) -> Result:
+        if not self.checksummed or self.checksum is not None:
+            return self._reduce(kernel)
+        both: Any = _Checksummed(kernel)
+        result: Result
+        result, self.checksum = self._reduce(both)
+        return result
+
+    def _reduce(self, kernel: Kernel[Result]) -> Result:
+        work = partial(_reduce, _Reader(self.source, self._token, next(self._turns)))
+        name, region = name_of(kernel), self._region(self.source.chunks)
+        self.runner.keep(self._token)
+        join = partial(_join, kernel.merge)
+        job: Job[Any] = Job(name, region, kernel, work, join, self.progress, gathers=gathers(kernel))
+        result: Result
+        result, cells = self.runner.run(job)
+        self.reads += cells / region.cells
+        return result
+
+    def peek(self, box: Box) -> Block:
+        return read(self.source, box)
+
+    def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
+        from dtucker.execution.tensors.dask_arrays import generate
+
+        chunks = self.lazy_chunks or self._region(self.source.chunks).block
+        block = self._map_region(function, self.source.chunks).block if function.preferred_block else chunks
+        mapped = partial(_mapped, self.source, function)
+        return generate(mapped, self.shape, block, dtype or self.source.dtype).rechunk(chunks)
+
+    def write(self, function: BlockMap, target: Target) -> None:
+        if function.preferred_block:
+            # Blocks with a halo are not those in the caches, and need their room.
+            self.runner.release()
+        reader = _Reader(self.source, self._token, next(self._turns))
+        whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
+        region = self._map_region(function, tuple(whole_units))
+        tally = target.tally
+        done = tally.done.copy() if tally and tally.done.any() else None
+
+        def finished(part: Region) -> None:
+            if tally:
+                tally.done[target.units(part.box)] = True
+                tally.advanced()
+
+        work = partial(_write, reader, target, done)
+        cells = self.runner.run(
+            Job("fill", region, function, work, _total, self.progress, finished, crops=False)
+        )
+        self.reads += cells / region.cells
+
+    def _map_region(self, function: BlockMap, unit: tuple[int, ...]) -> Region:
+        room = self.runner.block_bytes() if function.preferred_block else 0
+        block = map_shape(self.shape, unit, self.source.dtype.itemsize, function.preferred_block, room)
+        return Region.whole(self.shape, block)
+
+    def _region(self, chunks: tuple[int, ...]) -> Region:
+        return Region.whole(self.shape, block_shape(self.shape, chunks, self.source.dtype.itemsize))
+
+
+def _reduce(reader: _Reader, kernel: Kernel[Result], part: Region) -> tuple[Result, int]:
+    def leaf(block: Region) -> tuple[Result, int]:
+        values, cells = reader.load(block, keep=True)
+        return kernel.crop(block.inside(part))(values), cells
+
+    total: tuple[Result, int] = part.fold(leaf, partial(_join, kernel.merge))
+    return total
+
+
+def _join(
+    merge: Callable[[Result, Result, int], Result],
+    first: tuple[Result, int],
+    second: tuple[Result, int],
+    mode: int,
+) -> tuple[Result, int]:
+    return merge(first[0], second[0], mode), first[1] + second[1]
+
+
+def _mapped(source: Source, function: BlockMap, box: Box) -> Array:
+    return function(read(source, function.with_halo(box)), box)
+
+
+def _write(reader: _Reader, target: Target, done: Array | None, function: BlockMap, part: Region) -> int:
+    """Store the blocks of `part`, but for those whose units are `done`, and return the cells read."""
+
+    def store(block: Region) -> int:
+        if done is not None and done[target.units(block.box)].all():
+            return 0
+        given, cells = reader.load(Region.of(function.with_halo(block.box)), keep=False)
+        values = function(given.dense(), block.box)
+        # The input is let go before the result is encoded.
+        del given
+        target[block.box] = values
+        return cells
+
+    return sum(map(store, part.parts()))
+
+
+def _total(first: int, second: int, mode: int) -> int:
+    return first + second

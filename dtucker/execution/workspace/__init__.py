@@ -1,0 +1,1 @@
+"""State as large as the data, which the papers' methods need."""

@@ -1,0 +1,142 @@
+"""Arrays held as uncompressed tiles: in this process, in scratch files, or in a checkpoint."""
+
+from collections.abc import Iterator, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Protocol, Self
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box
+from dtucker.execution.workspace.scratch_folders import Scratch
+
+# Bytes by name, in a place that outlives the job. It is small to send.
+Vault = MutableMapping[str, bytes]
+
+# A task holds a tile of about a dozen arrays at once, or two lines of tiles.
+TILE_BYTES = 2**22
+LINE_BYTES = 2**25
+
+
+def tile_shape(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """Even tiles, such that a line of them that is whole in any one mode is still small."""
+    cuts, modes = [1] * len(shape), range(len(shape))
+    while True:
+        tile = [-(-length // count) for length, count in zip(shape, cuts, strict=True)]
+        size = prod(tile) * itemsize
+        lines = [n for n in modes if size // tile[n] * shape[n] > LINE_BYTES and prod(tile) > tile[n]]
+        if not lines and size <= TILE_BYTES:
+            return tuple(tile)
+        mode = max((n for n in modes if n not in lines[:1]), key=tile.__getitem__)
+        cuts[mode] += max(1, cuts[mode] // 4)
+
+
+class Shelf(Protocol):
+    """The tiles of one array."""
+
+    def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array: ...
+
+    def put(self, key: str, values: Array) -> None: ...
+
+
+@dataclass
+class InMemory:
+    tiles: dict[str, Array] = field(default_factory=dict)
+
+    def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array:
+        return self.tiles[key][window]
+
+    def put(self, key: str, values: Array) -> None:
+        self.tiles[key] = values
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """One file a tile, in the folder `name` of `scratch`."""
+
+    scratch: Scratch
+    name: str
+
+    @classmethod
+    def create(cls, scratch: Scratch, name: str, reuse: "Shelf | None" = None) -> Self:
+        """A shelf that takes over the files of `reuse`, whose name is then no longer valid."""
+        shelf = cls(scratch, name)
+        if isinstance(reuse, OnDisk):
+            reuse.folder.rename(shelf.folder)
+        else:
+            shelf.folder.mkdir()
+        return shelf
+
+    @property
+    def folder(self) -> Path:
+        return self.scratch.folder / self.name
+
+    def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array:
+        self.scratch.require_visible()
+        if tuple(side.stop - side.start for side in window) == shape:
+            return np.fromfile(self.folder / key, dtype, prod(shape)).reshape(shape)
+        return np.array(np.memmap(self.folder / key, dtype, "r", shape=shape)[window])
+
+    def put(self, key: str, values: Array) -> None:
+        self.scratch.require_visible()
+        path = self.folder / key
+        # Writing over the old pages is several times faster than truncating or replacing the file.
+        with path.open("r+b" if path.exists() else "wb") as file:
+            file.write(values.data)
+
+
+@dataclass(frozen=True)
+class InVault:
+    """A tile that is lost or cut short reads as zeros, which the caller's checksum then shows."""
+
+    vault: Vault
+    name: str
+
+    def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array:
+        stored = self.vault.get(f"{self.name}/{key}", b"")
+        whole = len(stored) == prod(shape) * dtype.itemsize
+        return (np.frombuffer(stored, dtype).reshape(shape) if whole else np.zeros(shape, dtype))[window]
+
+    def put(self, key: str, values: Array) -> None:
+        self.vault[f"{self.name}/{key}"] = values.tobytes()
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """An array from which any box can be read, and to which whole tiles can be written."""
+
+    shelf: Shelf
+    shape: tuple[int, ...]
+    tile: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, box: Box) -> Array:
+        pieces = list(self._pieces(box))
+        if len(pieces) == 1:
+            key, shape, window, _ = pieces[0]
+            return self.shelf.get(key, shape, self.dtype, window)
+        result = np.empty([side.stop - side.start for side in box], self.dtype)
+        for key, shape, window, place in pieces:
+            result[place] = self.shelf.get(key, shape, self.dtype, window)
+        return result
+
+    def __setitem__(self, box: Box, values: Array) -> None:
+        for key, shape, _, place in self._pieces(box):
+            assert values[place].shape == shape, "a write must cover whole tiles"
+            self.shelf.put(key, np.ascontiguousarray(values[place], self.dtype))
+
+    def _pieces(self, box: Box) -> Iterator[tuple[str, tuple[int, ...], Box, Box]]:
+        """For each tile that `box` meets: its key, its shape, and the overlap within it and within `box`."""
+        for sides in product(*map(_overlaps, box, self.tile, self.shape)):
+            index, shape, window, place = zip(*sides, strict=True)
+            yield ".".join(index), shape, window, place
+
+
+def _overlaps(side: slice, tile: int, length: int) -> Iterator[tuple[str, int, slice, slice]]:
+    for first in range(side.start // tile * tile, side.stop, tile):
+        start, stop = max(first, side.start), min(first + tile, side.stop)
+        within_tile, within_box = (slice(start - at, stop - at) for at in (first, side.start))
+        yield str(first // tile), min(tile, length - first), within_tile, within_box

@@ -1,0 +1,234 @@
+"""The workspace of a method with tensor-sized state: in memory for an array, in scratch files for chunks."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from math import prod
+from typing import Any, Self, cast
+from uuid import uuid4
+from zlib import crc32
+
+import numpy as np
+
+from dtucker.algebra.parts import Readable
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box, whole_box
+from dtucker.execution.blocks import Region
+from dtucker.execution.protocols import Data, Target
+from dtucker.execution.runners import Job, OnThreads, Runner
+from dtucker.execution.workspace.scratch_folders import Scratch, check_scratch
+from dtucker.execution.workspace.tile_stores import InMemory, InVault, OnDisk, Shelf, Tiled, Vault, tile_shape
+from dtucker.kernels.block import Block
+from dtucker.kernels.checksum import combined
+from dtucker.kernels.protocols import Each, Kernel, Result, Wrapper, name_of
+from dtucker.kernels.workspace import DATA, Slot, StateKernel
+from dtucker.options.methods import Folder
+
+# The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.
+DRIVER_CELLS = 2**22
+
+# An array, and the mode in which it is taken whole.
+_Aligned = tuple[Tiled, int | None]
+
+
+def _ignore(done: float) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class TiledWorkspace:
+    """With no `scratch` the arrays are in this process."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    runner: Runner
+    scratch: Scratch | None = None
+    vault: Vault | None = None
+    progress: Callable[[float], None] = _ignore
+    shelves: dict[str, Shelf] = field(default_factory=dict)
+
+    @cached_property
+    def tile(self) -> tuple[int, ...]:
+        return tile_shape(self.shape, self.dtype.itemsize)
+
+    @property
+    def room(self) -> int:
+        return DRIVER_CELLS if self.scratch else sys.maxsize
+
+    @property
+    def durable(self) -> bool:
+        return self.vault is not None
+
+    def reduce(self, kernel: Kernel[Result]) -> Result:
+        reading: StateKernel[Result] = _Reading(kernel)
+        return self.sweep(reading, [DATA])
+
+    def sweep(
+        self,
+        kernel: StateKernel[Result],
+        reads: Sequence[Slot],
+        writes: Sequence[Slot] = (),
+        whole: int | None = None,
+    ) -> Result:
+        if self.scratch is None and self.tile == self.shape:
+            return self._sweep_one_tile(kernel, reads, writes)
+        inputs, outputs = list(map(self.existing, reads)), list(map(self.fresh, writes))
+        return self.run(kernel, inputs, outputs, self.progress, whole)
+
+    def save(self, slots: Sequence[Slot], name: str) -> int:
+        # No progress is reported, since the caller may already have been told to stop.
+        return self.run(_Copy(), list(map(self.existing, slots)), self._saved(slots, name), _ignore)
+
+    def load(self, slots: Sequence[Slot], name: str) -> int:
+        return self.run(_Copy(), self._saved(slots, name), list(map(self.fresh, slots)), self.progress)
+
+    def keep(self, slot: Slot) -> Readable:
+        array = self.existing(slot)[0]
+        if self.scratch is None or prod(array.shape) <= self.room:
+            return array[whole_box(array.shape)]
+        return replace(array, shelf=OnDisk.create(Scratch(self.scratch.folder.parent), "part", array.shelf))
+
+    def run(
+        self,
+        kernel: StateKernel[Result],
+        inputs: Sequence[_Aligned],
+        outputs: Sequence[_Aligned],
+        progress: Callable[[float], None],
+        whole: int | None = None,
+    ) -> Result:
+        block = [self.shape[mode] if mode == whole else side for mode, side in enumerate(self.tile)]
+
+        work, region = partial(_sweep, inputs=inputs, outputs=outputs), Region.whole(self.shape, block)
+        return self.runner.run(Job(name_of(kernel), region, kernel, work, kernel.merge, progress))
+
+    def existing(self, slot: Slot) -> _Aligned:
+        return self._on(self.shelves[slot.name], slot)
+
+    def fresh(self, slot: Slot) -> _Aligned:
+        """`slot`, to be written anew.
+
+        Its files get a new address, so a worker that was given up for dead cannot write into them.
+        """
+        old, name = self.shelves.get(slot.name), f"{slot.name}-{uuid4().hex}"
+        self.shelves[slot.name] = (
+            OnDisk.create(self.scratch, name, old) if self.scratch else old or InMemory()
+        )
+        return self.existing(slot)
+
+    def _sweep_one_tile(
+        self, kernel: StateKernel[Result], reads: Sequence[Slot], writes: Sequence[Slot]
+    ) -> Result:
+        """For a small array, planning tasks would take a third of the time."""
+        key = ".".join("0" * len(self.shape))
+        result, made = kernel([cast(InMemory, self.shelves[slot.name]).tiles[key] for slot in reads])
+        for slot, values in zip(writes, made, strict=False):
+            self.shelves[slot.name] = InMemory({key: np.ascontiguousarray(values, self.dtype)})
+        return result
+
+    def _saved(self, slots: Sequence[Slot], name: str) -> list[_Aligned]:
+        assert self.vault is not None
+        return [self._on(InVault(self.vault, f"{name}/{k}"), slot) for k, slot in enumerate(slots)]
+
+    def _on(self, shelf: Shelf, slot: Slot) -> _Aligned:
+        shape, tile = (
+            tuple(slot.length if mode == slot.mode else side for mode, side in enumerate(sides))
+            for sides in (self.shape, self.tile)
+        )
+        return Tiled(shelf, shape, tile, self.dtype), slot.mode
+
+
+@contextmanager
+def open_workspace(
+    tensor: Data,
+    dtype: np.dtype,
+    chunks: tuple[int, ...] | None,
+    runner: Runner,
+    scratch: Folder | None,
+    copies: int,
+    *,
+    progress: Callable[[float], None] = _ignore,
+    vault: Vault | None = None,
+) -> Iterator[TiledWorkspace]:
+    """Read `tensor` once into a workspace for `copies` more arrays. It has no `chunks` if it is in memory."""
+    shape = tensor.shape
+    if chunks is None:
+        space = TiledWorkspace(shape, dtype, OnThreads(), vault=vault)
+        tensor.write(_Same(), Target(space.fresh(DATA)[0], space.tile, None))
+        yield space
+        return
+    # A job that was killed may be resumed on another host, which only the checkpoint can tell of its files.
+    abandoned = None if vault is None else vault.get("scratch", b"").decode(errors="replace")
+    files = Scratch(check_scratch(scratch, scratch_bytes(shape, dtype, copies), abandoned))
+    with ExitStack() as stack:
+        stack.callback(files.remove)
+        if token := getattr(vault, "token", None):
+            stack.enter_context(runner.sharing(token))
+        if vault is not None:
+            vault["scratch"] = files.folder.name.encode()
+        space = TiledWorkspace(shape, dtype, runner, files, vault, progress)
+        # Chunks and tiles may cross so that only the whole tensor is made of both. Decoded blocks can be
+        # read in part, so they are stored first and then cut again.
+        shelf = OnDisk.create(files, "decoded")
+        decoded = Tiled(shelf, shape, chunks, dtype)
+        tensor.write(_Same(), Target(decoded, chunks, None))
+        space.run(_Copy(), [(decoded, None)], [space.fresh(DATA)], progress)
+        shutil.rmtree(shelf.folder)
+        yield space
+
+
+def scratch_bytes(shape: Sequence[int], dtype: np.dtype, copies: int) -> int:
+    return (1 + copies) * prod(shape) * dtype.itemsize
+
+
+def _sweep(
+    kernel: StateKernel[Result], part: Region, inputs: Sequence[_Aligned], outputs: Sequence[_Aligned]
+) -> Result:
+    def leaf(block: Region) -> Result:
+        def box(array: Tiled, whole: int | None) -> Box:
+            return tuple(slice(0, array.shape[n]) if n == whole else s for n, s in enumerate(block.box))
+
+        result, made = kernel.crop(block.inside(part))([array[box(array, whole)] for array, whole in inputs])
+        # A caller that names no output wants only the result.
+        for (array, whole), values in zip(outputs, made, strict=False):
+            array[box(array, whole)] = values
+        return result
+
+    total: Result = part.fold(leaf, kernel.merge)
+    return total
+
+
+@dataclass(frozen=True)
+class _Reading(Wrapper):
+    """A plain kernel as one that reads a single array and writes none."""
+
+    def __call__(self, blocks: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
+        return self.kernel(Block(blocks[0])), ()
+
+
+class _Same:
+    """The map that changes nothing."""
+
+    preferred_block = None
+
+    def with_halo(self, box: Box) -> Box:
+        return box
+
+    def __call__(self, block: Block, box: Box, each: Each = map) -> Array:
+        return block.values
+
+
+class _Copy:
+    """Its result is a checksum of what it copied, which depends on the tiles but not on the tasks."""
+
+    def crop(self, box: Box) -> Self:
+        return self
+
+    def __call__(self, blocks: Sequence[Array]) -> tuple[int, Sequence[Array]]:
+        return combined(*(crc32(np.ascontiguousarray(block).data) for block in blocks)), blocks
+
+    @staticmethod
+    def merge(first: int, second: int, mode: int) -> int:
+        return combined(first, second)

@@ -1,0 +1,1 @@
+"""Opening any input as one tensor with NaN gaps."""

@@ -1,0 +1,1 @@
+"""Long tables and sparse tensors, in text, Parquet and pandas."""

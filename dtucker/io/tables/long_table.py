@@ -1,0 +1,263 @@
+"""Long tables: a row for each entry, with its labels and its value."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dtucker.algebra.products import Array
+from dtucker.errors import InputError
+from dtucker.io.cf_decoding import check_exact
+from dtucker.io.coordinates import find_labels, has_zone, in_zone_of, plain_labels
+from dtucker.io.formats.suffixes import require
+from dtucker.io.listed_entries import ROW, arrange, as_listed, natural, settle
+from dtucker.io.output_kind import Labels, Rows
+from dtucker.io.read_options import Reading
+from dtucker.io.stored_array import Raw
+from dtucker.io.tables.other_columns import Table, Written
+from dtucker.io.variable_choice import choose_name
+from dtucker.kernels.block import Entries
+
+
+def fold(name: Hashable) -> str:
+    """A column's name without what differs between two spellings of it."""
+    return " ".join(re.split(r"[\s_]+", str(name).casefold().lstrip("'"))).strip()
+
+
+def no_column(name: Hashable | None, columns: Sequence[Hashable], where: str) -> InputError:
+    cause = f"{where} is a table" if name is None else f"{where} has no column {name!r}"
+    return InputError(
+        f"{cause}. Its columns are: {', '.join(map(str, columns))}. "
+        "Give those that label an entry as dims (--dims), and the one with its value as value (--value)."
+    )
+
+
+def find_column(table: pd.DataFrame, name: Hashable, where: str) -> Hashable:
+    found = [column for column in table if column == name] or [c for c in table if fold(c) == fold(name)]
+    if len(found) > 1:
+        raise InputError(f"{where} has several columns named {name!r}. Rename all but one.")
+    if not found:
+        raise no_column(name, list(table), where)
+    return found[0]  # type: ignore[no-any-return]
+
+
+def flatten(
+    table: Any, dims: Sequence[Hashable] | None, where: str
+) -> tuple[pd.DataFrame, tuple[Hashable, ...]]:
+    """A Series or DataFrame with its keys as columns, and the names of those."""
+    if isinstance(table, pd.Series):
+        table = table.to_frame("values" if table.name is None else table.name)
+    index = table.index
+    if isinstance(index, pd.MultiIndex):
+        names = [f"dim_{mode}" if name is None else name for mode, name in enumerate(index.names)]
+        table, dims = table.rename_axis(names).reset_index(allow_duplicates=True), dims or names
+    elif index.name is not None and index.name in (dims or ()):
+        table = table.reset_index(allow_duplicates=True)
+    if dims is None:
+        raise no_column(None, list(table), where)
+    if table.columns.has_duplicates:
+        find_column(table, table.columns[table.columns.duplicated()][0], where)
+    return table, tuple(dims)
+
+
+def read_parquet(path: Path) -> Table:
+    stored = require("pyarrow.parquet").read_table(path)
+    table = stored.to_pandas()
+    for name, column in zip(stored.column_names, stored.columns, strict=True):
+        # Left to Arrow, integers with gaps would become floats.
+        if column.null_count and name in table and str(column.type).startswith(("int", "uint")):
+            numbers, gaps = column.fill_null(0).to_numpy(), column.is_null().to_numpy()
+            table[name] = pd.arrays.IntegerArray(numbers, gaps, copy=True)
+    return Table(table)
+
+
+def from_tables(files: Sequence[tuple[str, Table]], reading: Reading) -> Raw:
+    """The rows of one or more files, each given by its name and its table. Results go back as a grid."""
+    whole = _concatenated(files, reading) if len(files) > 1 else files[0][1]
+    return replace(from_table(whole.typed, reading, files[0][0], whole.text), rows=None)
+
+
+def _concatenated(files: Sequence[tuple[str, Table]], reading: Reading) -> Table:
+    first_name, first = files[0][0], files[0][1].typed
+    spelt, tables = {fold(column): column for column in first}, []
+    for name, table in files:
+        # Left to pandas, a column that one file lacks or spells in another case would turn into gaps.
+        names = {c: c if c in first else spelt.get(fold(c), c) for c in table.typed}
+        if set(names.values()) != set(first):
+            raise InputError(
+                f"{name} has the columns {list(table.typed)}, but {first_name} has {list(first)}. "
+                "Give files that are alike."
+            )
+        tables.append(Table(table.typed.rename(columns=names), {names[c]: x for c, x in table.text.items()}))
+    tables = [table for table in tables if len(table.typed)] or tables[:1]
+    whole = pd.concat([table.typed for table in tables])
+    spelt_in_all = [name for name in first if all(name in table.text for table in tables)]
+    text = {name: pd.concat([table.text[name] for table in tables]) for name in spelt_in_all}
+    keys = set(map(fold, reading.columns or ()))
+    for name, column in list(whole.items()):
+        kind = pd.api.types.infer_dtype(column)
+        zones = {has_zone(pd.Index(table.typed[name].iloc[:1])) for table in tables}
+        if fold(name) in keys and (kind in ("mixed", "mixed-integer") or len(zones) > 1):
+            kinds = "times with a zone" if len(zones) > 1 else "text"
+            raise InputError(
+                f"The labels in the column {name!r} are {kinds} in some of the files, but not in others. "
+                "Spell them alike, or put all rows in one file."
+            )
+        if kind == "datetime" and zones == {True}:
+            whole[name] = pd.to_datetime(column, utc=True).array
+        elif kind in ("mixed", "mixed-integer") and name in text:
+            whole[name] = text[name].array
+    return Table(whole, text)
+
+
+def from_table(
+    given: Any, reading: Reading, where: str = "The table", text: Mapping[Hashable, pd.Series] = {}
+) -> Raw:
+    """`text` has the columns as a text file spelt them."""
+    table, dims = flatten(given, reading.columns, where)
+    if table.empty:
+        raise InputError(f"{where} has no rows. Give a row for each observed entry.")
+    if not all(isinstance(dim, str) for dim in dims):
+        raise InputError(f"dims is {list(dims)}, but dimensions need text as names. Rename those columns.")
+    keys = [find_column(table, dim, where) for dim in dims]
+    asked = [name for name in (reading.name, *reading.companions) if name is not None]
+    spelt = {fold(name): name for name in asked if name not in table}
+    # Columns are known by the caller's names for them, whatever their case in the table.
+    others = {spelt.get(fold(name), name): name for name in table if name not in keys}
+    columns = {name: _values(table[own], name in asked) for name, own in others.items()}
+    numeric = [name for name, values in columns.items() if values.dtype.kind != "O"]
+    if reading.name is not None and reading.name not in columns:
+        raise no_column(reading.name, list(table), where)
+    candidates = [name for name in numeric if name not in reading.companions]
+    if reading.name not in (None, *numeric) or not numeric:
+        raise InputError(
+            f"{where} has no numbers in {reading.name or 'any other column'}. Name the value column."
+        )
+    name = choose_name(candidates, numeric, reading.name, where)
+    check_integers(table[others[name]], reading)
+
+    modes = reading.grid.dims or ()
+    known = [reading.grid.rows.get(modes.index(dim)) if dim in modes else None for dim in dims]
+    placed = [place(table[key], rows, text.get(key)) for key, rows in zip(keys, known, strict=True)]
+    indices, levels = [rows for rows, _ in placed], [level for _, level in placed]
+
+    def describe(index: Sequence[int]) -> str:
+        return ", ".join(f"{dim}={level[row]}" for dim, level, row in zip(dims, levels, index, strict=True))
+
+    carried = {other: own for other, own in others.items() if other != name}
+    numbered = {ROW: np.arange(len(table), dtype=float)} if carried else {}
+    entries = arrange(indices, columns | numbered, list(map(len, levels)), reading, describe)
+    rows = entries.pop(ROW, None)
+    # Repeated entries keep their first row, except in a column of numbers that the aggregate changed.
+    typed = pd.DataFrame({other: table[own].reset_index(drop=True) for other, own in carried.items()})
+    spelling = {other: text[own] for other, own in carried.items() if own in text}
+    for other in carried if rows and len(rows.values) < len(table) else ():
+        if (joined := _joined(columns[other], entries[other], rows)) is not None:
+            typed[other] = joined
+            spelling.pop(other, None)
+    own = [_as_given(table[key], text.get(key), *pair) for key, pair in zip(keys, placed, strict=True)]
+    given_levels, spellings = zip(*own, strict=True)
+    written = Written(spellings, Table(typed, spelling), rows)
+    coords = {
+        dim: xr.Variable([dim], plain_labels(level), {"time_zone": "UTC"} if has_zone(level) else {})
+        for dim, level in zip(dims, levels, strict=True)
+    }
+    series = isinstance(given, pd.Series)
+    return settle(
+        entries.pop(name),
+        dims=dims,
+        labels=Labels(dims, xr.Coordinates(coords), name, {}, levels=given_levels, written=written),
+        beside={other: as_listed(listed, dims=dims) for other, listed in entries.items()},
+        rows=Rows(series, given.name if series else name, isinstance(given.index, pd.MultiIndex)),
+    )
+
+
+def _joined(values: Array, joined: Entries, rows: Any) -> Array | None:
+    """`values` with their aggregates in the `rows` that stand for the entries, or None if those are equal."""
+    firsts = rows.values.astype(np.intp)
+    if values.dtype == object or np.allclose(values[firsts], joined.values, 1e-14, 0, equal_nan=True):
+        return None
+    values = values.astype(float)
+    values[firsts] = joined.values
+    return values
+
+
+def _as_given(
+    column: pd.Series, text: pd.Series | None, rows: Array, level: pd.Index
+) -> tuple[pd.Index, pd.Index | None]:
+    """The labels `level`, which may be a model's, in the type of `column` and in the spelling of `text`."""
+    first = np.full(len(level), -1)
+    first[rows[::-1]] = np.arange(len(rows))[::-1]
+    own = pd.Index(column.iloc[first], dtype=column.dtype)
+    if (first >= 0).all() and plain_labels(own[:1]).dtype.kind == plain_labels(level[:1]).dtype.kind:
+        level = own
+    elif has_zone(own):
+        level = in_zone_of(level, own)
+    if text is None:
+        return level, None
+    return level, pd.Index(np.where(first < 0, level.astype(str), text.iloc[first]), dtype=object)
+
+
+def check_integers(column: pd.Series, reading: Reading) -> None:
+    """Refuse a column of values with an integer that a float would change."""
+    if pd.api.types.infer_dtype(column) == "integer":
+        values = np.asarray(column.dropna().infer_objects())
+        check_exact(values, values != reading.missing_value)
+
+
+def _values(column: pd.Series, asked: bool) -> Array:
+    """Floats or text. Integers that a float would round, such as ids, are text unless `asked` for."""
+    kind = pd.api.types.infer_dtype(column)
+    rounded = kind == "integer" and not asked and (column.dropna().abs() > 2**53).any()
+    if not rounded and kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
+        narrow = str(column.dtype).lower().startswith("float32")
+        return np.asarray(column.to_numpy(np.float32 if narrow else float, na_value=np.nan))
+    return np.asarray(column.astype("string").fillna(""), object)
+
+
+def place(column: pd.Series, known: Any = None, text: pd.Series | None = None) -> tuple[Array, pd.Index]:
+    """The row of each label, and the labels of the rows: those `known`, or else all in their order."""
+    if isinstance(known, pd.Index) and text is not None and column.dtype.kind in "iuf":
+        # Codes such as 1.10 may look like numbers here, where the whole set did not.
+        column = text if plain_labels(known[:1]).dtype == object else column
+    codes, distinct = pd.factorize(column)
+    if (codes < 0).any():
+        raise InputError(
+            f"Row {column.index[np.argmin(codes)]} has no {column.name!r}, but each row needs a label there. "
+            "Fill it in, or remove the row."
+        )
+    if isinstance(known, pd.Index):
+        rows = _find(pd.Index(distinct, name=column.name), known)
+        if (rows < 0).any():
+            raise InputError(
+                f"{column.name!r} has the label {str(distinct[np.argmin(rows)])!r}, which is not among the "
+                f"{len(known):,} that are known, such as {str(known[0])!r}. Remove its rows, or use `extend`."
+            )
+        return rows[codes], known
+    # Arrow cannot sort all of its types.
+    sortable = pd.Index(distinct.tolist()) if isinstance(distinct.dtype, pd.ArrowDtype) else distinct
+    if pd.api.types.infer_dtype(sortable) in ("string", "mixed", "mixed-integer"):
+        order = np.array(sorted(range(len(distinct)), key=[natural(str(x)) for x in distinct].__getitem__))
+    else:
+        order = sortable.argsort()
+    return np.argsort(order).astype(np.int32)[codes], distinct[order].rename(column.name)
+
+
+def _find(labels: pd.Index, known: pd.Index) -> Array:
+    if not known.is_unique:
+        raise InputError(f"The coordinate {known.name!r} repeats a label, so rows cannot be found by it.")
+    if (
+        has_zone(known)
+        and len(labels)
+        and not has_zone(pd.Index([pd.to_datetime(labels[0], errors="coerce")]))
+    ):
+        raise InputError(
+            f"{labels.name!r} has the label {str(labels[0])!r}, but the times that are known have a zone, "
+            f"such as {str(known[0])!r}. Give these one too."
+        )
+    return find_labels(labels, known)

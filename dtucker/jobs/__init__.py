@@ -1,0 +1,1 @@
+"""Running a job: its plan, its fits, its checkpoints and how it stops."""

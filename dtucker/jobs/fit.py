@@ -1,0 +1,217 @@
+"""One fit of an input that is open: from its checked options, through a solver, to a model."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from math import isfinite, prod
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from dtucker.algebra.parts import rank_bound
+from dtucker.errors import InputError
+from dtucker.execution.protocols import Data
+from dtucker.execution.runners import runner_for
+from dtucker.execution.tensors.in_memory import ArrayTensor
+from dtucker.execution.tensors.in_store import StoredTensor
+from dtucker.execution.threads import single_threaded_blas
+from dtucker.execution.workspace.memory_needs import method_needs
+from dtucker.execution.workspace.tiled import open_workspace
+from dtucker.fitted.matching import check_same, mode_order, model_form
+from dtucker.fitted.model import FittedModel
+from dtucker.io.input.open import Input, open_input
+from dtucker.io.input.out_of_range import DroppedValues
+from dtucker.io.input.time_space_and_domain import read_geometry
+from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
+from dtucker.io.output.provenance import settings
+from dtucker.jobs.checkpoint import MODEL, Checkpoint
+from dtucker.jobs.fingerprint import describe_data, digest, selection
+from dtucker.kernels.scan import Scan
+from dtucker.methods.default.empty_slices import with_bridges
+from dtucker.methods.default.subsamples import thin_list
+from dtucker.methods.default.training_data import FitProblem, TrainingData
+from dtucker.methods.monitor import Monitor
+from dtucker.methods.solution import Geometry, Solution, WarmStart
+from dtucker.methods.solve import solve
+from dtucker.model import Model
+from dtucker.options.fit import Options, Rank
+from dtucker.report import Report, StopReason
+from dtucker.terms.fill import Fill
+from dtucker.terms.land_and_domain import find_domain
+from dtucker.terms.standard_error import ErrorModel
+from dtucker.terms.transform import choose_bounds, narrowed
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """What is to be fitted, and how. `limit` is the highest rank of each mode."""
+
+    source: Input
+    geometry: Geometry
+    options: Options
+    limit: tuple[int, ...]
+    warm_start: WarmStart | None = None
+    selection: str | None = None
+
+    @classmethod
+    def of(
+        cls, data: Any, rank: Rank, options: Options, reading: Mapping[str, Any], init: Any = None
+    ) -> Self:
+        """Open `data`, and refuse what can be refused before any work is done."""
+        source = open_input(data, **reading)
+        limit = options.limits(rank, source.shape, source.raw.dims)
+        check_rank(rank, limit, source.raw.dims)
+        if source.form.listed and not options.is_plain and prod(source.shape) > MOST_FILLED_CELLS:
+            raise InputError(
+                f"This method visits every cell, and the entries span {prod(source.shape):.3g}. "
+                "Leave out method and nonnegative: the cost of the default method follows the entries."
+            )
+        for name, given in {"weights": reading.get("weights"), "init": init}.items():
+            if given is not None and not options.is_plain:
+                raise InputError(f"{name} suits only the default method, without nonnegative. Leave one out.")
+        if (bounds := options.clip()) and isfinite(source.decoder.slack):
+            narrowed(bounds, source.decoder.allowed)
+        geometry = read_geometry(source, data, reading.get("domain"))
+        warm_start = None if init is None else _warm_start(init, source)
+        return cls(source, geometry, options, limit, warm_start, selection(data, reading))
+
+    def identity(self) -> dict[str, str]:
+        """All that the result depends on, besides the values of the data, for a checkpoint to compare."""
+        geometry = self.geometry
+        layout = digest((geometry.positions, geometry.domain, geometry.land_along, geometry.valid))
+        options = {name: json.dumps(value) for name, value in settings(self.options, self.limit).items()}
+        return (
+            describe_data(self.source)
+            | {"the checksum of the coordinates and domain": layout}
+            | {"the checksum of init": digest(self.warm_start)}
+            | options
+        )
+
+    def run(
+        self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
+    ) -> FittedModel:
+        """Fit the model, or take it from the checkpoint. The caller can go on using what `tensor` cached."""
+        if (fitted := monitor.resume(MODEL)) is None:
+            started = time.perf_counter() - (journal.earlier_seconds if journal else 0)
+            dropped = DroppedValues(self.source, client)
+            with single_threaded_blas():
+                solution = self._solve(tensor, dropped, monitor, client, journal)
+            fill, errors, report = self._conclude(
+                solution, monitor, tensor.reads, time.perf_counter() - started
+            )
+            fitted = fill, errors, dropped.added_to(report), solution.errors and solution.errors.pairs
+            # Parts in scratch files do not outlive the run. Their method has its own state to resume from.
+            if journal and all(isinstance(part.coefficients, np.ndarray) for part in fill.low_rank.parts):
+                journal.conclude(fitted)
+        (fill, errors, report, held_out), source = fitted, self.source
+        options = settings(self.options, self.limit) | {"land_along": self.geometry.land_along}
+        return FittedModel(fill, errors, model_form(source), report, source.missing_value, options, held_out)
+
+    def _solve(
+        self,
+        tensor: Data,
+        dropped: DroppedValues,
+        monitor: Monitor,
+        client: "Client | None",
+        journal: Checkpoint | None,
+    ) -> Solution:
+        source, form = self.source, self.source.form
+        chunks = form.chunks
+        if method_needs(
+            self.options, tensor.shape, form.dtype, bool(chunks), self.limit, self.geometry.dims
+        ).fetched:
+            everything = Scan((tuple(map(np.arange, tensor.shape)),))
+            tensor, chunks = ArrayTensor(dropped.watch(tensor).reduce(everything).samples[0]), None
+        where = tensor, form.dtype, chunks, runner_for(client), self.options.scratch
+        workspace = partial(
+            open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
+        )
+        data = TrainingData(dropped.watch(tensor), thin_list(source.entries()) if form.listed else None)
+        return solve(
+            FitProblem(data, self.limit, self.geometry, self.warm_start, monitor, ArrayTensor), workspace
+        )
+
+    def _conclude(
+        self, solution: Solution, monitor: Monitor, reads: float, seconds: float
+    ) -> tuple[Fill, ErrorModel | None, Report]:
+        """Decide where and within which bounds the solution fills, and write its report."""
+        geometry, scan, measured = self.geometry, solution.scan, solution.errors
+        smooth = solution.choices.smooth if solution.choices else ()
+        domain, empty = find_domain(scan, geometry.domain, smooth)
+        bounds = choose_bounds(
+            self.options.clip(), scan, geometry.valid, solution.stop_reason is StopReason.EXACT
+        )
+        fill = (
+            Fill(solution.transform, solution.low_rank, solution.terms, domain).with_bounds(bounds).as_saved()
+        )
+        errors, tucker = (
+            measured.model if measured else None,
+            solution.transform.inverse_term(solution.low_rank).tucker,
+        )
+        for mode in (mode for mode in smooth if empty[mode]):
+            errors = with_bridges(
+                errors, tucker, mode, scan.counts[mode] == 0, geometry.positions[mode], solution.training_rmse
+            )
+        low, high = (bound if isfinite(bound) else None for bound in bounds)
+        report = Report(
+            converged=solution.stop_reason not in (StopReason.MAX_PASSES, StopReason.CALLBACK),
+            stop_reason=solution.stop_reason,
+            rank=rank_bound(tucker, solution.low_rank.parts),
+            passes=len(monitor.history),
+            reads=reads,
+            cells=prod(fill.shape),
+            observed=solution.observed,
+            training_rmse=solution.training_rmse,
+            validation_rmse=measured.rmse if measured else None,
+            seconds=seconds,
+            history=tuple(monitor.history),
+            spectra=solution.spectra,
+            duality_gap=solution.duality_gap,
+            trivial_rmse=measured.mean_fill_rmse if measured else None,
+            choices=solution.choices,
+            bounds=(low, high),
+            outside_cells=domain.outside_cells(fill.shape),
+            empty_slices=sum(empty),
+            bridged_slices=sum(empty[mode] for mode in smooth),
+            outliers=solution.outliers,
+        )
+        return fill, errors, report
+
+
+@contextmanager
+def released_on_error(tensor: Data) -> Iterator[None]:
+    """The workers' caches go with their tensor, but a notebook keeps its traceback, and so the tensor."""
+    try:
+        yield
+    except BaseException:
+        if isinstance(tensor, StoredTensor):
+            tensor.runner.release()
+        raise
+
+
+def _warm_start(init: Any, source: Input) -> WarmStart:
+    if isinstance(init, str | PathLike):
+        from dtucker.fitted.storage import read_model
+
+        init = Model(read_model(init))
+    if not isinstance(init, Model) or init.parts:
+        raise InputError(f"init is {init!r}. Give a model with a core, or the path of one.")
+    model = init._fitted
+    # Only the low-rank term is started from.
+    model = replace(model, fill=replace(model.fill, terms=())).covering(source)
+    try:
+        check_same(model.form, model.shape, source)
+    except InputError as error:
+        raise InputError(f"init does not suit the data. {error} For new slices, extend it first.") from error
+    order, choices = mode_order(model.form, source), model.report.choices
+    if choices is None:
+        return WarmStart(model.low_rank.transpose(order))
+    means = () if choices.mean_along is None else (order.index(choices.mean_along),)
+    return WarmStart(model.low_rank.transpose(order), choices.shrinkage, means)
