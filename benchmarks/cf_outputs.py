@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 import xarray as xr
 
 from benchmarks.measure import DTUCKER, header, row
-from dtucker.io.formats.suffixes import Format, format_of
-from dtucker.io.read_options import Reading
+from dtucker.io.file_types import Format, format_of
+from dtucker.io.read_options import ReadOptions
 from dtucker.io.variable_choice import main_variables
 
 
@@ -50,7 +50,7 @@ def grids_and_times(path):
 
 def largest_variable(path):
     with xr.open_dataset(path, decode_times=False, mask_and_scale=False) as dataset:
-        sizes = {name: dataset[name] for name in main_variables(dataset, Reading())}
+        sizes = {name: dataset[name] for name in main_variables(dataset, ReadOptions())}
         sizes = {name: variable.size for name, variable in sizes.items() if "cf_role" not in variable.attrs}
     return max(sizes, key=sizes.get, default=None)
 

@@ -12,8 +12,8 @@ from dtucker.execution.runners import active_client, runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.change_detection import Snapshot, checked_map
-from dtucker.io.input.several_variables import gathered, readings
-from dtucker.io.read_options import Reading, TableKeywords
+from dtucker.io.input.several_variables import gather_results, options_per_variable
+from dtucker.io.read_options import ReadOptions, TableKeywords
 from dtucker.jobs.checkpoint import checkpointed, watched
 from dtucker.jobs.fingerprint import Contents
 from dtucker.jobs.fit import Fitting, released_on_error
@@ -113,7 +113,7 @@ def fit(
         Save the checkpoint and raise `Stopped` shortly before this much time is up.
     """
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
-    reading |= Reading.taken_from(options)
+    reading |= ReadOptions.taken_from(options)
     batch = Batch.taken_from(options)
     return Model(_fit(_open(data, rank, options, reading, init), batch, client, progress)[1])
 
@@ -138,7 +138,7 @@ def complete(
     or those that a list `var` names, are completed one by one into one result.
     """
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
-    each, several = readings(data, reading | Reading.taken_from(options))
+    each, several = options_per_variable(data, reading | ReadOptions.taken_from(options))
     batch = Batch.taken_from(options)
     fittings = [_open(data, rank, options, one, init) for one in each]
     alarm = Alarm(batch.working_seconds)
@@ -151,7 +151,7 @@ def complete(
             return fitting.source.form.wrap(checked_map(read.source, read.tensor, model.fill, read.snapshot))
 
     results = [completed(*pair) for pair in enumerate(fittings)]
-    return gathered(data, [fitting.source for fitting in fittings], results) if several else results[0]
+    return gather_results(data, [fitting.source for fitting in fittings], results) if several else results[0]
 
 
 def evaluate(
@@ -173,7 +173,7 @@ def evaluate(
     runs in this process. The other arguments are those of `fit`.
     """
     reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
-    reading |= Reading.taken_from(options)
+    reading |= ReadOptions.taken_from(options)
     fitting = _open(data, rank, options, reading)
     _interrupted.clear()
     return run_evaluation(fitting, max_cells, lambda part: _fit(part, Batch(), None, progress, kept=False)[1])
@@ -214,7 +214,7 @@ def plan(
     from dtucker.execution.cluster.local_cluster import Cluster
 
     reading = {"mask": mask, "weights": weights, "var": var, "missing_value": missing_value}
-    reading |= Reading.taken_from(options)
+    reading |= ReadOptions.taken_from(options)
     fitting = Fitting.of(data, rank, _options(options), reading)
     if workers is not None or memory_limit is not None:
         resources = Cluster(workers=workers, memory_limit=memory_limit).resources()

@@ -22,9 +22,9 @@ from dtucker.fitted.extension import extend
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.change_detection import Snapshot, checked_map
 from dtucker.io.input.open import Input
+from dtucker.io.input.queries import read_queries
 from dtucker.io.output_kind import error_attrs
-from dtucker.io.read_options import Reading, ReadKeywords, TableKeywords
-from dtucker.io.tables.queries import read_queries
+from dtucker.io.read_options import ReadKeywords, ReadOptions, TableKeywords
 from dtucker.kernels.protocols import BlockMap
 from dtucker.options.fit import Options
 from dtucker.report import Report
@@ -152,9 +152,9 @@ class Model:
         dimension. Or they are labels: a DataFrame, a MultiIndex, a dict of columns, or the path of a table.
         """
         require_core(self.parts)
-        listed = read_queries(indices, self.shape, Reading(grid=self._fitted.form.grid(self.shape), **table))[
-            0
-        ]
+        listed = read_queries(
+            indices, self.shape, ReadOptions(grid=self._fitted.form.grid(self.shape), **table)
+        )[0]
         return self._fitted.low_rank.predict_at(listed).astype(self._fitted.form.dtype, copy=False)
 
     def fill(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:

@@ -21,10 +21,10 @@ from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.extension import extend
 from dtucker.fitted.model import FittedModel
-from dtucker.io.formats.suffixes import is_single_file
+from dtucker.io.file_types import is_single_file
 from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.input.open import Input
-from dtucker.io.output.atomic_write import Claim, Draft, claimed
+from dtucker.io.output.atomic_write import Draft, OutputLock, lock_output
 from dtucker.io.output.destinations import (
     check_export,
     check_free,
@@ -33,7 +33,7 @@ from dtucker.io.output.destinations import (
     check_report_path,
 )
 from dtucker.io.output.provenance import provenance
-from dtucker.io.output.result_variables import Completed, Variable, variables
+from dtucker.io.output.result_variables import CompletedVariable, ResultVariable, result_variables
 from dtucker.io.output.write import check_output, write_output
 from dtucker.jobs.checkpoint import MODEL, OUTPUT, RUN, Checkpoint, checkpointed, deliver, watched
 from dtucker.jobs.fingerprint import Contents
@@ -80,7 +80,7 @@ def run_each(
     page = check_report_path(report, overwrite or resumable, others) if report else None
     snapshot = Snapshot.of(*(request.fitting.source for request in requests), carried=bool(out))
 
-    with claimed(path, overwrite, resumable) as claim:
+    with lock_output(path, overwrite, resumable) as claim:
         # With a checkpoint, an output that is there may be this job's own.
         check_free(path, overwrite or resumable)
         with _cluster(_largest(requests)) as client:
@@ -112,7 +112,7 @@ class _Done:
 
     whole: FittedModel
     covering: FittedModel
-    output: Completed
+    output: CompletedVariable
     run: Any
 
     def counting(self, reads: float) -> "_Done":
@@ -128,7 +128,7 @@ class _Job:
 
     requests: Sequence[Request]
     snapshot: Snapshot
-    claim: Claim
+    claim: OutputLock
     client: Client
     batch: Batch
     alarm: Alarm
@@ -160,7 +160,7 @@ class _Job:
                 # Only the last variable keeps its cache, so that each has all the room for its fit.
                 opened = (lambda: tensor) if last else partial(source.tensor, client, monitor.read)
                 results = _results(covering, source, self.uncertainty) if self.filling else ()
-                done = _Done(whole, covering, Completed(source, opened, results), monitor.resume(RUN))
+                done = _Done(whole, covering, CompletedVariable(source, opened, results), monitor.resume(RUN))
                 if last:
                     recipe = f"fill, uncertainty {self.uncertainty}" if self.filling else "model"
                     recipe += "".join(f", after {one.run}" for one in earlier)
@@ -250,9 +250,9 @@ def _cluster(request: Request) -> Iterator[Client]:
         yield client
 
 
-def _results(model: FittedModel, source: Input, uncertainty: bool) -> list[Variable]:
+def _results(model: FittedModel, source: Input, uncertainty: bool) -> list[ResultVariable]:
     fill = model.fill_map(source)
     if not uncertainty:
-        return variables(source, fill, None)
+        return result_variables(source, fill, None)
     errors, flag = model.error_map(source), model.flag_map(source)
-    return variables(source, fill, (errors, flag))
+    return result_variables(source, fill, (errors, flag))

@@ -10,14 +10,14 @@ from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.fitted.model import FittedModel
 from dtucker.fitted.storage import read_model
-from dtucker.io.formats.suffixes import TABLES, Format, format_of
-from dtucker.io.output.atomic_write import claimed
+from dtucker.io.file_types import TABLES, Format, format_of
+from dtucker.io.input.queries import read_queries
+from dtucker.io.output.atomic_write import lock_output
 from dtucker.io.output.destinations import check_export, check_place
-from dtucker.io.read_options import Reading
-from dtucker.io.tables.long_table import fold
-from dtucker.io.tables.other_columns import Table
-from dtucker.io.tables.queries import read_queries
-from dtucker.io.tables.writer import Part, write_table
+from dtucker.io.output_kind import Table
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.tables.long_table import normal_name
+from dtucker.io.tables.write import TableChunk, write_table
 from dtucker.model import Model
 from dtucker.paths import locate
 
@@ -33,7 +33,7 @@ def run(entries: str, out: str, saved: str, overwrite: bool, **spelling: Any) ->
     model = read_model(saved)
     name = str(model.form.labels.name) if model.form.labels else "values"
     indices, given = read_queries(
-        entries, model.shape, Reading(name, grid=model.form.grid(model.shape), **spelling)
+        entries, model.shape, ReadOptions(name, grid=model.form.grid(model.shape), **spelling)
     )
     predicted = Model(model).predict(indices.T)
     if format_of(out) is Format.TNS:
@@ -43,15 +43,21 @@ def run(entries: str, out: str, saved: str, overwrite: bool, **spelling: Any) ->
     column = COLUMN
     while column in table.typed:
         column += "_new"
-    with claimed(path, overwrite) as claim, claim.draft() as draft:
-        write_table([Part(Table(table.typed.assign(**{column: predicted}), table.text))], Path(draft.path))
+    with lock_output(path, overwrite) as claim, claim.draft() as draft:
+        write_table(
+            [TableChunk(Table(table.typed.assign(**{column: predicted}), table.text))], Path(draft.path)
+        )
     return {"entries": len(predicted), **_errors(predicted, given, name, model.missing_value)}
 
 
 def _errors(predicted: Array, given: Any, name: str, missing_value: float | None) -> dict[str, float]:
     """Against the values that are `given`, alone or as the column `name` of a table; empty without any."""
     if isinstance(given, Table):
-        found = [c for label, c in given.typed.items() if fold(label) == fold(name) and c.dtype.kind in "iuf"]
+        found = [
+            c
+            for label, c in given.typed.items()
+            if normal_name(label) == normal_name(name) and c.dtype.kind in "iuf"
+        ]
         given = found[0].to_numpy(float, na_value=np.nan) if found else np.full(len(predicted), np.nan)
     if not (seen := np.isfinite(given) & (given != missing_value)).any():
         return {}

@@ -14,9 +14,9 @@ from dtucker.execution.blocks import Region
 from dtucker.execution.cluster.local_cluster import Cluster
 from dtucker.execution.runners import runner_for
 from dtucker.fitted.model import FittedModel
-from dtucker.io.formats.suffixes import Format, format_of
-from dtucker.io.input.several_variables import readings
-from dtucker.io.read_options import Reading
+from dtucker.io.file_types import Format, format_of
+from dtucker.io.input.several_variables import options_per_variable
+from dtucker.io.read_options import ReadOptions
 from dtucker.jobs.fingerprint import describe_data, digest, selection
 from dtucker.jobs.fit import Fitting
 from dtucker.jobs.memory_plan import Plan, make_plan
@@ -80,9 +80,9 @@ def read_requests(
 ) -> list[Request]:
     """One for each variable that is named."""
     cluster = Cluster(**{each.name: flags.pop(each.name, None) for each in fields(Cluster)})
-    given = Reading.taken_from(flags)
+    given = ReadOptions.taken_from(flags)
     options, model, requests = Options(**flags), load(saved)._fitted if saved else None, []
-    for reading in readings(data, given | {"var": given.get("var") or None})[0]:
+    for reading in options_per_variable(data, given | {"var": given.get("var") or None})[0]:
         if model:
             source = model.open(data, dim, **reading)
             fitting = Fitting(

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dtucker.algebra.products import Array
 from dtucker.display.wording import dim_names, with_units
-from dtucker.io.output_kind import Form
+from dtucker.io.output_kind import OutputKind
 
 PANEL_INCHES = (3.5, 2.9)
 MOST_NAMES, LONGEST_NAME, LINE_LETTERS = 16, 18, 34
@@ -41,7 +41,7 @@ def literal(text: str, letters: int = LINE_LETTERS) -> str:
     return "\n".join(wrap(text, letters, max_lines=2, placeholder="…")).replace("$", r"\$")
 
 
-def value_label(form: Form, what: str) -> str:
+def value_label(form: OutputKind, what: str) -> str:
     return literal(with_units(what, form.labels.attrs if form.labels else {}))
 
 
@@ -58,7 +58,7 @@ class Scale:
     names: Sequence[str] | None = None
 
     @classmethod
-    def of(cls, form: Form, shape: tuple[int, ...], mode: int, rows: slice = slice(None)) -> Self:
+    def of(cls, form: OutputKind, shape: tuple[int, ...], mode: int, rows: slice = slice(None)) -> Self:
         labels, numbers = form.labels, np.arange(shape[mode])[rows]
         name = dim_names(labels.dims if labels else None, len(shape))[mode]
         if labels is None or labels.dims[mode] not in labels.coords:

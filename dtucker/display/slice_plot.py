@@ -17,7 +17,7 @@ from dtucker.execution.protocols import Data
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
-from dtucker.io.output_kind import Form
+from dtucker.io.output_kind import OutputKind
 from dtucker.kernels.block import Block
 from dtucker.kernels.protocols import BlockMap
 from dtucker.options.methods import mode_number
@@ -69,7 +69,7 @@ def draw_slice(
 
 
 def _draw(
-    form: Form,
+    form: OutputKind,
     scales: Sequence[Scale],
     observed: Array,
     filled: Array,

@@ -3,18 +3,18 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from dtucker.io.output_kind import Form
+from dtucker.io.output_kind import OutputKind
 
 
 def dim_names(dims: Sequence[Hashable] | None, order: int) -> list[str]:
     return [str(dim) for dim in dims or (f"axis {mode}" for mode in range(order))]
 
 
-def units_of(form: Form) -> str:
+def units_of(form: OutputKind) -> str:
     return str(form.labels.attrs.get("units", "")) if form.labels else ""
 
 
-def name_of(form: Form) -> str:
+def name_of(form: OutputKind) -> str:
     return "" if form.labels is None or form.labels.name is None else str(form.labels.name)
 
 

@@ -14,7 +14,7 @@ from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.matching import joined_labels, mode_order
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
-from dtucker.io.input.out_of_range import DroppedValues
+from dtucker.io.input.out_of_range import OutOfRangeCounter
 from dtucker.io.input.time_space_and_domain import positions_of
 from dtucker.kernels.scan import Scan
 from dtucker.methods.default.empty_slices import bridged_rows, with_bridges
@@ -33,7 +33,7 @@ def extend(
     fill, errors, report = model.fill, model.errors, model.report
     require_core(fill.low_rank.parts)
     order, land_along = mode_order(model.form, source), model.options.get("land_along")
-    dropped = DroppedValues(source, client)
+    dropped = OutOfRangeCounter(source, client)
     data = TrainingData(dropped.watch(tensor), source.entries().counted() if source.form.listed else None)
     with single_threaded_blas():
         scan = data.reduce(Scan(along=None if land_along is None else order.index(land_along)))

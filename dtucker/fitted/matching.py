@@ -8,10 +8,10 @@ import numpy as np
 from dtucker.errors import InputError
 from dtucker.io.coordinates import check_coordinates, check_units, find_labels, in_zone_of, plain_labels
 from dtucker.io.input.open import Input
-from dtucker.io.output_kind import Form, Labels
+from dtucker.io.output_kind import Labels, OutputKind
 
 
-def model_form(source: Input) -> Form:
+def model_form(source: Input) -> OutputKind:
     """What a model keeps of the form of its data."""
     return replace(source.form.alone(), units=_units(source))
 
@@ -23,7 +23,7 @@ def _units(source: Input) -> str | None:
     )
 
 
-def mode_order(form: Form, source: Input) -> list[int]:
+def mode_order(form: OutputKind, source: Input) -> list[int]:
     """The model's mode for each mode of `source`, whose named dimensions may be in another order."""
     ours, theirs = form.labels and form.labels.dims, source.raw.dims
     if ours and theirs and set(ours) != set(theirs):
@@ -33,7 +33,7 @@ def mode_order(form: Form, source: Input) -> list[int]:
     return [ours.index(dim) for dim in theirs] if ours and theirs else list(range(len(source.shape)))
 
 
-def check_same(form: Form, shape: tuple[int, ...], source: Input) -> None:
+def check_same(form: OutputKind, shape: tuple[int, ...], source: Input) -> None:
     """`source` must have the shape, coordinates and units of a model of this `form` and `shape`."""
     order = mode_order(form, source)
     wanted = tuple(shape[mode] for mode in order) if len(order) == len(shape) else shape
@@ -47,7 +47,7 @@ def check_same(form: Form, shape: tuple[int, ...], source: Input) -> None:
         check_coordinates(form.labels.coords, source.raw.labels.coords, "model")
 
 
-def check_new(form: Form, shape: tuple[int, ...], source: Input, mode: int) -> None:
+def check_new(form: OutputKind, shape: tuple[int, ...], source: Input, mode: int) -> None:
     """New slices along `mode` must agree with the model in every other mode."""
     order = mode_order(form, source)
     if len(order) != len(shape) or any(
@@ -128,7 +128,7 @@ def _appended(old: Any, new: Any, dim: Any) -> Any:
     return old.append(in_zone_of(new, old))
 
 
-def window(form: Form, shape: tuple[int, ...], source: Input) -> dict[int, slice]:
+def window(form: OutputKind, shape: tuple[int, ...], source: Input) -> dict[int, slice]:
     """For each mode in which the labels of `source` are a shorter run of the model's, that run."""
     found: dict[int, slice] = {}
     if form.labels and source.raw.labels:

@@ -13,7 +13,7 @@ from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.fitted.matching import check_new, check_same, mode_order, window
 from dtucker.io.input.open import Input, open_input
-from dtucker.io.output_kind import Form
+from dtucker.io.output_kind import OutputKind
 from dtucker.kernels.protocols import BlockMap
 from dtucker.options.methods import mode_number
 from dtucker.report import Report
@@ -34,7 +34,7 @@ class FittedModel:
 
     fill: Fill
     errors: ErrorModel | None
-    form: Form
+    form: OutputKind
     report: Report
     missing_value: float | None = None
     options: dict[str, Any] = field(default_factory=dict)

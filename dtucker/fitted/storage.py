@@ -17,11 +17,11 @@ from dtucker.execution.protocols import require_visible
 from dtucker.execution.workspace.tile_stores import tile_shape
 from dtucker.fitted.model import FittedModel
 from dtucker.fitted.stored_labels import plain_coordinates, read_first_form, read_form, write_form
-from dtucker.io.output.atomic_write import claimed
+from dtucker.io.output.atomic_write import lock_output
 from dtucker.io.output.destinations import check_model_path
-from dtucker.io.output.provenance import plain
+from dtucker.io.output.provenance import as_json
 from dtucker.io.output.write import quiet_zarr
-from dtucker.io.output_kind import Form
+from dtucker.io.output_kind import OutputKind
 from dtucker.paths import Location, locate
 from dtucker.report import Report
 from dtucker.terms.fill import TERMS, Fill
@@ -38,7 +38,7 @@ FILL, LOST = "fill", -1
 
 
 def save_model(model: FittedModel, path: Any, overwrite: bool) -> None:
-    with claimed(check_model_path(path), overwrite) as claim, claim.draft() as draft:
+    with lock_output(check_model_path(path), overwrite) as claim, claim.draft() as draft:
         write_model(model, draft.path)
 
 
@@ -55,7 +55,7 @@ def write_model(model: FittedModel, draft: Location) -> None:
     dataset["tucker_offset"] = varying, term.offset.squeeze()
     if model.held_out is not None:
         dataset["held_out"] = ("observed_then_filled", "held_out_entry"), model.held_out
-    dataset.attrs = plain(
+    dataset.attrs = as_json(
         {
             "dtucker_format": FORMAT,
             "dtucker_version": __version__,
@@ -104,7 +104,7 @@ def read_model(given: Any) -> FittedModel:
         raise InputError(f"The model at {given} is damaged ({error}). Copy or fit it again.") from error
 
 
-def _parse(dataset: xr.Dataset, form: Form, path: Location) -> FittedModel:
+def _parse(dataset: xr.Dataset, form: OutputKind, path: Location) -> FittedModel:
     attrs, dims = dataset.attrs, tuple(dataset.attrs["dims"])
     if broken := [name for name, array in dataset.data_vars.items() if array.isnull().any()]:
         raise ValueError(f"{broken[0]} has missing values")
@@ -143,7 +143,7 @@ def _write_fill(fill: Fill, path: Location) -> None:
         stored = term.to_stored()
         attrs[term.name] = stored.attrs
         arrays |= stored.arrays
-    group = zarr.create_group(path / FILL, attributes=plain(attrs))
+    group = zarr.create_group(path / FILL, attributes=as_json(attrs))
     for name, values in arrays.items():
         group.create_array(name, data=values, fill_value=np.nan if values.dtype.kind == "f" else LOST)
 

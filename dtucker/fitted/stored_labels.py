@@ -11,8 +11,8 @@ import zarr
 from dtucker.fitted.typed_values import Packer, unpack
 from dtucker.io.cf_decoding import decode_dataset
 from dtucker.io.coordinates import plain_labels
-from dtucker.io.output.provenance import plain
-from dtucker.io.output_kind import Form, Labels, Rows
+from dtucker.io.output.provenance import as_json
+from dtucker.io.output_kind import Labels, OutputKind, PandasKind
 from dtucker.paths import Location
 
 GROUP = "form"
@@ -32,12 +32,12 @@ def plain_coordinates(labels: Labels | None) -> xr.Dataset:
             "coordinates",
             *(("units", "calendar", "dtype") * (values.dtype.kind in "MmO")),
         )
-        attrs = {str(key): plain(value) for key, value in variable.attrs.items() if key not in taken}
+        attrs = {str(key): as_json(value) for key, value in variable.attrs.items() if key not in taken}
         coords[str(name).replace("/", "_")] = list(map(str, variable.dims)), values, attrs
     return xr.Dataset(coords=coords)
 
 
-def write_form(form: Form, path: Location) -> None:
+def write_form(form: OutputKind, path: Location) -> None:
     labels, group = form.labels, zarr.create_group(path / GROUP)
     fields = {
         "dtype": form.dtype,
@@ -85,12 +85,12 @@ def _describe(coords: xr.Coordinates, name: Hashable) -> dict[str, Any]:
     return described | {"attrs": variable.attrs, "encoding": _portable(variable.encoding)}
 
 
-def read_form(path: Location) -> Form:
+def read_form(path: Location) -> OutputKind:
     group = zarr.open_group(path / GROUP, mode="r")
     fields = {key: unpack(value, group) for key, value in group.attrs.items()}
     labels, rows = fields.pop("labels"), fields.pop("rows")
     labels = labels and Labels(**labels | {"coords": _coordinates(labels["coords"])})
-    return Form(**fields, labels=labels, rows=rows and Rows(**rows))
+    return OutputKind(**fields, labels=labels, rows=rows and PandasKind(**rows))
 
 
 def _coordinates(described: list[dict[str, Any]]) -> xr.Coordinates:
@@ -109,7 +109,7 @@ def _coordinates(described: list[dict[str, Any]]) -> xr.Coordinates:
     return dataset.coords.copy()
 
 
-def read_first_form(stored: xr.Dataset) -> Form:
+def read_first_form(stored: xr.Dataset) -> OutputKind:
     """The form of a model of format 1, which had only the undecoded dataset `stored` to hold it."""
     attrs, labels, units = stored.attrs, None, None
     if variable := attrs["variable"]:
@@ -117,4 +117,4 @@ def read_first_form(stored: xr.Dataset) -> Form:
         labels = Labels(tuple(attrs["dims"]), coords, variable["name"], variable["attrs"])
         units = variable["attrs"].get("units")
     chunks = attrs["chunks"] and tuple(attrs["chunks"])
-    return Form(np.dtype(attrs["dtype"]), chunks, labels, attrs["listed"], units=units)
+    return OutputKind(np.dtype(attrs["dtype"]), chunks, labels, attrs["listed"], units=units)

@@ -11,7 +11,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
-from dtucker.io.stored_array import Raw
+from dtucker.io.stored_array import StoredArray
 from dtucker.kernels.dropped import DROPPED
 from dtucker.kernels.packing import hide
 
@@ -121,7 +121,7 @@ class Decoder:
     exact: bool = True
 
     @classmethod
-    def of(cls, raw: Raw, missing_value: float | None = None, masked: bool = False) -> Self:
+    def of(cls, raw: StoredArray, missing_value: float | None = None, masked: bool = False) -> Self:
         stored = np.dtype(raw.array.dtype)
         _check_type(stored)
         if raw.decoded:
@@ -255,7 +255,7 @@ def _one_number(attrs: Mapping[Hashable, Any], key: str) -> Any:
     return number[0] if number.dtype.kind == "f" else np.float64(number[0])
 
 
-def _applied_packing(raw: Raw, packing: Packing) -> Packing | None:
+def _applied_packing(raw: StoredArray, packing: Packing) -> Packing | None:
     """The packing by which xarray has already unpacked the values, so that stored codes no longer occur."""
     if packing.scales or "dtype" not in raw.encoding:
         return None
@@ -272,7 +272,7 @@ def _applied_packing(raw: Raw, packing: Packing) -> Packing | None:
     return replace(applied, dtype=packing.dtype)
 
 
-def _stated_codes(raw: Raw, missing_value: float | None, masked: bool) -> list[Any]:
+def _stated_codes(raw: StoredArray, missing_value: float | None, masked: bool) -> list[Any]:
     codes = [code for key in GAP_KEYS for code in _numbers(raw.attrs, key)]
     # Zarr fills unwritten chunks with zeros unless told otherwise, so only another value is a statement.
     if raw.encoding.get("fill_value") and raw.encoding.keys().isdisjoint(("_FillValue", *PACKING_KEYS)):
@@ -286,7 +286,7 @@ def _stated_codes(raw: Raw, missing_value: float | None, masked: bool) -> list[A
     return codes if missing_value is None else [*codes, missing_value]
 
 
-def _unwritten_codes(raw: Raw, packing: Packing) -> list[Any]:
+def _unwritten_codes(raw: StoredArray, packing: Packing) -> list[Any]:
     """What NetCDF gives for cells that were never written, unless they have a usable fill value or are bytes.
 
     Only xarray's readers of NetCDF put `original_shape` in the encoding.
@@ -324,7 +324,7 @@ def _check_type(dtype: np.dtype) -> None:
         raise InputError(f"The data has type {dtype}. Give integers, or floats of up to 64 bits.")
 
 
-def _check_zero_fill(raw: Raw, missing_value: float | None, masked: bool) -> None:
+def _check_zero_fill(raw: StoredArray, missing_value: float | None, masked: bool) -> None:
     cause = "The data comes from a Zarr v2 store with a fill value of 0, which may mean a gap or a true zero."
     if "_FillValue" in raw.encoding and missing_value != 0:
         raise InputError(

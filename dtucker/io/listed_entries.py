@@ -10,8 +10,8 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.io.limits import MOST_ENTRIES, check_shape
-from dtucker.io.read_options import AGGREGATES, Reading
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.read_options import AGGREGATES, ReadOptions
+from dtucker.io.stored_array import Access, StoredArray
 from dtucker.kernels.block import INDEX, Entries, layout_for, lexical_order, repeats
 
 # Up to here a grid is cheap whatever it holds, and up to the second figure if it is not mostly gaps.
@@ -24,8 +24,8 @@ Describe = Callable[[Sequence[int]], str]
 
 
 def from_indices(
-    indices: Sequence[Array] | Array, values: Array, shape: Sequence[int], reading: Reading, base: int = 0
-) -> Raw:
+    indices: Sequence[Array] | Array, values: Array, shape: Sequence[int], reading: ReadOptions, base: int = 0
+) -> StoredArray:
     """A sparse tensor whose indices are shown to its owner as counted from `base`."""
 
     def describe(index: Sequence[int]) -> str:
@@ -39,7 +39,7 @@ def arrange(
     indices: Sequence[Array] | Array,
     columns: Mapping[Hashable, Array],
     shape: Sequence[int],
-    reading: Reading,
+    reading: ReadOptions,
     describe: Describe,
 ) -> dict[Hashable, Entries]:
     """Each column as sorted entries that share their indices, none of which occurs twice."""
@@ -74,7 +74,7 @@ def arrange(
     }
 
 
-def _aggregate(values: Array, groups: Array, reading: Reading) -> Array:
+def _aggregate(values: Array, groups: Array, reading: ReadOptions) -> Array:
     import pandas as pd
 
     if values.dtype.kind not in "biuf":
@@ -86,19 +86,19 @@ def _aggregate(values: Array, groups: Array, reading: Reading) -> Array:
     return np.asarray(joined)
 
 
-def as_listed(entries: Entries, **fields: Any) -> Raw:
+def as_listed(entries: Entries, **fields: Any) -> StoredArray:
     """Whole numbers become floats, since the cells that are not listed have to read as NaN."""
     if entries.dtype.kind in "biu":
         entries = entries.with_values(entries.values.astype(float))
-    return Raw(entries, Access.LISTED, **fields)
+    return StoredArray(entries, Access.LISTED, **fields)
 
 
-def settle(entries: Entries, **fields: Any) -> Raw:
+def settle(entries: Entries, **fields: Any) -> StoredArray:
     """Entries whose grid is cheap become that grid, and are from then on like any other array."""
     raw, cells = as_listed(entries, **fields), prod(entries.shape)
     cheap = cells <= SMALL_CELLS or cells <= min(MEMORY_CELLS, len(entries.values) / MEMORY_SHARE)
     return (
-        Raw(raw.array.dense().values, Access.MEMORY, **fields)
+        StoredArray(raw.array.dense().values, Access.MEMORY, **fields)
         if cheap and raw.array.dtype.kind == "f"
         else raw
     )

@@ -6,15 +6,52 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dtucker.algebra.tucker import whole_box
+from dtucker.algebra.tucker import Box, whole_box
 from dtucker.io.limits import MOST_ROWS, check_dense
-from dtucker.io.read_options import Grid
+from dtucker.io.read_options import KnownRows
+from dtucker.kernels.block import Entries
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from dtucker.io.tables.other_columns import Written
+
+@dataclass(frozen=True)
+class Table:
+    """Columns with their types, and the `text` of those that were read from a text file."""
+
+    typed: "pd.DataFrame"
+    text: Mapping[Hashable, "pd.Series"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OtherColumns:
+    """The `carried` columns of a table, and the text of its labels in each mode where it had any.
+
+    `rows` holds the row of `carried` for each cell that the table lists.
+    """
+
+    spellings: "tuple[pd.Index | None, ...]"
+    carried: Table
+    rows: Entries | None
+
+    def at(self, box: Box) -> Table:
+        """The carried columns with a row for each cell of `box`, which is empty if the table had none."""
+        import pandas as pd
+
+        if self.rows is None:
+            return self.carried
+        rows = np.nan_to_num(self.rows[box].ravel(), nan=-1).astype(np.intp)
+        gappy = len(self.rows.values) < self.rows.size
+
+        def taken(column: pd.Series) -> pd.Series:
+            if gappy and isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
+                # NumPy's integers and booleans have no gap, and would become floats.
+                column = pd.Series(pd.array(column.to_numpy()))
+            return pd.Series(column.array.take(rows, allow_fill=True), dtype=column.dtype)
+
+        typed = pd.DataFrame({name: taken(column) for name, column in self.carried.typed.items()})
+        return Table(typed, {name: taken(column) for name, column in self.carried.text.items()})
 
 
 @dataclass(frozen=True)
@@ -31,7 +68,7 @@ class Labels:
     attrs: Mapping[Hashable, Any]
     encoding: Mapping[Hashable, Any] = field(default_factory=dict)
     levels: "tuple[pd.Index, ...] | None" = None
-    written: "Written | None" = None
+    written: OtherColumns | None = None
 
     def index(self, mode: int) -> "pd.Index | None":
         """The labels of `mode`, in the type that they were given in."""
@@ -51,7 +88,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Rows:
+class PandasKind:
     """What makes a Series of an array, or a DataFrame with its keys `indexed` or as columns."""
 
     series: bool
@@ -75,7 +112,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Form:
+class OutputKind:
     """What results come back as: a pandas table with `rows`, or else a DataArray with `labels`, or an array.
 
     They are lazy if there are `chunks`. The data was `listed` if its entries were never made a grid.
@@ -86,10 +123,10 @@ class Form:
     chunks: tuple[int, ...] | None
     labels: Labels | None
     listed: bool = False
-    rows: Rows | None = None
+    rows: PandasKind | None = None
     units: str | None = None
 
-    def alone(self) -> "Form":
+    def alone(self) -> "OutputKind":
         """Without a table's other columns, which belong to its rows and not to a model or its errors."""
         return replace(self, labels=self.labels and replace(self.labels, written=None))
 
@@ -110,12 +147,12 @@ class Form:
             array = da.from_array(array, self.chunks, name=False)
         return self.labels.attach(array) if self.labels else array
 
-    def grid(self, shape: tuple[int, ...], free: int | None = None) -> Grid:
+    def grid(self, shape: tuple[int, ...], free: int | None = None) -> KnownRows:
         """The rows of all modes but `free`, for a table that goes with such data."""
         labels = self.labels
         indexes = {mode: labels and labels.index(mode) for mode in range(len(shape)) if mode != free}
         rows = {mode: shape[mode] if index is None else index for mode, index in indexes.items()}
-        return Grid(labels.dims if labels else None, rows)
+        return KnownRows(labels.dims if labels else None, rows)
 
 
 def error_attrs(name: Hashable, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:

@@ -11,7 +11,7 @@ AGGREGATES = ("mean", "median", "sum", "min", "max", "first", "last")
 
 
 class TableKeywords(TypedDict, total=False):
-    """The options of `Reading` that only tables take, as keyword arguments."""
+    """The options of `ReadOptions` that only tables take, as keyword arguments."""
 
     dims: Sequence[Hashable] | None
     value: Hashable | None
@@ -31,7 +31,7 @@ class ReadKeywords(TableKeywords, total=False):
 
 
 @dataclass(frozen=True)
-class Grid:
+class KnownRows:
     """The rows that listed entries are to be placed on: a length, or labels, for each mode that is known.
 
     The labels of a mode are a pandas Index.
@@ -47,7 +47,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """See `dtucker.fit`. `grid` is that of the model, or of the data, that a table goes with."""
 
     var: Hashable | None = None
@@ -61,7 +61,7 @@ class Reading:
     decimal: str | None = None
     date_format: str | None = None
     encoding: str | None = None
-    grid: Grid = field(default_factory=Grid)
+    grid: KnownRows = field(default_factory=KnownRows)
 
     def __post_init__(self) -> None:
         if not (self.missing_value is None or isinstance(self.missing_value, Real)):
@@ -82,7 +82,7 @@ class Reading:
     @staticmethod
     def taken_from(keywords: Any) -> dict[str, Any]:
         """The options that `keywords` has for this class, which are removed from it."""
-        return {each.name: keywords.pop(each.name) for each in fields(Reading) if each.name in keywords}
+        return {each.name: keywords.pop(each.name) for each in fields(ReadOptions) if each.name in keywords}
 
     @property
     def name(self) -> Hashable | None:

@@ -1,11 +1,12 @@
 """An array as it was found, before its gaps are decoded."""
 
+import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-from dtucker.io.output_kind import Labels, Rows
+from dtucker.io.output_kind import Labels, PandasKind
 from dtucker.paths import Location
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ class Access(Enum):
 
 
 @dataclass(frozen=True)
-class Raw:
+class StoredArray:
     """An array and what was found with it.
 
     Attributes
@@ -56,9 +57,9 @@ class Raw:
     path: Location | None = None
     more_paths: tuple[Location, ...] = ()
     name: Hashable | None = None
-    beside: Mapping[Hashable, "Raw"] = field(default_factory=dict)
+    beside: Mapping[Hashable, "StoredArray"] = field(default_factory=dict)
     group: str = ""
-    rows: Rows | None = None
+    rows: PandasKind | None = None
     decoded: bool = False
     private: bool = False
 
@@ -79,3 +80,8 @@ class Raw:
                 sides = (max(side) if isinstance(side, tuple) else side for side in chunks)
                 return tuple(min(side, length) for side, length in zip(sides, self.shape, strict=True))
         return None
+
+
+def is_a(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a module that the caller has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

@@ -9,8 +9,8 @@ import numpy as np
 from dtucker.errors import InputError
 from dtucker.io.cf_decoding import GAP_KEYS, PACKING_KEYS, decode_dataset
 from dtucker.io.output_kind import Labels
-from dtucker.io.read_options import Reading
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.stored_array import Access, StoredArray
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,7 +32,7 @@ class SeveralVariables(InputError):
     """More than one variable could be meant."""
 
 
-def main_variables(dataset: "xr.Dataset", reading: Reading) -> list[Hashable]:
+def main_variables(dataset: "xr.Dataset", reading: ReadOptions) -> list[Hashable]:
     """The numeric variables of two or more dimensions, except the mask, weights and domain.
 
     Those that CF gives as descriptions of others are left out too, unless they are asked for or are all.
@@ -110,7 +110,7 @@ def choose_name(
     return arrays[0] if var is None else var
 
 
-def choose_group(arrays: Sequence[str], known: Sequence[str], reading: Reading, where: str) -> str:
+def choose_group(arrays: Sequence[str], known: Sequence[str], reading: ReadOptions, where: str) -> str:
     """The group that holds the variable, or "" for the root.
 
     `known` are the paths of all variables, and `arrays` those that could be the data. `reading` may name any
@@ -126,7 +126,7 @@ def choose_group(arrays: Sequence[str], known: Sequence[str], reading: Reading, 
     return name.rpartition("/")[0]
 
 
-def from_undecoded(dataset: "xr.Dataset", group: str, reading: Reading, where: str) -> Raw:
+def from_undecoded(dataset: "xr.Dataset", group: str, reading: ReadOptions, where: str) -> StoredArray:
     """The variable of a dataset that was opened from `group` without CF decoding. Its labels are decoded."""
     decoded = decode_dataset(dataset)
     wanted = str(reading.name).rpartition("/")[2] if reading.name else None
@@ -135,7 +135,7 @@ def from_undecoded(dataset: "xr.Dataset", group: str, reading: Reading, where: s
         wanted = None
     name = choose_name(main_variables(decoded, reading), list(decoded.variables), wanted, where)
     array, variable = with_grid_mapping(decoded, name), dataset.variables[name]
-    return Raw(
+    return StoredArray(
         variable,
         Access.STORE,
         variable.attrs,

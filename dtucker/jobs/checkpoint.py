@@ -11,10 +11,9 @@ from uuid import uuid4
 from dtucker.errors import RunError, Stopped
 from dtucker.execution.workspace.tile_stores import Vault
 from dtucker.io.input.change_detection import Snapshot
-from dtucker.io.output.atomic_write import Claim, Draft, naming_full_disk
+from dtucker.io.output.atomic_write import Draft, OutputLock, naming_full_disk, signature
 from dtucker.io.output.destinations import check_place
 from dtucker.io.output.lease import leased
-from dtucker.io.output.publishing import signature
 from dtucker.jobs.checkpoint_files import States
 from dtucker.jobs.fingerprint import Contents
 from dtucker.methods.monitor import Monitor
@@ -168,7 +167,11 @@ def checkpointed(
 
 
 def deliver(
-    claim: Claim, journal: Checkpoint | None, snapshot: Snapshot, recipe: str, write: Callable[[Draft], None]
+    claim: OutputLock,
+    journal: Checkpoint | None,
+    snapshot: Snapshot,
+    recipe: str,
+    write: Callable[[Draft], None],
 ) -> None:
     """Have `write` make the output, unless an earlier run did. `recipe` tells outputs of one model apart.
 

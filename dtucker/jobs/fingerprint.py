@@ -23,8 +23,7 @@ from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.io.archives import encode
 from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.input.open import Input
-from dtucker.io.input.python_objects import is_a
-from dtucker.io.stored_array import Access
+from dtucker.io.stored_array import Access, is_a
 from dtucker.kernels.checksum import Checksum
 from dtucker.paths import Location
 

@@ -24,10 +24,10 @@ from dtucker.execution.workspace.tiled import open_workspace
 from dtucker.fitted.matching import check_same, mode_order, model_form
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input, open_input
-from dtucker.io.input.out_of_range import DroppedValues
+from dtucker.io.input.out_of_range import OutOfRangeCounter
 from dtucker.io.input.time_space_and_domain import read_geometry
 from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
-from dtucker.io.output.provenance import settings
+from dtucker.io.output.provenance import recorded_options
 from dtucker.jobs.checkpoint import MODEL, Checkpoint
 from dtucker.jobs.fingerprint import describe_data, digest, selection
 from dtucker.kernels.scan import Scan
@@ -86,7 +86,9 @@ class Fitting:
         """All that the result depends on, besides the values of the data, for a checkpoint to compare."""
         geometry = self.geometry
         layout = digest((geometry.positions, geometry.domain, geometry.land_along, geometry.valid))
-        options = {name: json.dumps(value) for name, value in settings(self.options, self.limit).items()}
+        options = {
+            name: json.dumps(value) for name, value in recorded_options(self.options, self.limit).items()
+        }
         return (
             describe_data(self.source)
             | {"the checksum of the coordinates and domain": layout}
@@ -100,7 +102,7 @@ class Fitting:
         """Fit the model, or take it from the checkpoint. The caller can go on using what `tensor` cached."""
         if (fitted := monitor.resume(MODEL)) is None:
             started = time.perf_counter() - (journal.earlier_seconds if journal else 0)
-            dropped = DroppedValues(self.source, client)
+            dropped = OutOfRangeCounter(self.source, client)
             with single_threaded_blas():
                 solution = self._solve(tensor, dropped, monitor, client, journal)
             fill, errors, report = self._conclude(
@@ -111,13 +113,13 @@ class Fitting:
             if journal and all(isinstance(part.coefficients, np.ndarray) for part in fill.low_rank.parts):
                 journal.conclude(fitted)
         (fill, errors, report, held_out), source = fitted, self.source
-        options = settings(self.options, self.limit) | {"land_along": self.geometry.land_along}
+        options = recorded_options(self.options, self.limit) | {"land_along": self.geometry.land_along}
         return FittedModel(fill, errors, model_form(source), report, source.missing_value, options, held_out)
 
     def _solve(
         self,
         tensor: Data,
-        dropped: DroppedValues,
+        dropped: OutOfRangeCounter,
         monitor: Monitor,
         client: "Client | None",
         journal: Checkpoint | None,

@@ -5,13 +5,13 @@ import pytest
 import zarr
 
 from dtucker import InputError, RunError
-from dtucker.io.output.atomic_write import claimed
+from dtucker.io.output.atomic_write import lock_output
 
 
 def test_an_output_appears_only_when_whole(tmp_path):
     path = tmp_path / "out.nc"
     path.write_text("old")
-    with claimed(path, overwrite=True) as claim, claim.draft() as draft:
+    with lock_output(path, overwrite=True) as claim, claim.draft() as draft:
         draft.path.write_text("new")
         assert path.read_text() == "old"
     assert path.read_text() == "new"
@@ -25,7 +25,7 @@ def test_a_failed_write_leaves_the_old_output_and_no_draft(tmp_path, store, gapp
     old = store(gappy, name="out.zarr")
 
     def failing():
-        with claimed(tmp_path / "out.zarr", overwrite=True) as claim, claim.draft() as draft:
+        with lock_output(tmp_path / "out.zarr", overwrite=True) as claim, claim.draft() as draft:
             zarr.create_array(draft.path, data=gappy + 1)
             raise error
 
@@ -38,16 +38,16 @@ def test_a_failed_write_leaves_the_old_output_and_no_draft(tmp_path, store, gapp
 def test_an_old_output_that_was_moved_aside_comes_back(tmp_path, store, gappy):
     """A kill between the two renames of an overwrite leaves this."""
     store(gappy, name=".out.zarr.partial/old")
-    with claimed(tmp_path / "out.zarr", overwrite=True):
+    with lock_output(tmp_path / "out.zarr", overwrite=True):
         pass
     assert zarr.open_array(tmp_path / "out.zarr", mode="r")[...].tobytes() == gappy.tobytes()
 
 
 def test_a_second_job_on_one_output_is_refused(tmp_path):
     path = tmp_path / "out.nc"
-    with claimed(path, overwrite=True) as claim, claim.draft() as draft:
+    with lock_output(path, overwrite=True) as claim, claim.draft() as draft:
         draft.path.write_text("first")
-        with pytest.raises(InputError, match="Another job"), claimed(path, overwrite=True):
+        with pytest.raises(InputError, match="Another job"), lock_output(path, overwrite=True):
             pass
     assert path.read_text() == "first"
 
@@ -55,7 +55,7 @@ def test_a_second_job_on_one_output_is_refused(tmp_path):
 @pytest.mark.parametrize(("stamp", "kept"), [("same", True), ("other", False)])
 def test_a_draft_is_resumed_only_for_the_same_work(tmp_path, gappy, stamp, kept):
     def stopped():
-        with claimed(tmp_path / "out.zarr", False, resumable=True) as claim, claim.draft("same") as draft:
+        with lock_output(tmp_path / "out.zarr", False, resumable=True) as claim, claim.draft("same") as draft:
             zarr.create_array(draft.path, data=gappy)
             draft.done["values"] = gappy[0] > 0
             raise KeyboardInterrupt
@@ -63,6 +63,6 @@ def test_a_draft_is_resumed_only_for_the_same_work(tmp_path, gappy, stamp, kept)
     with pytest.raises(KeyboardInterrupt):
         stopped()
     assert not Path(tmp_path, "out.zarr").exists()
-    with claimed(tmp_path / "out.zarr", False, resumable=True) as claim, claim.draft(stamp) as draft:
+    with lock_output(tmp_path / "out.zarr", False, resumable=True) as claim, claim.draft(stamp) as draft:
         assert (draft.path.exists(), "values" in draft.done) == (kept, kept)
         zarr.create_array(draft.path, data=gappy, overwrite=True)

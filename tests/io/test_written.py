@@ -31,7 +31,7 @@ TEXT = "site,time,level,code,fips,offset,checked,note\n" + "".join(
 def run(tmp_path, monkeypatch, threads):
     monkeypatch.chdir(tmp_path)
     # Parts of two rows, so that the first says little of the types.
-    monkeypatch.setattr("dtucker.io.tables.writer.ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("dtucker.io.tables.write.ROWS_AT_ONCE", 2)
 
     def invoke(line):
         cluster = [] if line.startswith("predict") else ["--scheduler", threads.scheduler.address]

@@ -6,7 +6,7 @@ import xarray as xr
 import zarr
 
 import dtucker
-from dtucker.io.output import publishing
+from dtucker.io.output import atomic_write
 from dtucker.paths import redact
 from tests.dense import assert_completes
 from tests.jobs.conftest import SECRET
@@ -41,7 +41,7 @@ def test_a_move_that_is_cut_short_opens_as_nothing_and_is_finished_later(
 ):
     store(gappy, 10)
     zarr.create_array("s3://bucket/c/out.zarr", data=np.zeros(3))
-    command, each_file = "complete data.zarr s3://bucket/c/out.zarr --max-passes 2", publishing.each_file
+    command, each_file = "complete data.zarr s3://bucket/c/out.zarr --max-passes 2", atomic_write.each_file
 
     def failing(files, method, calls):
         each_file(files, method, calls[: len(calls) // 2] if method == "cp_file" else calls)
@@ -49,7 +49,7 @@ def test_a_move_that_is_cut_short_opens_as_nothing_and_is_finished_later(
             raise ConnectionError
 
     with monkeypatch.context() as patch:
-        patch.setattr(publishing, "each_file", failing)
+        patch.setattr(atomic_write, "each_file", failing)
         run(f"{command} --overwrite", 1)
     with pytest.raises(FileNotFoundError):
         zarr.open("s3://bucket/c/out.zarr", mode="r")

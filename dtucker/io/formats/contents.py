@@ -80,7 +80,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Contents:
+class FileContents:
     """Groups and members by their paths. The root is "", and a group comes before those within it.
 
     `data_model` is NetCDF's name for the format, if the contents come from NetCDF.

@@ -16,14 +16,14 @@ from dtucker.io.formats.numpy_matlab_hdf5 import Zipped
 from dtucker.io.formats.zarr_stores import is_unfinished_zip, local_path, nodes_of, read_only
 from dtucker.io.input.python_objects import from_sparse, from_zarr, is_sparse
 from dtucker.io.listed_entries import from_indices
-from dtucker.io.read_options import Reading
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.stored_array import Access, StoredArray
 from dtucker.io.variable_choice import choose_group, choose_name, from_undecoded
 
 SPTENSOR_FIELDS = ("subs", "vals", "size")
 
 
-def from_members(members: Mapping[str, Raw], reading: Reading, where: str) -> Raw:
+def from_members(members: Mapping[str, StoredArray], reading: ReadOptions, where: str) -> StoredArray:
     """One of several arrays that have no coordinates. A group that holds only one stands for it."""
     found = _with_sptensors(members, reading)
     arrays = [
@@ -35,12 +35,13 @@ def from_members(members: Mapping[str, Raw], reading: Reading, where: str) -> Ra
     within = [name for name in arrays if str(name).startswith(f"{var}/")]
     name = within[0] if len(within) == 1 else choose_name(arrays, list(found), var, where)
     found = {
-        key: from_sparse(raw.array, Reading()) if is_sparse(raw.array) else raw for key, raw in found.items()
+        key: from_sparse(raw.array, ReadOptions()) if is_sparse(raw.array) else raw
+        for key, raw in found.items()
     }
     # Read in blocks, a compressed member would be inflated once for each.
     for key in {name, *reading.companions} & set(found):
         if isinstance(found[key].array, Zipped):
-            found[key] = Raw(found[key].array.load(), Access.MEMORY)
+            found[key] = StoredArray(found[key].array.load(), Access.MEMORY)
     raw = found.pop(name)
     # An array loses the names of its dimensions if they stand for other lengths here, as in a pyramid.
     sizes = dict(zip(raw.dims or (), raw.shape, strict=False))
@@ -50,9 +51,9 @@ def from_members(members: Mapping[str, Raw], reading: Reading, where: str) -> Ra
     return replace(raw, name=name, beside=found)
 
 
-def _with_sptensors(members: Mapping[str, Raw], reading: Reading) -> dict[Hashable, Raw]:
+def _with_sptensors(members: Mapping[str, StoredArray], reading: ReadOptions) -> dict[Hashable, StoredArray]:
     """`members`, with the three fields of each sparse tensor of the Tensor Toolbox made one array."""
-    found: dict[Hashable, Raw] = dict(members.items())
+    found: dict[Hashable, StoredArray] = dict(members.items())
     for stem in [name.removesuffix("/subs") for name in members if name.endswith("/subs")]:
         if all(f"{stem}/{field}" in members for field in SPTENSOR_FIELDS):
             parts = (found.pop(f"{stem}/{field}") for field in SPTENSOR_FIELDS)
@@ -60,7 +61,7 @@ def _with_sptensors(members: Mapping[str, Raw], reading: Reading) -> dict[Hashab
             if subs.shape != (vals.size, size.size) or not ((subs >= 1) & (subs <= size.ravel())).all():
                 raise ValueError(f"the subscripts of {stem} do not fit its size")
             check_exact(vals, vals != reading.missing_value)
-            options = Reading(aggregate=reading.aggregate)
+            options = ReadOptions(aggregate=reading.aggregate)
             found[stem] = from_indices(subs.T.astype(int) - 1, vals.ravel(), size.ravel().tolist(), options)
     return found
 
@@ -78,7 +79,7 @@ def open_store(store: Any) -> Any:
         raise InputError(f"{store} holds no Zarr group or array ({error}). Check its path.") from error
 
 
-def from_group(group: zarr.Group, reading: Reading, where: str = "The group") -> Raw:
+def from_group(group: zarr.Group, reading: ReadOptions, where: str = "The group") -> StoredArray:
     """A variable of a dataset, if the arrays beside it all share named dimensions; or else a plain member."""
     place: dict[str, Any] = {"path": local_path(group), "private": is_unfinished_zip(group.store)}
     if (store := read_only(group.store)) is not group.store:
@@ -103,7 +104,7 @@ def from_group(group: zarr.Group, reading: Reading, where: str = "The group") ->
     return replace(raw, array=members[f"{inner}/{raw.labels.name}".lstrip("/")].array, **place)
 
 
-def _is_dataset(arrays: Sequence[Raw]) -> bool:
+def _is_dataset(arrays: Sequence[StoredArray]) -> bool:
     """The levels of a pyramid name their dimensions alike, but give them different lengths."""
     if not arrays or any(raw.dims is None and raw.shape for raw in arrays):
         return False

@@ -13,15 +13,15 @@ import numpy as np
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from dtucker.io.cf_decoding import GAP_KEYS, PACKING_KEYS, RANGE_KEYS
-from dtucker.io.formats.contents import Contents, Member, enclosing, gap_code, left_out, store
-from dtucker.io.output.provenance import plain
+from dtucker.io.formats.contents import FileContents, Member, enclosing, gap_code, left_out, store
+from dtucker.io.output.provenance import as_json
 from dtucker.io.output.result_variables import ROUNDING_KEYS, TYPED_KEYS
 
 # The library keeps the links between a dataset and its dimension scales in these attributes.
 SCALE_KEYS = ("DIMENSION_LIST", "REFERENCE_LIST")
 
 
-def write_hdf5(contents: Contents, path: Path) -> None:
+def write_hdf5(contents: FileContents, path: Path) -> None:
     """Coordinates become dimension scales, so that NetCDF's library finds the dimensions too."""
     with h5py.File(path, "w", track_order=True) as file:
         for name, group in contents.groups.items():
@@ -178,7 +178,7 @@ def _describe(node: Any, attrs: Mapping[Any, Any]) -> None:
             isinstance(value, bytes)
             or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcSV")
         ):
-            value = plain(value)
+            value = as_json(value)
             items = value if isinstance(value, list) else [value]
             if not any(all(isinstance(item, kind) for item in items) for kind in (str, int | float)):
                 value = json.dumps(value)

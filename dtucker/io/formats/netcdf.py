@@ -16,9 +16,9 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.io.formats.contents import Contents, Group, Member
-from dtucker.io.read_options import Reading
-from dtucker.io.stored_array import Raw
+from dtucker.io.formats.contents import FileContents, Group, Member
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.stored_array import StoredArray
 from dtucker.io.variable_choice import choose_group, from_undecoded, main_variables
 
 NC_GLOBAL, NC_STRING = -1, 12
@@ -48,7 +48,7 @@ class _Lock:
     __enter__, __exit__ = acquire, release
 
 
-def from_netcdf(path: Path, reading: Reading) -> Raw:
+def from_netcdf(path: Path, reading: ReadOptions) -> StoredArray:
     groups = _open_groups(path)
     known = [posixpath.join(key, str(name)) for key, one in groups.items() for name in one.variables]
     arrays = [
@@ -119,7 +119,7 @@ class _Stored:
             return np.asarray(variable[box or ...], self.dtype)
 
 
-def netcdf_contents(path: Path) -> Contents:
+def netcdf_contents(path: Path) -> FileContents:
     manager, lock = _open(path)
     root, groups, members = manager.acquire(), {}, {}
     for name, node in _groups(root).items():
@@ -131,7 +131,7 @@ def netcdf_contents(path: Path) -> Contents:
             dtype = np.dtype(object if isinstance(variable.datatype, netCDF4.VLType) else variable.dtype)
             values = _Stored(manager, lock, place, variable.shape, dtype)
             members[place] = Member(variable.dimensions, values, _attributes(variable), _encoding(variable))
-    return Contents(groups, members, root.data_model)
+    return FileContents(groups, members, root.data_model)
 
 
 def _attributes(node: Any) -> dict[Any, Any]:

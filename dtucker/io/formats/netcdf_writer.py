@@ -13,9 +13,9 @@ import netCDF4
 import numpy as np
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from dtucker.io.formats.contents import Contents, Member, enclosing, left_out, store
+from dtucker.io.formats.contents import FileContents, Member, enclosing, left_out, store
 from dtucker.io.formats.netcdf import StringAttribute
-from dtucker.io.output.provenance import plain
+from dtucker.io.output.provenance import as_json
 
 # Larger files may exceed the offsets or the size of a variable that these formats allow.
 MOST_BYTES = {"NETCDF3_CLASSIC": 2**31 - 2**24, "NETCDF3_64BIT_OFFSET": 2**32 - 2**24}
@@ -23,7 +23,7 @@ MOST_BYTES = {"NETCDF3_CLASSIC": 2**31 - 2**24, "NETCDF3_64BIT_OFFSET": 2**32 - 
 ENTRY_BYTES = 64
 
 
-def write_netcdf(contents: Contents, path: Path) -> None:
+def write_netcdf(contents: FileContents, path: Path) -> None:
     members = {}
     for name, member in contents.members.items():
         if held := member if contents.data_model else _in_netcdf_types(member):
@@ -59,14 +59,14 @@ def write_netcdf(contents: Contents, path: Path) -> None:
                 variable.renameAttribute("mistyped_fill", "_FillValue")
 
 
-def _data_model(contents: Contents) -> Any:
+def _data_model(contents: FileContents) -> Any:
     """That of the input, unless the output has outgrown it."""
     model = contents.data_model or "NETCDF4"
     size = sum(prod(member.shape) * member.dtype.itemsize for member in contents.members.values())
     return "NETCDF4_CLASSIC" if size > MOST_BYTES.get(model, np.inf) else model
 
 
-def _reserve_header(file: Any, contents: Contents) -> None:
+def _reserve_header(file: Any, contents: FileContents) -> None:
     """NetCDF 3 moves all its data whenever its header grows, but keeps room that the header once had.
 
     That holds only for a file that has a variable already.
@@ -181,7 +181,7 @@ def _attribute(value: Any) -> Any:
         return value.encode(errors="surrogateescape")
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iufV" and value.ndim < 2:
         return value.astype("f4" if value.dtype == np.float16 else value.dtype.newbyteorder("="))
-    value = value if isinstance(value, bytes) else plain(value)
+    value = value if isinstance(value, bytes) else as_json(value)
     items = value if isinstance(value, list) else [value]
     flat = not any(item is None or isinstance(item, bool | dict | list) for item in items)
     return value if flat and len({isinstance(item, str) for item in items}) < 2 else json.dumps(value)

@@ -15,9 +15,9 @@ from dtucker.algebra.tucker import Box
 from dtucker.execution.blocks import BLOCK_BYTES
 from dtucker.execution.protocols import require_visible
 from dtucker.execution.tensors.in_memory import slab_shape
-from dtucker.io.formats.suffixes import require
+from dtucker.io.file_types import require
 from dtucker.io.limits import check_memory
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.stored_array import Access, StoredArray
 
 # What HDF5 and MATLAB keep in attributes for their own use.
 INTERNAL = ("DIMENSION_", "REFERENCE_LIST", "CLASS", "NAME", "MATLAB_", "_Netcdf4")
@@ -44,11 +44,11 @@ class InFile:
         """`box` has the modes in the order in which they are stored."""
         raise NotImplementedError
 
-    def raw(self, chunks: tuple[int, ...] | None = None, **encoding: Any) -> Raw:
+    def raw(self, chunks: tuple[int, ...] | None = None, **encoding: Any) -> StoredArray:
         step = -1 if self.fortran else 1
         if chunks is None and all(self.shape):
             chunks = slab_shape(self.shape[::step], self.dtype.itemsize, BLOCK_BYTES)
-        return Raw(self, Access.STORE, encoding={"chunks": chunks and chunks[::step], **encoding})  # type: ignore[dict-item]
+        return StoredArray(self, Access.STORE, encoding={"chunks": chunks and chunks[::step], **encoding})  # type: ignore[dict-item]
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class InHdf5(InFile):
             return np.asarray(file[self.name][box])
 
 
-def read_npy(path: Path) -> Raw:
+def read_npy(path: Path) -> StoredArray:
     with path.open("rb") as file:
         shape, fortran, dtype = _header(file)
         if file.tell() + prod(shape) * dtype.itemsize > path.stat().st_size and not dtype.hasobject:
@@ -94,7 +94,7 @@ def read_npy(path: Path) -> Raw:
         return Mapped(path, shape, dtype, fortran, file.tell()).raw()
 
 
-def npz_members(path: Path) -> dict[str, Raw]:
+def npz_members(path: Path) -> dict[str, StoredArray]:
     members = {}
     with zipfile.ZipFile(path) as archive, path.open("rb") as whole:
         for info in (info for info in archive.infolist() if info.filename.endswith(".npy")):
@@ -117,7 +117,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(file)
 
 
-def hdf5_members(path: Path, wanted: Sequence[Any] = (), matlab: bool = False) -> dict[str, Raw]:
+def hdf5_members(path: Path, wanted: Sequence[Any] = (), matlab: bool = False) -> dict[str, StoredArray]:
     """The datasets of a file, each once, and those that the names `wanted` reach through links.
 
     Every link is followed in a file that has no array of its own. MATLAB's arrays get their axes back in
@@ -129,7 +129,7 @@ def hdf5_members(path: Path, wanted: Sequence[Any] = (), matlab: bool = False) -
         if matlab and name.startswith("#"):
             return
         if matlab and "MATLAB_sparse" in node.attrs:
-            members[name] = Raw(_matlab_sparse(node), Access.MEMORY)
+            members[name] = StoredArray(_matlab_sparse(node), Access.MEMORY)
         if not isinstance(node, h5py.Dataset) or node.shape is None or node.dtype.kind == "O":
             return
         if matlab and (node.attrs.get("MATLAB_class") == b"char" or "MATLAB_sparse" in node.parent.attrs):
@@ -188,7 +188,7 @@ def _attribute(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def matlab_members(path: Path) -> dict[str, Raw]:
+def matlab_members(path: Path) -> dict[str, StoredArray]:
     from scipy.io import loadmat, matlab, whosmat
 
     try:
@@ -201,7 +201,7 @@ def matlab_members(path: Path) -> dict[str, Raw]:
     check_memory(cells, str(path), "Save it with -v7.3, which is read in parts.")
     variables = loadmat(str(path), appendmat=False).items()
     found = (pair for name, value in variables if not name.startswith("__") for pair in _fields(name, value))
-    return {name: Raw(value, Access.MEMORY) for name, value in found}
+    return {name: StoredArray(value, Access.MEMORY) for name, value in found}
 
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -11,18 +11,18 @@ from zarr.core.sync import sync
 
 from dtucker.execution.protocols import Target, require_visible
 from dtucker.io.formats.zarr_stores import nodes_of
-from dtucker.io.output.provenance import plain
-from dtucker.io.stored_array import Raw
+from dtucker.io.output.provenance import as_json
+from dtucker.io.stored_array import StoredArray
 from dtucker.paths import Location
 
 if TYPE_CHECKING:
-    from dtucker.io.formats.contents import Contents
+    from dtucker.io.formats.contents import FileContents
 
 KEYS_PER_TASK = 256
 ARRAY_DOCUMENTS = {2: (".zarray", ".zattrs"), 3: ("zarr.json",)}
 
 
-def zarr_nodes(raw: Raw) -> dict[str, Any]:
+def zarr_nodes(raw: StoredArray) -> dict[str, Any]:
     """Every group and array of the store that `raw` is in, by its path below the group that was opened."""
     array, name = raw.array, posixpath.join(raw.group, str(raw.labels.name if raw.labels else raw.name))
     # A local array is opened as a store of its own.
@@ -32,7 +32,7 @@ def zarr_nodes(raw: Raw) -> dict[str, Any]:
 
 
 def copy_zarr(
-    raw: Raw, path: Location, without: Collection[str], attrs: Mapping[str, str], scheduler: Any
+    raw: StoredArray, path: Location, without: Collection[str], attrs: Mapping[str, str], scheduler: Any
 ) -> None:
     """Copy the store of `raw` but for the arrays `without`. No chunk is decoded."""
     from dask.base import compute
@@ -66,7 +66,7 @@ def _copy_keys(source: Any, target: Any, keys: Iterable[str], paths: Sequence[Lo
             sync((target / key).set(value))
 
 
-def write_zarr(contents: "Contents", path: Location, version: Any, scheduler: Any) -> None:
+def write_zarr(contents: "FileContents", path: Location, version: Any, scheduler: Any) -> None:
     """Write `contents` as xarray would store them."""
     import dask.array as da
     from xarray.backends.zarr import FillValueCoder
@@ -118,4 +118,4 @@ def write_zarr(contents: "Contents", path: Location, version: Any, scheduler: An
 
 
 def json_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(key): plain(value) for key, value in attrs.items()}
+    return {str(key): as_json(value) for key, value in attrs.items()}

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple, Self
 from dtucker.algebra.tucker import Box
 from dtucker.errors import RunError
 from dtucker.execution.protocols import Data
+from dtucker.io.file_types import is_metadata
 from dtucker.io.input.open import Input
-from dtucker.io.input.python_objects import is_a
-from dtucker.io.output.publishing import is_metadata
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.stored_array import Access, StoredArray, is_a
 from dtucker.kernels.protocols import BlockMap
 from dtucker.paths import Location, Url, at_once, filesystem, locate
 
@@ -38,7 +37,7 @@ class Stamp(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Listing:
+class FileListing:
     """The stamps of the files in the folder `root`, by their paths within it. A single file's path is ""."""
 
     root: Location
@@ -78,7 +77,7 @@ class Listing:
 class Snapshot:
     """The files that an input is read from, as they were at one moment."""
 
-    listings: tuple[Listing, ...]
+    listings: tuple[FileListing, ...]
 
     @classmethod
     def of(cls, *sources: Input, carried: bool = False) -> Self:
@@ -91,7 +90,7 @@ class Snapshot:
             # A web server does not list its folders, and a bucket may allow reading but not listing.
             if not str(root).startswith(("http://", "https://")):
                 with suppress(PermissionError):
-                    listings.append(Listing.of(root))
+                    listings.append(FileListing.of(root))
         return cls(tuple(listings))
 
     def check(self) -> None:
@@ -108,7 +107,7 @@ class Snapshot:
             and all(stamp.version is not None for one in self.listings for stamp in one.stamps.values())
         )
 
-    def files_beside(self, raw: Raw) -> list[tuple[str, Location]]:
+    def files_beside(self, raw: StoredArray) -> list[tuple[str, Location]]:
         """The files of the input `raw` but for its own Zarr chunks, each with a name that a copy has too."""
         listings, chunks = {one.root: one for one in self.listings}, _zarr_folder(raw)
         return [
@@ -150,7 +149,7 @@ def checked_map(source: Input, tensor: Data, function: BlockMap, snapshot: Snaps
 class _Chunks:
     """The files of a Zarr array, each of which holds a `unit` of it and is named by `key`."""
 
-    listing: Listing
+    listing: FileListing
     unit: tuple[int, ...]
     key: Any
 
@@ -159,24 +158,24 @@ class _Chunks:
         self.listing.check_files([self.key(index) for index in product(*spans)])
 
 
-def _check_all(listings: Iterable[Listing]) -> None:
+def _check_all(listings: Iterable[FileListing]) -> None:
     for listing in listings:
         # xarray writes the metadata of a store again when it adds to it.
         listing.check(metadata=False)
 
 
-def _check_block(singles: Iterable[Listing], chunks: _Chunks | None, reach: Any, box: Box) -> None:
+def _check_block(singles: Iterable[FileListing], chunks: _Chunks | None, reach: Any, box: Box) -> None:
     for listing in singles:
         listing.check_files([""])
     if chunks:
         chunks.check(reach(box))
 
 
-def raws_of(source: Input) -> list[Raw]:
+def raws_of(source: Input) -> list[StoredArray]:
     return [raw for raw in (source.raw, source.raw_mask, source.raw_weights) if raw]
 
 
-def places_of(raw: Raw) -> list[Location]:
+def places_of(raw: StoredArray) -> list[Location]:
     """The files and folders that the values of `raw` have yet to be read from."""
     if raw.access is Access.GRAPH:
         graph = raw.array.__dask_graph__()
@@ -188,7 +187,7 @@ def places_of(raw: Raw) -> list[Location]:
     return [place] if place else _paths(raw)
 
 
-def _paths(raw: Raw) -> list[Location]:
+def _paths(raw: StoredArray) -> list[Location]:
     return [path for path in (raw.path, *raw.more_paths) if path]
 
 
@@ -197,7 +196,7 @@ def _parents(path: Location) -> Iterator[Location]:
         yield (path := parent)
 
 
-def _zarr_folder(raw: Raw) -> Location | None:
+def _zarr_folder(raw: StoredArray) -> Location | None:
     """The folder of the array itself, which other variables of its store may be added beside."""
     stored = _stored_under(raw.array) if raw.access is Access.STORE else None
     if stored is None or not is_a(stored, "zarr", "Array"):

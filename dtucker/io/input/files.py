@@ -18,20 +18,20 @@ import zarr
 
 from dtucker.errors import InputError
 from dtucker.execution.blocks import block_shape
+from dtucker.io.file_types import SUFFIXES, TABLES, Format, format_of
 from dtucker.io.formats import numpy_matlab_hdf5 as containers
 from dtucker.io.formats.groups import from_group, from_members
-from dtucker.io.formats.suffixes import SUFFIXES, TABLES, Format, format_of
 from dtucker.io.formats.zarr_stores import StoreUrl, open_zipped, temporary_path
 from dtucker.io.input.python_objects import from_zarr
 from dtucker.io.listed_entries import from_indices, natural
-from dtucker.io.read_options import Reading
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.stored_array import Access, StoredArray
 from dtucker.paths import Location, Url, filesystem, locate
 
 UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error)
 
 
-def from_paths(given: Sequence[Any], reading: Reading) -> Raw:
+def from_paths(given: Sequence[Any], reading: ReadOptions) -> StoredArray:
     """One file, several tables, or several grids that are joined along time. Each may be a pattern."""
     paths = [path for one in given for path in _expand(str(one))]
     if all(format_of(path) in (Format.CSV, Format.PARQUET) for path in paths):
@@ -42,7 +42,7 @@ def from_paths(given: Sequence[Any], reading: Reading) -> Raw:
         )
     if len(paths) == 1:
         return _from_path(paths[0], reading)
-    from dtucker.io.formats.many_files import join
+    from dtucker.io.input.many_files import join
 
     return join([_from_path(path, reading) for path in paths], reading)
 
@@ -74,7 +74,7 @@ def named(given: Any) -> Location:
     return locate(folder) / name
 
 
-def _from_path(path: Location, reading: Reading) -> Raw:
+def _from_path(path: Location, reading: ReadOptions) -> StoredArray:
     kind = format_of(path)
     if kind not in TABLES and kind is not Format.MATLAB:
         reading.check_gridded()
@@ -118,7 +118,7 @@ def readable(path: Location) -> Iterator[None]:
         ) from error
 
 
-def _settled(raw: Raw, paths: Sequence[Location]) -> Raw:
+def _settled(raw: StoredArray, paths: Sequence[Location]) -> StoredArray:
     """`raw` with its paths. What comes from a path goes back lazily, even if it had to be loaded."""
     first, *others = map(locate, paths)
     if raw.access is Access.MEMORY and all(raw.shape):
@@ -126,7 +126,7 @@ def _settled(raw: Raw, paths: Sequence[Location]) -> Raw:
     return replace(raw, path=raw.path or first, more_paths=(*others, *raw.more_paths))
 
 
-def _from_local(path: Path, kind: Format | None, reading: Reading) -> Raw:
+def _from_local(path: Path, kind: Format | None, reading: ReadOptions) -> StoredArray:
     match kind:
         case Format.ZARR:
             return _from_zarr_store(path, reading)
@@ -157,7 +157,7 @@ def _from_local(path: Path, kind: Format | None, reading: Reading) -> Raw:
     return from_netcdf(path, reading)
 
 
-def _from_zarr_store(path: Location, reading: Reading) -> Raw:
+def _from_zarr_store(path: Location, reading: ReadOptions) -> StoredArray:
     store: Any = path
     if isinstance(path, str) and path.startswith("zip:"):
         # Before 2026.9, fsspec raises KeyError for a file that the archive lacks.
@@ -170,7 +170,7 @@ def _from_zarr_store(path: Location, reading: Reading) -> Raw:
     return from_zarr(node)
 
 
-def read_table(given: Location, reading: Reading) -> Any:
+def read_table(given: Location, reading: ReadOptions) -> Any:
     """A CSV or Parquet file as a table."""
     from dtucker.io.tables.csv_and_frostt import read_csv
     from dtucker.io.tables.long_table import read_parquet

@@ -15,9 +15,8 @@ from dtucker.execution.protocols import require_visible
 from dtucker.execution.tensors.in_memory import slab_shape
 from dtucker.io.cf_decoding import Decoder
 from dtucker.io.coordinates import check_coordinates
-from dtucker.io.input.python_objects import is_a
 from dtucker.io.limits import MOST_ROWS, check_dense
-from dtucker.io.stored_array import Raw
+from dtucker.io.stored_array import StoredArray, is_a
 from dtucker.kernels.block import Block, Entries
 from dtucker.paths import Location
 
@@ -26,7 +25,7 @@ LARGEST_BLOCK_BYTES = 4 * BLOCK_BYTES
 
 
 @dataclass(frozen=True)
-class Companion:
+class AlignedArray:
     """A mask or weights, whose axis k runs along mode `modes[k]` of the data, or has length one."""
 
     array: Any
@@ -35,13 +34,13 @@ class Companion:
     order: int
 
     @classmethod
-    def of(cls, mask: Raw, data: Raw, name: str = "mask") -> Self:
+    def of(cls, mask: StoredArray, data: StoredArray, name: str = "mask") -> Self:
         modes = _match(mask, data, name)
         decoder = Decoder.of(mask, missing_value=0, masked=True).for_mask()
         return cls(mask.array, decoder, modes, len(data.shape))
 
     @classmethod
-    def of_weights(cls, weights: Raw, data: Raw) -> Self:
+    def of_weights(cls, weights: StoredArray, data: StoredArray) -> Self:
         modes = _match(weights, data, "weights")
         return cls(weights.array, Decoder.of(weights, masked=True), modes, len(data.shape))
 
@@ -82,10 +81,10 @@ class Companion:
 class StoreSource:
     array: Any
     decoder: Decoder
-    mask: Companion | None
+    mask: AlignedArray | None
     chunks: tuple[int, ...]
     paths: tuple[Location, ...]
-    weights: Companion | None = None
+    weights: AlignedArray | None = None
 
     @property
     def weighted(self) -> bool:
@@ -131,7 +130,7 @@ def checked_weights(values: Array, weights: Array) -> Array:
     return np.where(seen, weights, values.dtype.type(1))
 
 
-def own_chunks(raw: Raw, itemsize: int) -> tuple[int, ...]:
+def own_chunks(raw: StoredArray, itemsize: int) -> tuple[int, ...]:
     """The array's chunks, or contiguous slabs if it has none."""
     if isinstance(raw.array, Entries):
         # A slab in the order of the entries is a run of them.
@@ -142,7 +141,7 @@ def own_chunks(raw: Raw, itemsize: int) -> tuple[int, ...]:
 
 
 def shared_chunks(
-    chunks: tuple[int, ...], itemsize: int, mask: Raw, modes: tuple[int, ...]
+    chunks: tuple[int, ...], itemsize: int, mask: StoredArray, modes: tuple[int, ...]
 ) -> tuple[int, ...]:
     """Whole chunks of the data that come as near as memory allows to covering a chunk of the mask."""
     wanted, block = dict(zip(modes, mask.chunks or (), strict=False)), list(chunks)
@@ -154,7 +153,7 @@ def shared_chunks(
     return tuple(block)
 
 
-def _match(mask: Raw, data: Raw, name: str) -> tuple[int, ...]:
+def _match(mask: StoredArray, data: StoredArray, name: str) -> tuple[int, ...]:
     """By name where both have names. Otherwise the mask needs every mode, since a guess could be wrong."""
     if mask.dims is not None and data.dims is not None and set(mask.dims) <= set(data.dims):
         modes = tuple(data.dims.index(dim) for dim in mask.dims)
@@ -175,5 +174,5 @@ def _match(mask: Raw, data: Raw, name: str) -> tuple[int, ...]:
     return modes
 
 
-def _describe(raw: Raw) -> str:
+def _describe(raw: StoredArray) -> str:
     return str(raw.shape if raw.dims is None else dict(zip(raw.dims, raw.shape, strict=True)))

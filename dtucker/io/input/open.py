@@ -18,7 +18,7 @@ from dtucker.execution.tensors.in_memory import ArrayTensor
 from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.io.cf_decoding import Decoder
 from dtucker.io.input.mask_and_weights import (
-    Companion,
+    AlignedArray,
     StoreSource,
     checked_weights,
     own_chunks,
@@ -26,9 +26,9 @@ from dtucker.io.input.mask_and_weights import (
 )
 from dtucker.io.input.python_objects import from_object
 from dtucker.io.limits import check_shape
-from dtucker.io.output_kind import Form
-from dtucker.io.read_options import Grid, Reading, TableKeywords
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.output_kind import OutputKind
+from dtucker.io.read_options import KnownRows, ReadOptions, TableKeywords
+from dtucker.io.stored_array import Access, StoredArray
 from dtucker.io.variable_choice import SeveralVariables
 from dtucker.kernels.block import Block, Entries
 from dtucker.paths import Location
@@ -43,13 +43,13 @@ logger = logging.getLogger(__name__)
 class Input:
     """Data that is open, with its mask and weights: each as it was found (`raw`) and as it is decoded."""
 
-    raw: Raw
+    raw: StoredArray
     decoder: Decoder
     missing_value: float | None
-    raw_mask: Raw | None = None
-    mask: Companion | None = None
-    raw_weights: Raw | None = None
-    weights: Companion | None = None
+    raw_mask: StoredArray | None = None
+    mask: AlignedArray | None = None
+    raw_weights: StoredArray | None = None
+    weights: AlignedArray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,13 +68,13 @@ class Input:
         return self.raw.labels.name if self.raw.labels else self.raw.name
 
     @property
-    def form(self) -> Form:
+    def form(self) -> OutputKind:
         raw, dtype = self.raw, self.decoder.dtype
         if labels := raw.labels:
             labels = replace(labels, attrs=self.decoder.attrs(labels.attrs))
         lazy = raw.access is not Access.MEMORY or raw.lazy_chunks is not None
         chunks = block_shape(self.shape, self.chunks, dtype.itemsize) if lazy else None
-        return Form(dtype, chunks, labels, raw.access is Access.LISTED, raw.rows)
+        return OutputKind(dtype, chunks, labels, raw.access is Access.LISTED, raw.rows)
 
     def tensor(self, client: "Client | None", progress: Callable[[float], None] = lambda done: None) -> Data:
         """An array in memory is worked on where it is, whatever `client` is."""
@@ -101,7 +101,7 @@ class Input:
         return replace(listed, values=values, weights=weights)
 
     @property
-    def _raws(self) -> list[Raw]:
+    def _raws(self) -> list[StoredArray]:
         return [raw for raw in (self.raw, self.raw_mask, self.raw_weights) if raw]
 
     def _client(self, client: "Client | None") -> "Client | None":
@@ -144,7 +144,7 @@ class Input:
         return [values, da.map_blocks(checked_weights, values, weights, meta=meta)]
 
 
-def _aligned(raw: Raw, companion: Companion, decode: Callable[[Any], Any], values: Any) -> Any:
+def _aligned(raw: StoredArray, companion: AlignedArray, decode: Callable[[Any], Any], values: Any) -> Any:
     """A lazy companion whose chunks broadcast against those of `values`."""
     meta = decode(np.empty((0,) * len(raw.shape), raw.array.dtype))
     decoded = companion.align(as_dask(raw).map_blocks(decode, meta=meta))
@@ -153,7 +153,7 @@ def _aligned(raw: Raw, companion: Companion, decode: Callable[[Any], Any], value
     )
 
 
-def as_dask(raw: Raw) -> Any:
+def as_dask(raw: StoredArray) -> Any:
     import dask.array as da
 
     if raw.access is Access.GRAPH:
@@ -172,27 +172,29 @@ def open_input(
     *,
     weights: Any = None,
     domain: Any = None,
-    grid: Grid | None = None,
+    grid: KnownRows | None = None,
     **table: Unpack[TableKeywords],
 ) -> Input:
     """Open and check the data, its mask and its weights. Of a grid, nothing large is read."""
-    raw = open_raw(data, Reading(var, mask, missing_value, weights, domain, grid=grid or Grid(), **table))
+    raw = open_raw(
+        data, ReadOptions(var, mask, missing_value, weights, domain, grid=grid or KnownRows(), **table)
+    )
     check_shape(raw.shape, raw.access is Access.LISTED)
     source = Input(raw, Decoder.of(raw, missing_value, masked=mask is not None), missing_value)
     if mask is not None:
         raw_mask = open_companion(mask, data, raw, "mask")
-        source = replace(source, raw_mask=raw_mask, mask=Companion.of(raw_mask, raw))
+        source = replace(source, raw_mask=raw_mask, mask=AlignedArray.of(raw_mask, raw))
     if weights is not None:
         raw_weights = open_companion(weights, data, raw, "weights")
-        source = replace(source, raw_weights=raw_weights, weights=Companion.of_weights(raw_weights, raw))
+        source = replace(source, raw_weights=raw_weights, weights=AlignedArray.of_weights(raw_weights, raw))
     return source
 
 
-def open_companion(given: Any, data: Any, raw: Raw, name: str) -> Raw:
+def open_companion(given: Any, data: Any, raw: StoredArray, name: str) -> StoredArray:
     """The mask, weights or domain `name` of `data`: an array, a path, or the name of a variable beside it."""
     if isinstance(given, str):
         if raw.labels and given in raw.labels.coords:
-            return from_object(raw.labels.coords[given], Reading())
+            return from_object(raw.labels.coords[given], ReadOptions())
         if given in raw.beside:
             return raw.beside[given]
         variables = [] if raw.dataset is None else list(raw.dataset.variables)
@@ -201,7 +203,7 @@ def open_companion(given: Any, data: Any, raw: Raw, name: str) -> Raw:
             # Other groups may have a variable of the same name.
             var = f"{raw.group}/{given}" if raw.group and "/" not in given else given
             # A mask's zeros are false whether or not a store calls them gaps.
-            return open_raw(data, Reading(var, mask=var))
+            return open_raw(data, ReadOptions(var, mask=var))
         if not is_path:
             names = ", ".join(map(str, [*variables, *raw.beside]))
             raise InputError(
@@ -209,7 +211,9 @@ def open_companion(given: Any, data: Any, raw: Raw, name: str) -> Raw:
                 + (f" The variables are: {names}." if names else "")
             )
     try:
-        return open_raw(given, Reading(grid=Form(np.dtype(float), None, raw.labels).grid(raw.shape)))
+        return open_raw(
+            given, ReadOptions(grid=OutputKind(np.dtype(float), None, raw.labels).grid(raw.shape))
+        )
     except SeveralVariables as error:
         raise InputError(
             f"{name} must be a single array, but what was given holds several. "
@@ -217,7 +221,7 @@ def open_companion(given: Any, data: Any, raw: Raw, name: str) -> Raw:
         ) from error
 
 
-def open_raw(data: Any, reading: Reading) -> Raw:
+def open_raw(data: Any, reading: ReadOptions) -> StoredArray:
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | PathLike) for path in paths):
         from dtucker.io.input.files import from_paths

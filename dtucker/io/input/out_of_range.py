@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class DroppedValues:
+class OutOfRangeCounter:
     """The values of `source` that its decoder drops. Their `count` is None until a pass has met them all."""
 
     source: Input
@@ -59,7 +59,7 @@ class DroppedValues:
 @dataclass(frozen=True)
 class _Watched:
     tensor: Any
-    dropped: DroppedValues
+    dropped: OutOfRangeCounter
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,7 +1,6 @@
 """Arrays that the caller has opened: NumPy, Dask, Zarr, xarray, pandas and sparse ones."""
 
 import os
-import sys
 from collections.abc import Hashable
 from dataclasses import replace
 from numbers import Number
@@ -15,8 +14,8 @@ from dtucker.io.cf_decoding import check_exact
 from dtucker.io.formats.numpy_matlab_hdf5 import plain_attrs
 from dtucker.io.listed_entries import from_indices
 from dtucker.io.output_kind import Labels
-from dtucker.io.read_options import Reading
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.stored_array import Access, StoredArray, is_a
 from dtucker.io.variable_choice import choose_name, lasting_encoding, main_variables, with_grid_mapping
 
 if TYPE_CHECKING:
@@ -30,12 +29,7 @@ QUANTITIES = ("pint", "Quantity"), ("astropy.units", "Quantity"), ("unyt", "unyt
 STORES = ("zarr.abc.store", "Store"), ("zarr.storage", "StorePath"), ("fsspec.mapping", "FSMap")
 
 
-def is_a(value: Any, module: str, name: str) -> bool:
-    """`isinstance`, without importing a module that the caller has not."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
-def from_object(value: Any, reading: Reading) -> Raw:
+def from_object(value: Any, reading: ReadOptions) -> StoredArray:
     if is_a(value, "pandas", "Series") or is_a(value, "pandas", "DataFrame"):
         from dtucker.io.tables.long_table import from_table
 
@@ -64,7 +58,7 @@ def from_object(value: Any, reading: Reading) -> Raw:
         return from_dask(value)
     try:
         # An h5py dataset and an xarray Variable state their gap codes and packing in their attributes.
-        return Raw(_as_array(value), Access.MEMORY, plain_attrs(getattr(value, "attrs", {})))
+        return StoredArray(_as_array(value), Access.MEMORY, plain_attrs(getattr(value, "attrs", {})))
     except InputError:
         raise
     except (TypeError, ValueError, RuntimeError) as error:
@@ -106,26 +100,26 @@ def is_sparse(value: Any) -> bool:
     return any(is_a(value, *kind) for kind in kinds)
 
 
-def from_sparse(array: Any, reading: Reading) -> Raw:
+def from_sparse(array: Any, reading: ReadOptions) -> StoredArray:
     """The stored entries are the observed ones, whatever the array's fill value is."""
     listed = array.asformat("coo")
     check_exact(listed.data, listed.data != reading.missing_value)
     return from_indices(listed.coords, listed.data, listed.shape, reading)
 
 
-def from_data_array(array: "xr.DataArray") -> Raw:
+def from_data_array(array: "xr.DataArray") -> StoredArray:
     variable = array.variable
     _check_kind(variable._data, "a DataArray that holds ")
     if variable.chunks is not None:
         raw = from_dask(variable.data)
     elif is_sparse(variable._data):
-        raw = from_sparse(variable.data, Reading())
+        raw = from_sparse(variable.data, ReadOptions())
     elif variable._in_memory or variable.nbytes <= LOADED_BYTES:
         _check_read_only(variable._data, sent=False)
-        raw = Raw(variable.to_numpy(), Access.MEMORY)
+        raw = StoredArray(variable.to_numpy(), Access.MEMORY)
     else:
         _check_read_only(variable._data)
-        raw = Raw(variable, Access.STORE)
+        raw = StoredArray(variable, Access.STORE)
     source = array.encoding.get("source")
     return replace(
         raw,
@@ -139,7 +133,7 @@ def from_data_array(array: "xr.DataArray") -> Raw:
     )
 
 
-def from_dask(array: "da.Array") -> Raw:
+def from_dask(array: "da.Array") -> StoredArray:
     """A Dask array that only reads a store gives way to that store, whose blocks workers can cache."""
     if any(np.isnan(length) for length in array.shape):
         raise InputError("The Dask array has chunks of unknown size. Call its compute_chunk_sizes() first.")
@@ -154,8 +148,8 @@ def from_dask(array: "da.Array") -> Raw:
     if is_a(stored, "xarray.core.indexing", "ImplicitToExplicitIndexingAdapter"):
         # The encoding does not name a Zarr store.
         path = from_zarr(under).path if is_a(under := _unwrapped(stored), "zarr", "Array") else None
-        return Raw(stored, Access.STORE, lazy_chunks=array.chunks, path=path)
-    return Raw(_with_absolute_paths(array), Access.GRAPH, lazy_chunks=array.chunks)
+        return StoredArray(stored, Access.STORE, lazy_chunks=array.chunks, path=path)
+    return StoredArray(_with_absolute_paths(array), Access.GRAPH, lazy_chunks=array.chunks)
 
 
 def _with_absolute_paths(array: "da.Array") -> "da.Array":
@@ -203,7 +197,7 @@ def _check_read_only(array: Any, sent: bool = True) -> None:
         )
 
 
-def from_zarr(array: "zarr.Array[Any]") -> Raw:
+def from_zarr(array: "zarr.Array[Any]") -> StoredArray:
     """The attributes and encoding are those that xarray would give, undecoded."""
     import zarr
 
@@ -227,4 +221,4 @@ def from_zarr(array: "zarr.Array[Any]") -> Raw:
     elif dims and array.fill_value is not None:
         attrs.setdefault("_FillValue", array.fill_value)
     named = tuple(dims) if dims and None not in dims else None
-    return Raw(array, Access.STORE, attrs, encoding, named, path=path, private=private)
+    return StoredArray(array, Access.STORE, attrs, encoding, named, path=path, private=private)

@@ -6,18 +6,18 @@ from typing import Any
 from dtucker.errors import InputError
 from dtucker.io.cf_decoding import decode_dataset
 from dtucker.io.input.open import Input
-from dtucker.io.input.python_objects import is_a
-from dtucker.io.read_options import Reading
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.stored_array import is_a
 from dtucker.io.variable_choice import main_variables
 
 
-def readings(data: Any, reading: Mapping[str, Any]) -> tuple[list[dict[str, Any]], bool]:
+def options_per_variable(data: Any, reading: Mapping[str, Any]) -> tuple[list[dict[str, Any]], bool]:
     """The keywords with which to open each variable, and whether the result is to be a collection."""
     key = "value" if reading.get("var") is None and "value" in reading else "var"
     names, whole = reading.get(key), is_a(data, "xarray", "Dataset")
     if whole and names is None:
         # Flags are codes, between which there is nothing to fill in.
-        found = main_variables(data, Reading(**reading))
+        found = main_variables(data, ReadOptions(**reading))
         names = [n for n in found if data[n].dtype != bool and "flag_meanings" not in data[n].attrs] or None
     if not isinstance(names, list | tuple):
         return [dict(reading)], whole
@@ -26,7 +26,7 @@ def readings(data: Any, reading: Mapping[str, Any]) -> tuple[list[dict[str, Any]
     return [{**reading, key: name} for name in names], True
 
 
-def gathered(data: Any, sources: Sequence[Input], results: Sequence[Any]) -> Any:
+def gather_results(data: Any, sources: Sequence[Input], results: Sequence[Any]) -> Any:
     """A Dataset that has the input's other variables too, or a DataFrame; without labels, a dict."""
     named = {source.name: result for source, result in zip(sources, results, strict=True)}
     raw = sources[0].raw

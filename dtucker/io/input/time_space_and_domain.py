@@ -10,7 +10,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import whole_box
 from dtucker.errors import InputError
 from dtucker.io.coordinates import plain_labels
-from dtucker.io.input.mask_and_weights import Companion
+from dtucker.io.input.mask_and_weights import AlignedArray
 from dtucker.io.input.open import Input, open_companion
 from dtucker.io.output_kind import Labels
 from dtucker.methods.solution import Geometry
@@ -119,7 +119,7 @@ def _read_domain(source: Input, data: Any, domain: Any) -> Array:
     if isinstance(domain, str) and domain == "all":
         return np.ones((1,) * len(source.shape), bool)
     raw = open_companion(domain, data, source.raw, "domain")
-    mask = Companion.of(raw, source.raw, "domain")
+    mask = AlignedArray.of(raw, source.raw, "domain")
     if prod(raw.shape) > LARGEST_DOMAIN:
         raise InputError(
             f"domain has {prod(raw.shape)} cells, but a model holds at most {LARGEST_DOMAIN}. "

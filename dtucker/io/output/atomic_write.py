@@ -4,6 +4,7 @@ The work goes on in a hidden folder beside the output. It has the job's lease, t
 what the draft already holds.
 """
 
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -13,20 +14,33 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
+from zlib import crc32
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError, RunError, Stopped
 from dtucker.io.archives import DAMAGE, archive_bytes, read_archive
-from dtucker.io.formats.suffixes import is_single_file
+from dtucker.io.file_types import ZARR_DOCUMENTS, is_metadata, is_single_file, is_store
 from dtucker.io.output.destinations import check_free
 from dtucker.io.output.lease import Lease, leased
-from dtucker.io.output.publishing import copy_store, is_store, restore, swap
-from dtucker.paths import FULL, Location, Url, filesystem, names_in, remove, write_whole
+from dtucker.paths import (
+    FULL,
+    Location,
+    Url,
+    each_file,
+    filesystem,
+    make_folder,
+    names_in,
+    remove,
+    write_whole,
+)
 
 LEDGER, OLD = "ledger.npz", "old"
 LEDGER_SECONDS = 2.0
 # With less than this left, a failure is put down to the disk: HDF5 does not pass on the system's error.
 FULL_BYTES = 2**16
+# Zarr renames each chunk into place, and a writer that is killed leaves the first name behind.
+_ABANDONED = re.compile(r".*\.[0-9a-f]{32}\.partial")
+SIGNED_BYTES = 2**20
 
 
 @dataclass
@@ -59,7 +73,7 @@ class Draft:
 
 
 @dataclass
-class Claim:
+class OutputLock:
     """The sole right to write the output `path`."""
 
     path: Location
@@ -142,14 +156,14 @@ class Claim:
 
 
 @contextmanager
-def claimed(path: Location, overwrite: bool, resumable: bool = False) -> Iterator[Claim]:
+def lock_output(path: Location, overwrite: bool, resumable: bool = False) -> Iterator[OutputLock]:
     """Claim an output. Unless the run is `resumable`, a draft does not outlive it."""
     folder = path.parent / f".{path.name}.partial"
     try:
         with ExitStack() as stack:
             with naming_full_disk(path.parent):
                 lease = stack.enter_context(leased(folder, f"the output {path}"))
-            claim = Claim(path, overwrite, folder, lease)
+            claim = OutputLock(path, overwrite, folder, lease)
             claim.recover()
             try:
                 yield claim
@@ -179,3 +193,57 @@ def naming_full_disk(folder: Location) -> Iterator[None]:
                 f"The disk or quota of {folder} is full. Make room or choose another place, and run again."
             ) from error
         raise
+
+
+def swap(draft: Path, path: Path, old: Path) -> None:
+    """On a file system. A folder cannot replace another in one step, so that one first becomes `old`."""
+    for leftover in draft.rglob("*.partial"):
+        if _ABANDONED.fullmatch(leftover.name):
+            leftover.unlink(missing_ok=True)
+    try:
+        if path.is_dir():
+            path.rename(old)
+        draft.replace(path)
+    finally:
+        restore(path, old)
+
+
+def restore(path: Path, old: Path) -> None:
+    """Undo a `swap` that was cut short."""
+    if old.exists() and not path.exists():
+        old.rename(path)
+
+
+def copy_store(draft: Url, path: Url) -> None:
+    """Within an object store, which cannot rename. Metadata is the first to go and the last to come."""
+    files, source = filesystem(draft)
+    _, target = filesystem(path)
+    for keys in _in_waves(files.find(target), target)[::-1]:
+        each_file(files, "rm_file", [(target + key,) for key in keys])
+    remove(path)
+    for keys in _in_waves(files.find(source), source):
+        for folder in {(path + key).rpartition("/")[0] for key in keys} if not files.async_impl else ():
+            make_folder(Url(folder))
+        each_file(files, "cp_file", [(source + key, target + key) for key in keys])
+
+
+def _in_waves(names: list[str], root: str) -> list[list[str]]:
+    """Chunks, then metadata from the leaves to the root."""
+    waves: dict[tuple[int, ...], list[str]] = {}
+    for key in (name.removeprefix(root) for name in names):
+        order = (
+            (1, -key.count("/"), ZARR_DOCUMENTS.index(key.rpartition("/")[2])) if is_metadata(key) else (0,)
+        )
+        waves.setdefault(order, []).append(key)
+    return [keys for _, keys in sorted(waves.items())]
+
+
+def signature(place: Location) -> str | None:
+    """Something to know an output again by: a store's attributes, or the two ends of a file."""
+    if place.is_file():
+        with place.open("rb") as file:
+            head, size = file.read(SIGNED_BYTES), file.seek(0, 2)
+            file.seek(max(size - SIGNED_BYTES, 0))
+            return f"{size} {crc32(head + file.read()):08x}"
+    documents = [place / name for name in ZARR_DOCUMENTS[:-1] if (place / name).exists()]
+    return f"{crc32(b''.join(each.read_bytes() for each in documents)):08x}" if is_store(place) else None

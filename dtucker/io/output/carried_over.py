@@ -10,18 +10,25 @@ import xarray as xr
 import zarr
 
 from dtucker.io.cf_decoding import GAP_KEYS, PACKING_KEYS
-from dtucker.io.formats.contents import Contents, Group, Member, left_out
-from dtucker.io.formats.many_files import JoinedRaw
+from dtucker.io.file_types import Format, require
+from dtucker.io.formats.contents import FileContents, Group, Member, left_out
 from dtucker.io.formats.netcdf import netcdf_contents
 from dtucker.io.formats.numpy_matlab_hdf5 import INTERNAL
-from dtucker.io.formats.suffixes import Format, require
 from dtucker.io.formats.zarr_writer import zarr_nodes
+from dtucker.io.input.many_files import JoinedRaw
 from dtucker.io.input.open import Input
 from dtucker.io.input.python_objects import from_zarr
 from dtucker.io.output.concatenation import concatenated
 from dtucker.io.output.other_variables import others
-from dtucker.io.output.result_variables import Completed, flat_name, origin, output_dims, output_path, typed
-from dtucker.io.stored_array import Raw
+from dtucker.io.output.result_variables import (
+    CompletedVariable,
+    flat_name,
+    origin,
+    output_dims,
+    output_path,
+    typed,
+)
+from dtucker.io.stored_array import StoredArray
 
 # The compression that every reader of NetCDF 4 and HDF5 has stands in for that of another format.
 DEFLATE = {"compression": "zlib", "complevel": 1, "shuffle": True}
@@ -29,7 +36,7 @@ DEFLATE = {"compression": "zlib", "complevel": 1, "shuffle": True}
 BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 
 
-def carried(sources: Sequence[Input], attrs: Mapping[str, str], flat: bool = True) -> Contents:
+def carried(sources: Sequence[Input], attrs: Mapping[str, str], flat: bool = True) -> FileContents:
     """The input's contents, with `attrs` added at the root. `flat` is as in `output_path`."""
     source = sources[0]
     if files := [one.raw for one in sources if isinstance(one.raw, JoinedRaw)]:
@@ -46,7 +53,9 @@ def carried(sources: Sequence[Input], attrs: Mapping[str, str], flat: bool = Tru
     return replace(contents, groups={**contents.groups, "": replace(root, attrs={**root.attrs, **attrs})})
 
 
-def with_results(contents: Contents, parts: Sequence[Completed], flat: bool = True) -> Contents:
+def with_results(
+    contents: FileContents, parts: Sequence[CompletedVariable], flat: bool = True
+) -> FileContents:
     """The results have the layout of the variable that they come from, and the first takes its place."""
     members = dict(contents.members)
     for part in parts:
@@ -58,7 +67,7 @@ def with_results(contents: Contents, parts: Sequence[Completed], flat: bool = Tr
     return replace(contents, members=members)
 
 
-def result_members(part: Completed, like: Member) -> dict[str, Member]:
+def result_members(part: CompletedVariable, like: Member) -> dict[str, Member]:
     data, members = part.open(), {}
     encoding = {key: like.encoding[key] for key in ("chunks", "filters") if key in like.encoding}
     if str(encoding.get("filters", {}).get("compression")).startswith("blosc"):
@@ -96,7 +105,7 @@ def _gap_codes(like: Member, dtype: np.dtype) -> dict[Any, Any]:
     return {"_FillValue": dtype.type(np.nan)}
 
 
-def _stored(raw: Raw) -> Contents:
+def _stored(raw: StoredArray) -> FileContents:
     if origin(raw) is Format.NETCDF:
         return netcdf_contents(Path(raw.encoding["source"]))
     groups, members = {}, {}
@@ -118,14 +127,14 @@ def _stored(raw: Raw) -> Contents:
         members[name] = Member(dims, found.array, attrs, encoding)
         if node.dtype.kind in "Mm":
             members[name] = _member(xr.Variable(dims, node[...], found.attrs))
-    return Contents(groups, members)
+    return FileContents(groups, members)
 
 
-def _encoded(dataset: xr.Dataset, source: Input, flat: bool) -> Contents:
+def _encoded(dataset: xr.Dataset, source: Input, flat: bool) -> FileContents:
     """Arrays that no CF file holds yet, such as the columns of a table."""
     variables, attrs = xr.conventions.encode_dataset_coordinates(dataset)
     members = {output_path(name, source, flat): _member(variable) for name, variable in variables.items()}
-    return Contents({"": Group(attrs)}, members)
+    return FileContents({"": Group(attrs)}, members)
 
 
 def _member(variable: xr.Variable) -> Member:
@@ -137,7 +146,7 @@ def _member(variable: xr.Variable) -> Member:
     return Member(tuple(map(str, variable.dims)), values, variable.attrs)
 
 
-def _with_hdf5_details(contents: Contents, source: Input) -> Contents:
+def _with_hdf5_details(contents: FileContents, source: Input) -> FileContents:
     """Add the groups' attributes, datasets of text and compression. Groups become prefixes of names."""
     h5py, members = require("h5py"), dict(contents.members)
     with h5py.File(source.raw.array.path, "r") as file:
@@ -168,7 +177,7 @@ def _with_hdf5_details(contents: Contents, source: Input) -> Contents:
                 members[flat] = replace(own, encoding={"chunks": node.chunks, "filters": filters})
             elif node.dtype.kind == "O":
                 left_out(name, "only HDF5 has its type")
-    return Contents({"": Group(attrs)}, members)
+    return FileContents({"": Group(attrs)}, members)
 
 
 def hdf5_attrs(node: Any) -> dict[Any, Any]:

@@ -12,14 +12,16 @@ from xarray.coding.times import decode_cf_datetime, encode_cf_datetime
 from dtucker.algebra.products import Array
 from dtucker.io.cf_decoding import GAP_KEYS, PACKING_KEYS, RANGE_KEYS, Decoder
 from dtucker.io.coordinates import check_units
-from dtucker.io.formats.contents import Contents, Member, left_out
+from dtucker.io.formats.contents import FileContents, Member, left_out
 from dtucker.io.output.result_variables import typed
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.stored_array import Access, StoredArray
 
 DURATIONS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds")
 
 
-def concatenated(files: Sequence[Contents], dim: str, stacked: bool, filled: Collection[str]) -> Contents:
+def concatenated(
+    files: Sequence[FileContents], dim: str, stacked: bool, filled: Collection[str]
+) -> FileContents:
     """Variables that have `dim` are joined along it, and the others are those of the first file with them.
 
     If the files are `stacked`, none has `dim`. It is then given to the variables at the paths `filled`, to
@@ -58,10 +60,10 @@ def concatenated(files: Sequence[Contents], dim: str, stacked: bool, filled: Col
         groups[name] = replace(group, dims=dims, attrs={**group.attrs, **({} if name else end)})
     models = {file.data_model for file in files}
     model = first.data_model if len(models) == 1 else "NETCDF4" if None not in models else None
-    return Contents(dict(sorted(groups.items(), key=lambda item: len(item[0]))), members, model)
+    return FileContents(dict(sorted(groups.items(), key=lambda item: len(item[0]))), members, model)
 
 
-def _with_units(file: Contents, path: str) -> Member:
+def _with_units(file: FileContents, path: str) -> Member:
     """Bounds have the units and the calendar of their coordinate."""
     member, (group, name) = file.members[path], posixpath.split(path)
     for other, parent in file.members.items():
@@ -104,11 +106,11 @@ def _shape_apart_from(member: Member, dim: str) -> tuple[Any, ...]:
     return tuple((name, name == dim or n) for name, n in zip(member.dims, member.shape, strict=True))
 
 
-def _length(file: Contents, dim: str) -> int:
+def _length(file: FileContents, dim: str) -> int:
     return next((one.shape[one.dims.index(dim)] for one in file.members.values() if dim in one.dims), 1)
 
 
-def _absent(like: Member, file: Contents, dim: str) -> Member:
+def _absent(like: Member, file: FileContents, dim: str) -> Member:
     """Gaps, in place of a variable that `file` lacks."""
     shape = [_length(file, dim) if name == dim else n for name, n in zip(like.dims, like.shape, strict=True)]
     if "_FillValue" in like.attrs:
@@ -143,7 +145,7 @@ def _decoder(member: Member) -> Decoder:
     encoding: dict[Any, Any] = {**member.encoding, "dtype": member.dtype}
     # Without the codecs, a Zarr v2 fill value of 0 is a gap, as it is to xarray, and not a cause for refusal.
     encoding.pop("compressors", None)
-    return Decoder.of(Raw(member.values, Access.STORE, member.attrs, encoding))
+    return Decoder.of(StoredArray(member.values, Access.STORE, member.attrs, encoding))
 
 
 def _decoded(member: Member) -> Member:

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dtucker.errors import InputError
-from dtucker.io.formats.suffixes import TABLES, Format, format_of, is_single_file, require
+from dtucker.io.file_types import TABLES, Format, format_of, is_single_file, is_store, require
 from dtucker.io.limits import MOST_ROWS, check_dense
-from dtucker.io.output.publishing import is_store
 from dtucker.paths import Location, Url, filesystem, locate, names_in
 
 # MATLAB's version 5 counts the bytes of a variable in 31 bits.

@@ -12,9 +12,9 @@ import numpy as np
 import xarray as xr
 
 from dtucker.io.cf_decoding import decode_dataset
-from dtucker.io.formats.suffixes import Format, format_of
+from dtucker.io.file_types import Format, format_of
 from dtucker.io.output_kind import Labels
-from dtucker.io.tables.writer import cell_rows, write_table
+from dtucker.io.tables.write import cell_rows, write_table
 
 
 def export(dataset: xr.Dataset, results: Sequence[str], path: Path, labels: Labels | None) -> None:

@@ -13,11 +13,11 @@ from dtucker.execution.blocks import BLOCK_BYTES, block_shape
 from dtucker.execution.tensors.in_memory import slab_shape
 from dtucker.io.input.open import Input, as_dask
 from dtucker.io.output.exports import export
-from dtucker.io.output.result_variables import Completed, flat_name, output_dims
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.output.result_variables import CompletedVariable, flat_name, output_dims
+from dtucker.io.stored_array import Access, StoredArray
 
 
-def write_export(parts: Sequence[Completed], path: Path) -> None:
+def write_export(parts: Sequence[CompletedVariable], path: Path) -> None:
     """Write a format that has no attributes."""
     dataset = others([part.source for part in parts])
     for part in parts:
@@ -55,7 +55,7 @@ def others(sources: Sequence[Input]) -> xr.Dataset:
     return dataset
 
 
-def _carried(name: Hashable, other: Raw, source: Input) -> xr.Variable:
+def _carried(name: Hashable, other: StoredArray, source: Input) -> xr.Variable:
     """An array without names for its dimensions shares those of the data only if it has its shape."""
     own = [f"{flat_name(name, source)}_dim_{mode}" for mode in range(len(other.shape))]
     dims = other.dims or (output_dims(source) if other.shape == source.shape else own)

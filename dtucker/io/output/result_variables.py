@@ -10,11 +10,11 @@ import numpy as np
 
 from dtucker.execution.protocols import Data
 from dtucker.io.cf_decoding import GAP_KEYS, RANGE_KEYS
+from dtucker.io.file_types import Format
 from dtucker.io.formats.numpy_matlab_hdf5 import InHdf5
-from dtucker.io.formats.suffixes import Format
 from dtucker.io.input.open import Input
 from dtucker.io.output_kind import error_attrs
-from dtucker.io.stored_array import Raw
+from dtucker.io.stored_array import StoredArray
 from dtucker.kernels.protocols import BlockMap
 
 UNNAMED = "values"
@@ -35,7 +35,7 @@ ROUNDING_KEYS = ("_Quantize", "least_significant_digit", "quantization")
 
 
 @dataclass(frozen=True)
-class Variable:
+class ResultVariable:
     """What `function` makes of the data, as a variable of the output."""
 
     name: str
@@ -44,11 +44,13 @@ class Variable:
     attrs: Mapping[Hashable, Any]
 
 
-def variables(source: Input, fill: BlockMap, uncertainty: tuple[BlockMap, BlockMap] | None) -> list[Variable]:
+def result_variables(
+    source: Input, fill: BlockMap, uncertainty: tuple[BlockMap, BlockMap] | None
+) -> list[ResultVariable]:
     """The filled values, as floats since packing could wrap or round them; then their error and flag."""
     name, attrs, dtype = _name(source), _attrs(source), source.decoder.dtype
     if uncertainty is None:
-        return [Variable(name, fill, dtype, attrs)]
+        return [ResultVariable(name, fill, dtype, attrs)]
     # A name that is taken, as it is in an earlier output, would cost the variable that has it.
     taken = source.raw.beside if source.raw.dataset is None else source.raw.dataset.variables
     marks = (f"_{k}" if k > 1 else "" for k in count(1))
@@ -69,23 +71,23 @@ def variables(source: Input, fill: BlockMap, uncertainty: tuple[BlockMap, BlockM
     if str(attrs.get("units_metadata")).startswith("temperature"):
         of_error["units_metadata"] = "temperature: difference"
     return [
-        Variable(name, fill, dtype, {**attrs, **linked}),
-        Variable(error, uncertainty[0], dtype, of_error),
-        Variable(
+        ResultVariable(name, fill, dtype, {**attrs, **linked}),
+        ResultVariable(error, uncertainty[0], dtype, of_error),
+        ResultVariable(
             flag, uncertainty[1], np.dtype(np.int8), {"long_name": f"{name} was filled", **meanings, **grid}
         ),
     ]
 
 
 @dataclass(frozen=True)
-class Completed:
+class CompletedVariable:
     """The `results` of one variable of the input. `open` gives its tensor, when its turn comes."""
 
     source: Input
     open: Callable[[], Data]
-    results: Sequence[Variable]
+    results: Sequence[ResultVariable]
 
-    def described(self, attrs: Mapping[Any, Any]) -> "Completed":
+    def described(self, attrs: Mapping[Any, Any]) -> "CompletedVariable":
         """With more attributes on the filled values."""
         first, *others = self.results
         return replace(self, results=[replace(first, attrs={**first.attrs, **attrs}), *others])
@@ -113,7 +115,7 @@ def flat_name(name: Hashable, source: Input) -> str:
     return flat
 
 
-def origin(raw: Raw) -> Format | None:
+def origin(raw: StoredArray) -> Format | None:
     """The format of the Zarr group, NetCDF file or HDF5 file that `raw` is a variable of.
 
     Joined files count as NetCDF, since their contents are put together in its terms.

@@ -12,13 +12,19 @@ import zarr
 
 from dtucker.execution.blocks import block_shape
 from dtucker.execution.protocols import Data, Tally, Target
-from dtucker.io.formats.suffixes import Format, format_of, is_single_file, require
+from dtucker.io.file_types import Format, format_of, is_single_file, require
 from dtucker.io.formats.zarr_writer import copy_zarr, json_attrs, write_zarr
 from dtucker.io.input.open import Input
 from dtucker.io.output.atomic_write import Draft
-from dtucker.io.output.provenance import plain
-from dtucker.io.output.result_variables import Completed, Variable, origin, output_dims, output_path
-from dtucker.io.stored_array import Raw
+from dtucker.io.output.provenance import as_json
+from dtucker.io.output.result_variables import (
+    CompletedVariable,
+    ResultVariable,
+    origin,
+    output_dims,
+    output_path,
+)
+from dtucker.io.stored_array import StoredArray
 from dtucker.paths import Location
 
 
@@ -31,7 +37,9 @@ def check_output(sources: Sequence[Input], path: Any) -> None:
         carried(sources, {})
 
 
-def write_output(parts: Sequence[Completed], draft: Draft, attrs: Mapping[str, str], client: Any) -> None:
+def write_output(
+    parts: Sequence[CompletedVariable], draft: Draft, attrs: Mapping[str, str], client: Any
+) -> None:
     """Write what `draft` still lacks. `attrs` are added to those of the whole output.
 
     The writers are imported on use, so that Zarr is written without the time that importing xarray takes.
@@ -54,7 +62,7 @@ def write_output(parts: Sequence[Completed], draft: Draft, attrs: Mapping[str, s
         zarr.consolidate_metadata(draft.path)
 
 
-def _stands_alone(raw: Raw) -> bool:
+def _stands_alone(raw: StoredArray) -> bool:
     """Whether the input holds nothing but the array, which then needs no group around it."""
     if raw.labels is not None or raw.beside or origin(raw) is Format.ZARR:
         return False
@@ -67,7 +75,7 @@ def _stands_alone(raw: Raw) -> bool:
         return sum(not isinstance(node, h5py.Group) or len(node.attrs) > 0 for node in nodes) <= 1
 
 
-def _write_file(parts: Sequence[Completed], path: Path, attrs: Mapping[str, str]) -> None:
+def _write_file(parts: Sequence[CompletedVariable], path: Path, attrs: Mapping[str, str]) -> None:
     from dtucker.io.formats.contents import Member
     from dtucker.io.formats.netcdf_writer import write_netcdf
     from dtucker.io.output.carried_over import carried, result_members, with_results
@@ -107,7 +115,7 @@ def _scheduler(source: Input, client: Any) -> Any:
 
 
 def _write_array(
-    source: Input, data: Data, draft: Draft, result: Variable, client: Any, grouped: bool
+    source: Input, data: Data, draft: Draft, result: ResultVariable, client: Any, grouped: bool
 ) -> None:
     data.write(result.function, target := _target(source, draft, result, grouped))
     if "actual_range" in result.attrs:
@@ -117,7 +125,7 @@ def _write_array(
         array = target.array
         values = da.from_array(array, block_shape(array.shape, target.unit, array.dtype.itemsize), name=False)
         ends = da.compute(da.nanmin(values), da.nanmax(values), scheduler=_scheduler(source, client))
-        array.attrs["actual_range"] = plain(ends)
+        array.attrs["actual_range"] = as_json(ends)
 
 
 @contextmanager
@@ -128,7 +136,7 @@ def quiet_zarr() -> Iterator[None]:
         yield
 
 
-def _target(source: Input, draft: Draft, result: Variable, grouped: bool) -> Target:
+def _target(source: Input, draft: Draft, result: ResultVariable, grouped: bool) -> Target:
     if result.name in draft.done:
         array = zarr.open_array(draft.path, path=result.name if grouped else "", mode="r+")
     else:
@@ -140,7 +148,7 @@ def _target(source: Input, draft: Draft, result: Variable, grouped: bool) -> Tar
     return Target(array, unit, draft.path, Tally(draft.done.setdefault(result.name, done), draft.advanced))
 
 
-def _create_array(source: Input, root: Location, result: Variable, grouped: bool) -> "zarr.Array[Any]":
+def _create_array(source: Input, root: Location, result: ResultVariable, grouped: bool) -> "zarr.Array[Any]":
     raw, attrs = source.raw, json_attrs(result.attrs)
     dims = output_dims(source) if raw.dims or (grouped and origin(raw) is not Format.ZARR) else None
     layout: dict[str, Any] = {"chunks": source.chunks, "zarr_format": raw.zarr_format or 3}

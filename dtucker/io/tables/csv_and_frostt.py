@@ -14,10 +14,10 @@ import pandas as pd
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
-from dtucker.io.read_options import Reading
+from dtucker.io.output_kind import Table
+from dtucker.io.read_options import ReadOptions
 from dtucker.io.tables import numbers_and_dates as spelling
-from dtucker.io.tables.long_table import check_integers, fold, no_column
-from dtucker.io.tables.other_columns import Table
+from dtucker.io.tables.long_table import check_integers, no_column, normal_name
 from dtucker.kernels.block import INDEX
 
 SEPARATORS = ",;\t|"
@@ -30,7 +30,7 @@ def open_text(path: Path, mode: Literal["rt", "wt"], encoding: str | None) -> IO
     return opener(path, mode, encoding=encoding or "utf-8-sig", newline="")
 
 
-def read_csv(path: Path, reading: Reading) -> Table:
+def read_csv(path: Path, reading: ReadOptions) -> Table:
     """A table with typed columns, whose index is the line of the file."""
     try:
         with open_text(path, "rt", reading.encoding) as file:
@@ -69,44 +69,44 @@ def read_csv(path: Path, reading: Reading) -> Table:
 
 def _find_header(lines: Sequence[str], dims: Sequence[Hashable] | None, path: Path) -> tuple[int, str]:
     """The first line that names all of `dims`, and the separator with which it does."""
-    wanted = {fold(dim) for dim in dims or ()}
+    wanted = {normal_name(dim) for dim in dims or ()}
     # For the error: the line most like a header, as how many of `dims` and of names it has, and the names.
     best = (-1, 0, [""])
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            found = len(wanted & set(map(fold, cells)))
+            found = len(wanted & set(map(normal_name, cells)))
             if wanted and found == len(wanted):
                 return number, separator
             names = [cell.strip() for cell in cells if cell.strip()]
             best = max(best, (found, len(names), names), key=lambda option: option[:2])
     if not best[1]:
         raise InputError(f"{path} is empty. Give a table with a header and a row for each entry.")
-    missing = [str(dim) for dim in dims or () if fold(dim) not in map(fold, best[2])]
+    missing = [str(dim) for dim in dims or () if normal_name(dim) not in map(normal_name, best[2])]
     raise no_column(missing[0] if missing else None, best[2], str(path))
 
 
-def _typed(table: pd.DataFrame, reading: Reading, usual: str | None) -> Table:
+def _typed(table: pd.DataFrame, reading: ReadOptions, usual: str | None) -> Table:
     """From text to labels in the keys, and to numbers in the values. `usual` is the likelier decimal mark."""
     if table.empty or table.columns.has_duplicates:
         return Table(table)
-    keys = set(map(fold, reading.columns or ()))
-    others = [name for name in table if fold(name) not in keys]
-    needed = set(map(fold, [reading.name, *reading.companions]))
-    alone = reading.name is None and len(set(map(fold, others)) - needed) == 1
+    keys = set(map(normal_name, reading.columns or ()))
+    others = [name for name in table if normal_name(name) not in keys]
+    needed = set(map(normal_name, [reading.name, *reading.companions]))
+    alone = reading.name is None and len(set(map(normal_name, others)) - needed) == 1
     columns, spelt = {}, {}
     for name, text in table.items():
-        if fold(name) in keys:
+        if normal_name(name) in keys:
             codes, distinct = pd.factorize(text)
             firsts = pd.Series(distinct, text.index[np.unique(codes, return_index=True)[1]], name=name)
             labels = spelling.labels(firsts, reading.decimal, usual, reading.date_format)
             columns[name] = labels[codes]
             spelt[name] = spelling.for_output(firsts.str.strip(), labels).iloc[codes].set_axis(text.index)
-        elif fold(name) == fold(reading.name) or (alone and fold(name) not in needed):
+        elif normal_name(name) == normal_name(reading.name) or (alone and normal_name(name) not in needed):
             check_integers(pd.to_numeric(text[text.str.fullmatch(r"-?[0-9]{16,19} *")]), reading)
             columns[name] = spelling.numbers(text, reading.decimal, usual)
         else:
-            read = spelling.numbers if fold(name) in needed else _carried
+            read = spelling.numbers if normal_name(name) in needed else _carried
             columns[name] = spelling.whole(text, read(text, reading.decimal, usual))
             spelt[name] = spelling.for_output(text, columns[name])
     return Table(pd.DataFrame(columns, table.index), spelt)

@@ -14,17 +14,16 @@ from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.io.cf_decoding import check_exact
 from dtucker.io.coordinates import find_labels, has_zone, in_zone_of, plain_labels
-from dtucker.io.formats.suffixes import require
+from dtucker.io.file_types import require
 from dtucker.io.listed_entries import ROW, arrange, as_listed, natural, settle
-from dtucker.io.output_kind import Labels, Rows
-from dtucker.io.read_options import Reading
-from dtucker.io.stored_array import Raw
-from dtucker.io.tables.other_columns import Table, Written
+from dtucker.io.output_kind import Labels, OtherColumns, PandasKind, Table
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.stored_array import StoredArray
 from dtucker.io.variable_choice import choose_name
 from dtucker.kernels.block import Entries
 
 
-def fold(name: Hashable) -> str:
+def normal_name(name: Hashable) -> str:
     """A column's name without what differs between two spellings of it."""
     return " ".join(re.split(r"[\s_]+", str(name).casefold().lstrip("'"))).strip()
 
@@ -38,7 +37,9 @@ def no_column(name: Hashable | None, columns: Sequence[Hashable], where: str) ->
 
 
 def find_column(table: pd.DataFrame, name: Hashable, where: str) -> Hashable:
-    found = [column for column in table if column == name] or [c for c in table if fold(c) == fold(name)]
+    found = [column for column in table if column == name] or [
+        c for c in table if normal_name(c) == normal_name(name)
+    ]
     if len(found) > 1:
         raise InputError(f"{where} has several columns named {name!r}. Rename all but one.")
     if not found:
@@ -76,18 +77,18 @@ def read_parquet(path: Path) -> Table:
     return Table(table)
 
 
-def from_tables(files: Sequence[tuple[str, Table]], reading: Reading) -> Raw:
+def from_tables(files: Sequence[tuple[str, Table]], reading: ReadOptions) -> StoredArray:
     """The rows of one or more files, each given by its name and its table. Results go back as a grid."""
     whole = _concatenated(files, reading) if len(files) > 1 else files[0][1]
     return replace(from_table(whole.typed, reading, files[0][0], whole.text), rows=None)
 
 
-def _concatenated(files: Sequence[tuple[str, Table]], reading: Reading) -> Table:
+def _concatenated(files: Sequence[tuple[str, Table]], reading: ReadOptions) -> Table:
     first_name, first = files[0][0], files[0][1].typed
-    spelt, tables = {fold(column): column for column in first}, []
+    spelt, tables = {normal_name(column): column for column in first}, []
     for name, table in files:
         # Left to pandas, a column that one file lacks or spells in another case would turn into gaps.
-        names = {c: c if c in first else spelt.get(fold(c), c) for c in table.typed}
+        names = {c: c if c in first else spelt.get(normal_name(c), c) for c in table.typed}
         if set(names.values()) != set(first):
             raise InputError(
                 f"{name} has the columns {list(table.typed)}, but {first_name} has {list(first)}. "
@@ -98,11 +99,11 @@ def _concatenated(files: Sequence[tuple[str, Table]], reading: Reading) -> Table
     whole = pd.concat([table.typed for table in tables])
     spelt_in_all = [name for name in first if all(name in table.text for table in tables)]
     text = {name: pd.concat([table.text[name] for table in tables]) for name in spelt_in_all}
-    keys = set(map(fold, reading.columns or ()))
+    keys = set(map(normal_name, reading.columns or ()))
     for name, column in list(whole.items()):
         kind = pd.api.types.infer_dtype(column)
         zones = {has_zone(pd.Index(table.typed[name].iloc[:1])) for table in tables}
-        if fold(name) in keys and (kind in ("mixed", "mixed-integer") or len(zones) > 1):
+        if normal_name(name) in keys and (kind in ("mixed", "mixed-integer") or len(zones) > 1):
             kinds = "times with a zone" if len(zones) > 1 else "text"
             raise InputError(
                 f"The labels in the column {name!r} are {kinds} in some of the files, but not in others. "
@@ -116,8 +117,8 @@ def _concatenated(files: Sequence[tuple[str, Table]], reading: Reading) -> Table
 
 
 def from_table(
-    given: Any, reading: Reading, where: str = "The table", text: Mapping[Hashable, pd.Series] = {}
-) -> Raw:
+    given: Any, reading: ReadOptions, where: str = "The table", text: Mapping[Hashable, pd.Series] = {}
+) -> StoredArray:
     """`text` has the columns as a text file spelt them."""
     table, dims = flatten(given, reading.columns, where)
     if table.empty:
@@ -126,9 +127,9 @@ def from_table(
         raise InputError(f"dims is {list(dims)}, but dimensions need text as names. Rename those columns.")
     keys = [find_column(table, dim, where) for dim in dims]
     asked = [name for name in (reading.name, *reading.companions) if name is not None]
-    spelt = {fold(name): name for name in asked if name not in table}
+    spelt = {normal_name(name): name for name in asked if name not in table}
     # Columns are known by the caller's names for them, whatever their case in the table.
-    others = {spelt.get(fold(name), name): name for name in table if name not in keys}
+    others = {spelt.get(normal_name(name), name): name for name in table if name not in keys}
     columns = {name: _values(table[own], name in asked) for name, own in others.items()}
     numeric = [name for name, values in columns.items() if values.dtype.kind != "O"]
     if reading.name is not None and reading.name not in columns:
@@ -162,7 +163,7 @@ def from_table(
             spelling.pop(other, None)
     own = [_as_given(table[key], text.get(key), *pair) for key, pair in zip(keys, placed, strict=True)]
     given_levels, spellings = zip(*own, strict=True)
-    written = Written(spellings, Table(typed, spelling), rows)
+    written = OtherColumns(spellings, Table(typed, spelling), rows)
     coords = {
         dim: xr.Variable([dim], plain_labels(level), {"time_zone": "UTC"} if has_zone(level) else {})
         for dim, level in zip(dims, levels, strict=True)
@@ -173,7 +174,7 @@ def from_table(
         dims=dims,
         labels=Labels(dims, xr.Coordinates(coords), name, {}, levels=given_levels, written=written),
         beside={other: as_listed(listed, dims=dims) for other, listed in entries.items()},
-        rows=Rows(series, given.name if series else name, isinstance(given.index, pd.MultiIndex)),
+        rows=PandasKind(series, given.name if series else name, isinstance(given.index, pd.MultiIndex)),
     )
 
 
@@ -203,7 +204,7 @@ def _as_given(
     return level, pd.Index(np.where(first < 0, level.astype(str), text.iloc[first]), dtype=object)
 
 
-def check_integers(column: pd.Series, reading: Reading) -> None:
+def check_integers(column: pd.Series, reading: ReadOptions) -> None:
     """Refuse a column of values with an integer that a float would change."""
     if pd.api.types.infer_dtype(column) == "integer":
         values = np.asarray(column.dropna().infer_objects())

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from dtucker.errors import InputError
+from dtucker.paths import Location
 
 
 class Format(StrEnum):
@@ -32,6 +33,9 @@ SUFFIXES = {
     Format.TNS: (".tns", ".tns.gz"),
 }
 TABLES = (Format.CSV, Format.PARQUET, Format.TNS)
+# What makes a folder a Zarr array or group.
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+ZARR_DOCUMENTS = (".zattrs", *ZARR_METADATA, ".zmetadata")
 EXTRAS = {"h5py": ("hdf5", "HDF5 and MATLAB v7.3 files"), "pyarrow.parquet": ("parquet", "Parquet files")}
 
 
@@ -54,3 +58,11 @@ def require(module: str) -> Any:
         raise InputError(
             f"{subject} need {module.partition('.')[0]}. Install it with: pip install 'dtucker[{extra}]'"
         ) from error
+
+
+def is_store(place: Location) -> bool:
+    return any((place / name).exists() for name in ZARR_METADATA)
+
+
+def is_metadata(key: str) -> bool:
+    return key.rpartition("/")[2] in ZARR_DOCUMENTS

@@ -9,12 +9,12 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
-from dtucker.io.formats.suffixes import TABLES, Format, format_of
-from dtucker.io.input.python_objects import is_a
-from dtucker.io.read_options import Reading
+from dtucker.io.file_types import TABLES, Format, format_of
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.stored_array import is_a
 
 
-def read_queries(given: Any, shape: tuple[int, ...], reading: Reading) -> tuple[Array, Any]:
+def read_queries(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tuple[Array, Any]:
     """The indices as (order, entries), and the table or the values that came with them, if any did."""
     if isinstance(given, str | PathLike):
         return _from_file(given, shape, reading)
@@ -45,7 +45,7 @@ def _checked(indices: Array, shape: tuple[int, ...], base: int = 0) -> Array:
     return indices.astype(np.int32, copy=False)
 
 
-def _from_file(given: Any, shape: tuple[int, ...], reading: Reading) -> tuple[Array, Any]:
+def _from_file(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tuple[Array, Any]:
     from dtucker.io.input.files import fetched, named, read_table, readable
     from dtucker.io.tables.csv_and_frostt import read_tns
 
@@ -65,7 +65,7 @@ def _from_file(given: Any, shape: tuple[int, ...], reading: Reading) -> tuple[Ar
     return _checked(indices, shape, 1), values
 
 
-def _dims(shape: tuple[int, ...], reading: Reading) -> tuple[Any, ...]:
+def _dims(shape: tuple[int, ...], reading: ReadOptions) -> tuple[Any, ...]:
     dims = reading.columns or tuple(f"dim_{mode}" for mode in range(len(shape)))
     if len(dims) != len(shape):
         raise InputError(
@@ -75,12 +75,12 @@ def _dims(shape: tuple[int, ...], reading: Reading) -> tuple[Any, ...]:
     return reading.grid.dims if reading.grid.dims and set(dims) == set(reading.grid.dims) else dims
 
 
-def _from_labels(given: Any, shape: tuple[int, ...], reading: Reading) -> tuple[Array, Any]:
+def _from_labels(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tuple[Array, Any]:
     """A dimension without labels is indexed by position."""
     import pandas as pd
 
+    from dtucker.io.output_kind import Table
     from dtucker.io.tables.long_table import find_column, flatten, place
-    from dtucker.io.tables.other_columns import Table
 
     given, text = (given.typed, given.text) if isinstance(given, Table) else (given, {})
     if isinstance(given, Mapping):

@@ -14,8 +14,8 @@ from dtucker.io.cf_decoding import RANGE_KEYS, Decoder, decode_dataset
 from dtucker.io.coordinates import check_coordinates, check_units
 from dtucker.io.input.mask_and_weights import StoreSource, own_chunks
 from dtucker.io.output_kind import Labels
-from dtucker.io.read_options import Reading
-from dtucker.io.stored_array import Access, Raw
+from dtucker.io.read_options import ReadOptions
+from dtucker.io.stored_array import Access, StoredArray
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ class Joined:
 
 
 @dataclass(frozen=True)
-class JoinedRaw(Raw):
+class JoinedRaw(StoredArray):
     """The array of the `files`, which are in order along `dim`."""
 
-    files: tuple[Raw, ...] = ()
+    files: tuple[StoredArray, ...] = ()
     dim: str = ""
 
 
-def join(raws: Sequence[Raw], reading: Reading) -> Raw:
+def join(raws: Sequence[StoredArray], reading: ReadOptions) -> StoredArray:
     """The files in the order of their times, or as given if they have none."""
     if any(raw.labels is None or raw.dataset is None for raw in raws):
         raise InputError("Only NetCDF files and Zarr datasets, which name their dimensions, can be joined.")
@@ -102,7 +102,7 @@ def join(raws: Sequence[Raw], reading: Reading) -> Raw:
     )
 
 
-def _in_order(raws: Sequence[Raw], times: Sequence[Array], dim: Hashable) -> Sequence[Raw]:
+def _in_order(raws: Sequence[StoredArray], times: Sequence[Array], dim: Hashable) -> Sequence[StoredArray]:
     """The files sorted by their `times`, the way that those run within a file."""
     falling = any(len(own) > 1 and own[0] > own[-1] for own in times)
     order = sorted(range(len(raws)), key=lambda k: times[k][0], reverse=falling)
@@ -116,7 +116,7 @@ def _in_order(raws: Sequence[Raw], times: Sequence[Array], dim: Hashable) -> Seq
     return raws
 
 
-def _joining_dim(first: Raw, second: Raw) -> Hashable | None:
+def _joining_dim(first: StoredArray, second: StoredArray) -> Hashable | None:
     """The coordinate that differs between two files, or the dimension named time, or the unlimited one.
 
     It is None for a variable that does not have it, such as a land mask that every file repeats.
@@ -152,8 +152,8 @@ def _joining_dim(first: Raw, second: Raw) -> Hashable | None:
     return None
 
 
-def _check_alike(raw: Raw, theirs: Labels, model: Raw, ours: Labels, dim: Hashable) -> None:
-    def describe(raw: Raw, labels: Labels) -> dict[str, Any]:
+def _check_alike(raw: StoredArray, theirs: Labels, model: StoredArray, ours: Labels, dim: Hashable) -> None:
+    def describe(raw: StoredArray, labels: Labels) -> dict[str, Any]:
         time = labels.coords.get(dim)
         return {
             "variable": labels.name,
@@ -187,7 +187,7 @@ def _calendar(name: str) -> str:
     return same.get(name.lower(), name.lower())
 
 
-def _join_datasets(raws: Sequence[Raw], dim: Hashable) -> xr.Dataset:
+def _join_datasets(raws: Sequence[StoredArray], dim: Hashable) -> xr.Dataset:
     """The variables that all files have, lazily. They are decoded, since each file may pack them its way."""
     datasets = [decode_dataset(raw.dataset).drop_encoding().chunk() for raw in raws]
     shared = set.intersection(*(set(dataset.variables) for dataset in datasets))

@@ -12,17 +12,16 @@ import xarray as xr
 
 from dtucker.algebra.tucker import Box
 from dtucker.execution.tensors.in_memory import slab_shape
-from dtucker.io.formats.suffixes import Format, format_of, require
-from dtucker.io.output_kind import Labels
+from dtucker.io.file_types import Format, format_of, require
+from dtucker.io.output_kind import Labels, OtherColumns, Table
 from dtucker.io.tables.csv_and_frostt import open_text
 from dtucker.io.tables.numbers_and_dates import escape, escape_cell
-from dtucker.io.tables.other_columns import Table, Written
 
 ROWS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
-class Part:
+class TableChunk:
     """Some rows of a table. The `whole` of a column shows its type where these rows may not."""
 
     table: Table
@@ -31,7 +30,7 @@ class Part:
 
 def cell_rows(
     dataset: xr.Dataset, results: Sequence[str], numbered: bool, labels: Labels | None = None
-) -> Iterator[Part]:
+) -> Iterator[TableChunk]:
     """A row for each cell. If `numbered`, its indices from 1 and its value, and no row for a gap.
 
     If the data's `labels` are those of a table, its keys and other columns come back as they were written.
@@ -53,12 +52,12 @@ def cell_rows(
         if labels and labels.levels and written:
             yield _as_written(rows, box, first.dims, labels.levels, written)
         else:
-            yield Part(Table(rows.dropna() if numbered else rows))
+            yield TableChunk(Table(rows.dropna() if numbered else rows))
 
 
 def _as_written(
-    rows: pd.DataFrame, box: Box, dims: Sequence[Hashable], levels: Sequence[pd.Index], written: Written
-) -> Part:
+    rows: pd.DataFrame, box: Box, dims: Sequence[Hashable], levels: Sequence[pd.Index], written: OtherColumns
+) -> TableChunk:
     """The `rows` of the cells in `box`, with a table's own labels and its other columns."""
     carried, whole = written.at(box), dict(written.carried.typed.items())
     text = {name: column for name, column in carried.text.items() if name not in rows}
@@ -72,10 +71,10 @@ def _as_written(
         rows[dim] = whole[dim].iloc[place.ravel()].set_axis(rows.index)
         if spelling is not None:
             text[dim] = pd.Series(spelling[place.ravel()])
-    return Part(Table(rows, text), whole)
+    return TableChunk(Table(rows, text), whole)
 
 
-def write_table(parts: Iterable[Part], path: Path) -> None:
+def write_table(parts: Iterable[TableChunk], path: Path) -> None:
     """Write the rows of all `parts`, of which there is at least one, in the format of `path`."""
     kind = format_of(path)
     if kind is Format.PARQUET:
@@ -91,7 +90,7 @@ def write_table(parts: Iterable[Part], path: Path) -> None:
                 )
 
 
-def _write_parquet(parts: Iterator[Part], path: Path) -> None:
+def _write_parquet(parts: Iterator[TableChunk], path: Path) -> None:
     parquet, first = require("pyarrow.parquet"), next(parts)
     import pyarrow as pa
 
@@ -105,7 +104,7 @@ def _write_parquet(parts: Iterator[Part], path: Path) -> None:
             except pa.ArrowException:
                 types[name] = None
 
-    def storable(part: Part) -> pd.DataFrame:
+    def storable(part: TableChunk) -> pd.DataFrame:
         columns = {
             str(name): column.map(str, na_action="ignore").astype(object) if name in as_text else column
             for name, column in part.table.typed.items()
