@@ -14,7 +14,7 @@ from dtucker.algebra.tucker import Box, whole_box
 from dtucker.display import markup
 from dtucker.display.wording import dim_names, times, units_of
 from dtucker.errors import InputError
-from dtucker.execution.protocols import Data
+from dtucker.execution.protocols import DataTensor
 from dtucker.execution.tensors.in_memory import ArrayTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
@@ -152,7 +152,7 @@ def _of_entries(
     return Evaluation(scores, units_of(source.form), len(hidden), 0.0, None, {}, model.report)
 
 
-def _part(tensor: Data, max_cells: int, rng: np.random.Generator) -> tuple[Box, Block]:
+def _part(tensor: DataTensor, max_cells: int, rng: np.random.Generator) -> tuple[Box, Block]:
     """A contiguous box and its values. A thinned grid would lose the shape of the gaps, and neighbours."""
     shape = tensor.shape
 

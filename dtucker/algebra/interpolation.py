@@ -7,7 +7,7 @@ import numpy as np
 from dtucker.algebra.products import Array
 
 
-def wave_basis(positions: Array) -> Array:
+def laplacian_basis(positions: Array) -> Array:
     """Orthonormal columns from smooth to rough: the eigenvectors of the Laplacian of a line of points.
 
     Neighbours are coupled by the inverse of their distance. For even positions these are the cosines of
@@ -16,12 +16,12 @@ def wave_basis(positions: Array) -> Array:
     order = np.argsort(positions)
     steps = np.diff(positions[order])
     # Rounded, so that every tile of an even grid shares one basis.
-    basis = _wave_basis(tuple(np.maximum(steps / np.median(steps), 0.01).round(2)) if len(steps) else ())
+    basis = _laplacian_basis(tuple(np.maximum(steps / np.median(steps), 0.01).round(2)) if len(steps) else ())
     return basis[np.argsort(order)]
 
 
 @lru_cache(maxsize=64)
-def _wave_basis(steps: tuple[float, ...]) -> Array:
+def _laplacian_basis(steps: tuple[float, ...]) -> Array:
     differences = np.diff(np.eye(len(steps) + 1), axis=0)
     return np.linalg.eigh(differences.T / np.array(steps) @ differences)[1].astype(np.float32)
 
@@ -31,7 +31,7 @@ def interpolation(wanted: Array, known: Array) -> Array:
     return np.stack([np.interp(wanted, known, unit) for unit in np.eye(len(known))], 1).astype(np.float32)
 
 
-def log_hats(length: int, ratio: float) -> Array:
+def log_spaced_interpolation(length: int, ratio: float) -> Array:
     """Linear interpolation to `length` indices from knots that grow by `ratio`."""
     knots = [0]
     while knots[-1] < length - 1:

@@ -16,7 +16,7 @@ from dtucker.display.html_report import write_report
 from dtucker.display.watch import watching
 from dtucker.errors import InputError
 from dtucker.execution.cluster.local_cluster import connect
-from dtucker.execution.protocols import Data
+from dtucker.execution.protocols import DataTensor
 from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.extension import extend
@@ -222,7 +222,7 @@ def _largest(requests: Sequence[Request]) -> Request:
 
 
 def _model(
-    request: Request, tensor: Data, monitor: Monitor, client: Client, journal: Checkpoint | None
+    request: Request, tensor: DataTensor, monitor: Monitor, client: Client, journal: Checkpoint | None
 ) -> tuple[FittedModel, FittedModel]:
     """The job's model, and the part of it that covers the data."""
     if request.model is None or request.dim is None:

@@ -23,7 +23,7 @@ log = logging.getLogger("dtucker")
 
 
 @dataclass
-class Feed:
+class DashboardFeed:
     """Turns the progress of one fit, of `size` bytes, into the points of the page."""
 
     client: Client
@@ -49,7 +49,7 @@ class Feed:
             return None
         return cls(client, address, heading | {"fit": uuid4().hex}, size, now)
 
-    def hear(self, progress: Progress) -> None:
+    def update(self, progress: Progress) -> None:
         before = self._latest or progress
         if progress.passes > before.passes:
             self._steps.append(progress)
@@ -58,7 +58,7 @@ class Feed:
         self._latest = progress
 
     def send(self, status: str, now: float) -> None:
-        """May be called on another thread than `hear`."""
+        """May be called on another thread than `update`."""
         steps = self._steps[:]
         del self._steps[: len(steps)]
         points = [

@@ -20,7 +20,7 @@ BAR_WIDTH = 12
 
 
 @dataclass(frozen=True)
-class Line:
+class PhaseLine:
     """One phase. `read_from` is when the read in hand began, and `heard` when `progress` came."""
 
     progress: Progress
@@ -28,10 +28,10 @@ class Line:
     read_from: float
     heard: float
 
-    def then(self, progress: Progress, now: float) -> "Line":
+    def then(self, progress: Progress, now: float) -> "PhaseLine":
         before, done = self.progress.done, progress.done
         going_on = before is not None and done is not None and before <= done and before < 1
-        return Line(progress, self.began, self.read_from if going_on else self.heard, now)
+        return PhaseLine(progress, self.began, self.read_from if going_on else self.heard, now)
 
     def left(self, now: float) -> float | None:
         """The seconds to the end of the read. How many passes a fit will take is not known beforehand."""
@@ -54,20 +54,20 @@ class Line:
 
 
 @dataclass
-class Board:
+class ProgressState:
     """What there is to show. The fit replaces `lines` whole, since another thread draws them."""
 
-    lines: tuple[Line, ...] = ()
+    lines: tuple[PhaseLine, ...] = ()
     note: str = ""
     ended: bool = False
 
-    def hear(self, progress: Progress, now: float) -> None:
+    def update(self, progress: Progress, now: float) -> None:
         if self.lines and self.lines[-1].progress.phase is progress.phase:
             self.lines = (*self.lines[:-1], self.lines[-1].then(progress, now))
         else:
-            self.lines = (*self.close(now), Line(progress, now, now, now))
+            self.lines = (*self.close(now), PhaseLine(progress, now, now, now))
 
-    def close(self, now: float) -> tuple[Line, ...]:
+    def close(self, now: float) -> tuple[PhaseLine, ...]:
         """The lines, with the last one ending `now`."""
         return (*self.lines[:-1], *(replace(line, heard=now) for line in self.lines[-1:]))
 
@@ -89,7 +89,7 @@ class Board:
 
 
 class Screen(Protocol):
-    def draw(self, board: Board) -> None:
+    def draw(self, board: ProgressState) -> None:
         """Show the board as it is now; for the last time if it has `ended`."""
 
     def link(self, name: str, address: str) -> None: ...
@@ -102,7 +102,7 @@ class Log:
     _begun: int = 0
     _printed: float = 0.0
 
-    def draw(self, board: Board) -> None:
+    def draw(self, board: ProgressState) -> None:
         lines, now = board.lines, time.monotonic()
         due = lines[-1:] if now > self._printed + LOG_SECONDS and not board.ended else ()
         for line in lines[self._begun :] or due:
@@ -119,7 +119,7 @@ class Log:
 class Terminal:
     live: Live
 
-    def draw(self, board: Board) -> None:
+    def draw(self, board: ProgressState) -> None:
         self.live.start()
         self.live.update(board.table(), refresh=True)
         if board.ended:
@@ -135,7 +135,7 @@ class Notebook:
 
     _handle: Any = field(default=None, init=False)
 
-    def draw(self, board: Board) -> None:
+    def draw(self, board: ProgressState) -> None:
         from IPython.display import display
 
         if self._handle is None:

@@ -13,7 +13,7 @@ from dtucker.algebra.tucker import Box
 from dtucker.display.axes import Picture, Scale, literal, panels, spelt, value_label
 from dtucker.display.wording import dim_names, name_of
 from dtucker.errors import InputError
-from dtucker.execution.protocols import Data
+from dtucker.execution.protocols import DataTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
@@ -159,7 +159,7 @@ def _shown_modes(source: Input, fixed: Mapping[int, int]) -> tuple[int, int]:
 
 
 def _choose_box(
-    tensor: Data,
+    tensor: DataTensor,
     maps: Sequence[BlockMap],
     was_filled: BlockMap,
     shown: Sequence[int],

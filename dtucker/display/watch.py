@@ -19,29 +19,29 @@ from dtucker.report import Callback, Progress
 if TYPE_CHECKING:
     from distributed import Client
 
-    from dtucker.display.dashboard import Feed
-    from dtucker.display.progress import Board, Screen
+    from dtucker.display.dashboard import DashboardFeed
+    from dtucker.display.progress import ProgressState, Screen
 
 TICK_SECONDS = 0.25
 
 
 @dataclass
-class Watch:
+class ProgressWatcher:
     """A fit's callback. It only takes notes: a thread of its own draws them, so the fit never waits."""
 
     callback: Callback | None
-    board: "Board | None" = None
+    board: "ProgressState | None" = None
     screen: "Screen | None" = None
-    feed: "Feed | None" = None
+    feed: "DashboardFeed | None" = None
     interrupted: bool = False
     _passes: int = field(default=0, init=False)
 
     def __call__(self, progress: Progress) -> bool:
         self._passes = progress.passes
         if self.board:
-            self.board.hear(progress, time.monotonic())
+            self.board.update(progress, time.monotonic())
         if self.feed:
-            self.feed.hear(progress)
+            self.feed.update(progress)
         return (self.callback is not None and self.callback(progress) is True) or self.interrupted
 
     def draw(self) -> None:
@@ -82,21 +82,21 @@ class Watch:
 @contextmanager
 def watching(
     source: Input, client: "Client | None", shown: bool | None, callback: Callback | None = None
-) -> Iterator[Watch]:
-    """A `Watch` that draws until the block ends. If `shown` is None, only a notebook shows the progress."""
+) -> Iterator[ProgressWatcher]:
+    """Draw progress until the block ends. If `shown` is None, only a notebook shows the progress."""
     if not (shown is None or isinstance(shown, bool)):
         raise InputError(f"progress is {shown!r}. Give True or False, or leave it out.")
     if client is None and not (shown or (shown is None and "IPython" in sys.modules)):
-        yield Watch(callback)
+        yield ProgressWatcher(callback)
         return
-    from dtucker.display.progress import Board, in_notebook, open_screen
+    from dtucker.display.progress import ProgressState, in_notebook, open_screen
 
     screen = open_screen() if shown or (shown is None and in_notebook()) else None
     feed = _feed(source, client) if client else None
     if screen and feed:
         screen.link("This fit", feed.address)
-    board = Board()
-    watch = Watch(callback, board, screen, feed)
+    board = ProgressState()
+    watch = ProgressWatcher(callback, board, screen, feed)
     ended = threading.Event()
 
     def tick() -> None:
@@ -116,8 +116,8 @@ def watching(
         watch.draw()
 
 
-def _feed(source: Input, client: "Client") -> "Feed | None":
-    from dtucker.display.dashboard import Feed
+def _feed(source: Input, client: "Client") -> "DashboardFeed | None":
+    from dtucker.display.dashboard import DashboardFeed
 
     form, shape = source.form, source.shape
     heading = {
@@ -125,4 +125,4 @@ def _feed(source: Input, client: "Client") -> "Feed | None":
         "dims": dim_names(source.raw.dims, len(shape)),
         "error": with_units("RMSE", form.labels.attrs if form.labels else {}),
     }
-    return Feed.open(client, heading, prod(shape) * form.dtype.itemsize, time.monotonic())
+    return DashboardFeed.open(client, heading, prod(shape) * form.dtype.itemsize, time.monotonic())

@@ -43,7 +43,7 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Tally:
+class WrittenChunks:
     """Which units of a target are stored. `advanced` hears of each change."""
 
     done: Array
@@ -54,13 +54,13 @@ class Tally:
 class Target:
     """A stored array to assign to. Two writers within one `unit` would lose data.
 
-    A tensor may skip what `tally` has as done, and then adds to it. The tally stays on the driver.
+    A tensor may skip what `written` has as done, and then adds to it. The tally stays on the driver.
     """
 
     array: Any
     unit: tuple[int, ...]
     path: Location | None
-    tally: Tally | None = None
+    written: WrittenChunks | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Target, (self.array, self.unit, self.path)
@@ -77,7 +77,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Token:
+class FolderToken:
     """Random `text` that the driver wrote into the file at `place`, in the folder that holds `subject`.
 
     That a worker has a folder of the same name proves nothing, since it may be on the worker's own disk.
@@ -100,7 +100,7 @@ class Token:
         return InputError(f"A worker cannot see {self.subject}, but {worker} is to write there. {SAME_PLACE}")
 
 
-class Data(Tensor, Protocol):
+class DataTensor(Tensor, Protocol):
     """A tensor with the seam's second verb."""
 
     @property

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 import psutil
 
 from dtucker.execution.blocks import HALO_BLOCK_BYTES, Region
-from dtucker.execution.protocols import Token
-from dtucker.execution.tensors.block_cache import Cache, open_cache
+from dtucker.execution.protocols import FolderToken
+from dtucker.execution.tensors.block_cache import BlockCache, open_cache
 from dtucker.execution.threads import in_threads, thread_count
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Resources:
 
 
 @dataclass(frozen=True)
-class Job(Generic[T]):
+class Reduction(Generic[T]):
     """`work(kernel, part)` for each part of `region`, with the results joined. All three can be sent.
 
     If the job `crops`, the work gets the kernel as cropped to its part. `finished` hears of each part.
@@ -83,12 +83,12 @@ class Assignment(Generic[T]):
 
 
 class Runner(Protocol):
-    def run(self, job: Job[T]) -> T: ...
+    def run(self, reduction: Reduction[T]) -> T: ...
 
     def keep(self, token: str) -> None:
         """Have a cache under `token` wherever tasks run, until this runner is dropped."""
 
-    def sharing(self, token: Token) -> AbstractContextManager[None]:
+    def sharing(self, token: FolderToken) -> AbstractContextManager[None]:
         """Within the block, refuse workers that cannot find `token`."""
 
     def resources(self) -> Resources | None:
@@ -106,24 +106,24 @@ class Runner(Protocol):
 
 @dataclass
 class OnThreads:
-    _cache: Cache | None = field(default=None, init=False)
+    _cache: BlockCache | None = field(default=None, init=False)
 
-    def run(self, job: Job[T]) -> T:
-        most = job.blocks_per_task(thread_count())
-        results = in_threads(job.assignment.run, list(job.region.parts(most)))
+    def run(self, reduction: Reduction[T]) -> T:
+        most = reduction.blocks_per_task(thread_count())
+        results = in_threads(reduction.assignment.run, list(reduction.region.parts(most)))
         done = 0
 
         def collect(part: Region) -> T:
             nonlocal done
             result = next(results)
             done += part.cells
-            if job.finished:
-                job.finished(part)
-            job.progress(done / job.region.cells)
+            if reduction.finished:
+                reduction.finished(part)
+            reduction.progress(done / reduction.region.cells)
             return result
 
         try:
-            return job.region.fold(collect, job.join, most)
+            return reduction.region.fold(collect, reduction.join, most)
         finally:
             results.close()
 
@@ -132,7 +132,7 @@ class OnThreads:
             ceiling = psutil.Process().memory_info().rss + self.cache_bytes()
             self._cache = open_cache(token, ceiling, thread_count())
 
-    def sharing(self, token: Token) -> AbstractContextManager[None]:
+    def sharing(self, token: FolderToken) -> AbstractContextManager[None]:
         return nullcontext()
 
     def cache_bytes(self) -> float:

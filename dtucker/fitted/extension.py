@@ -9,7 +9,7 @@ from dtucker.algebra.parts import require_core
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import with_factor
 from dtucker.errors import InputError, check_finite
-from dtucker.execution.protocols import Data
+from dtucker.execution.protocols import DataTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.matching import joined_labels, mode_order
 from dtucker.fitted.model import FittedModel
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def extend(
-    model: FittedModel, source: Input, tensor: Data, mode: int, client: "Client | None"
+    model: FittedModel, source: Input, tensor: DataTensor, mode: int, client: "Client | None"
 ) -> FittedModel:
     """Return the model with the slices of `source`, which has been checked, after its own along `mode`."""
     fill, errors, report = model.fill, model.errors, model.report

@@ -9,7 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from dtucker.errors import RunError, Stopped
-from dtucker.execution.workspace.tile_stores import Vault
+from dtucker.execution.workspace.tile_stores import CheckpointStore
 from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.output.atomic_write import Draft, OutputLock, naming_full_disk, signature
 from dtucker.io.output.destinations import check_place
@@ -24,7 +24,7 @@ from dtucker.report import Progress, StopReason
 
 # The names under which the fitted model, a token for it, and the last output are noted.
 MODEL, RUN, OUTPUT = "the model", "the run", "the output"
-VAULT = "dtucker-tiles"
+TILES = "dtucker-tiles"
 
 log = logging.getLogger("dtucker")
 
@@ -53,7 +53,7 @@ class Checkpoint:
         self._stamp = self.contents.stamp()
         if (state := self.states.read()) is None:
             self.contents.expect_checksums()
-            remove(self.states.folder / VAULT)
+            remove(self.states.folder / TILES)
             return
         if self._stamp is None or self._stamp != state["stamp"]:
             log.info("Comparing the input with that of the checkpoint.")
@@ -95,14 +95,14 @@ class Checkpoint:
             for _ in range(2):
                 self._note({MODEL: model, RUN: self.get(RUN) or uuid4().hex})
                 self.flush()
-            remove(self.states.folder / VAULT)
+            remove(self.states.folder / TILES)
 
     @property
-    def vault(self) -> Vault:
+    def checkpoint_store(self) -> CheckpointStore:
         """Where workers keep the state of a method that is as large as the data."""
-        from dtucker.execution.workspace.checkpoint_store import SharedVault
+        from dtucker.execution.workspace.checkpoint_store import SharedCheckpointStore
 
-        return SharedVault(self.states.folder / VAULT, self.states.lease.proof)
+        return SharedCheckpointStore(self.states.folder / TILES, self.states.lease.proof)
 
     def _note(self, notes: dict[str, Any]) -> None:
         monitor = self.monitor

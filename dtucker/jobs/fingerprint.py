@@ -17,8 +17,8 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.execution.blocks import BLOCK_BYTES, Region
-from dtucker.execution.protocols import Data, require_visible
-from dtucker.execution.runners import Job, runner_for
+from dtucker.execution.protocols import DataTensor, require_visible
+from dtucker.execution.runners import Reduction, runner_for
 from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.io.archives import encode
 from dtucker.io.input.change_detection import Snapshot
@@ -66,7 +66,7 @@ class Contents:
 
     source: Input
     selection: str | None
-    tensor: Data
+    tensor: DataTensor
     snapshot: Snapshot
     client: "Client | None"
     progress: Callable[[float], None]
@@ -97,7 +97,7 @@ class Contents:
         if self.carried and (files := self.snapshot.files_beside(source.raw)):
             runner = tensor.runner if isinstance(tensor, StoredTensor) else runner_for(None)
             region = Region.whole((len(files),), (1,))
-            job = Job("checksum", region, _Files(files), _sum_files, _add, self.progress)
+            job = Reduction("checksum", region, _Files(files), _sum_files, _add, self.progress)
             found["the checksum of the input's other variables and attributes"] = f"{runner.run(job):08x}"
         return found
 

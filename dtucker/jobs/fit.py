@@ -14,7 +14,7 @@ import numpy as np
 
 from dtucker.algebra.parts import rank_bound
 from dtucker.errors import InputError
-from dtucker.execution.protocols import Data
+from dtucker.execution.protocols import DataTensor
 from dtucker.execution.runners import runner_for
 from dtucker.execution.tensors.in_memory import ArrayTensor
 from dtucker.execution.tensors.in_store import StoredTensor
@@ -97,7 +97,7 @@ class Fitting:
         )
 
     def run(
-        self, tensor: Data, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
+        self, tensor: DataTensor, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
     ) -> FittedModel:
         """Fit the model, or take it from the checkpoint. The caller can go on using what `tensor` cached."""
         if (fitted := monitor.resume(MODEL)) is None:
@@ -133,7 +133,10 @@ class Fitting:
             tensor, chunks = ArrayTensor(dropped.watch(tensor).reduce(everything).samples[0]), None
         where = tensor, form.dtype, chunks, runner_for(client), self.options.scratch
         workspace = partial(
-            open_workspace, *where, progress=monitor.read, vault=journal.vault if journal else None
+            open_workspace,
+            *where,
+            progress=monitor.read,
+            checkpoint_store=journal.checkpoint_store if journal else None,
         )
         data = TrainingData(dropped.watch(tensor), thin_list(source.entries()) if form.listed else None)
         return solve(
@@ -188,7 +191,7 @@ class Fitting:
 
 
 @contextmanager
-def released_on_error(tensor: Data) -> Iterator[None]:
+def released_on_error(tensor: DataTensor) -> Iterator[None]:
     """The workers' caches go with their tensor, but a notebook keeps its traceback, and so the tensor."""
     try:
         yield

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.kernels.compiling import compiled
-from dtucker.kernels.packing import frozen, hide
+from dtucker.kernels.packing import hide, read_only
 
 INDEX = np.int32
 
@@ -82,7 +82,7 @@ class Block:
 
     def counts(self) -> tuple[Array, ...]:
         """Return the number of observed entries in each slice of each mode."""
-        fibres, last = _count_matrix(frozen(self.values).reshape(-1, self.shape[-1]))
+        fibres, last = _count_matrix(read_only(self.values).reshape(-1, self.shape[-1]))
         return *_slice_sums(fibres.reshape(self.shape[:-1]), np.int64), last
 
     def weight_sums(self) -> tuple[Array, ...]:
@@ -185,7 +185,7 @@ class Entries(Block):
         return ever
 
     def _sums(self, amounts: Array) -> tuple[Array, ...]:
-        return tuple(tally(rows, amounts, n) for rows, n in zip(self.indices, self.shape, strict=True))
+        return tuple(sum_by_row(rows, amounts, n) for rows, n in zip(self.indices, self.shape, strict=True))
 
     def _placed(self, cells: tuple[Array, ...], shape: Sequence[int], which: Array | slice) -> Block:
         """Put the entries `which` in the `cells` of a grid. Text values have empty text in their gaps."""
@@ -233,7 +233,7 @@ def repeats(indices: Iterable[Array]) -> Array:
 
 
 @compiled()
-def tally(rows: Array, amounts: Array, length: int) -> Array:
+def sum_by_row(rows: Array, amounts: Array, length: int) -> Array:
     """The sum of the `amounts` of each row, gaps left out. `np.bincount` would copy both in 64 bits."""
     totals = np.zeros(length)
     for e in range(len(rows)):

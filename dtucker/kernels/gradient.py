@@ -12,7 +12,7 @@ from dtucker.algebra.tucker import Box, Tucker
 from dtucker.kernels import listed_sweep
 from dtucker.kernels.block import Block, Entries
 from dtucker.kernels.dense_sweep import sweep
-from dtucker.kernels.packing import frozen
+from dtucker.kernels.packing import read_only
 from dtucker.kernels.protocols import merge_rows
 
 # The flops that one vector of the sweep, or one entry of the partly expanded core, costs in memory traffic.
@@ -23,7 +23,7 @@ TRAFFIC = 12
 class LossAndGradient:
     """`squares = ‖R‖²` for the masked residual R, and the float64 gradient of `½‖R‖²`."""
 
-    squares: float
+    sum_of_squares: float
     gradient: Tucker
 
 
@@ -47,7 +47,7 @@ class Gradient:
     def __call__(self, block: Block) -> LossAndGradient:
         if isinstance(block, Entries):
             return LossAndGradient(
-                *listed_sweep.slope(self.model, block, centre=self.centre, scale=self.scale)
+                *listed_sweep.loss_and_gradient(self.model, block, centre=self.centre, scale=self.scale)
             )
         values, weights = block.values, block.weights
         model = self.model.astype(values.dtype)
@@ -65,13 +65,13 @@ class Gradient:
         units = np.array([self.centre, 1 / self.scale, model.offset], values.dtype)
         fibres, factor = expanded.reshape(-1, model.rank[swept]), np.ascontiguousarray(model.factors[swept])
         wide = prod(values.shape[swept + 1 :]) > 1
-        matrix = frozen(values).reshape((len(factor), -1) if wide else (-1, len(factor)))
+        matrix = read_only(values).reshape((len(factor), -1) if wide else (-1, len(factor)))
         if weights is not None:
-            weights = frozen(weights.astype(values.dtype, copy=False)).reshape(matrix.shape)
+            weights = read_only(weights.astype(values.dtype, copy=False)).reshape(matrix.shape)
         if wide:
-            squares, total, last, back = sweep(matrix, weights, factor, fibres, units)
+            sum_of_squares, total, last, back = sweep(matrix, weights, factor, fibres, units)
         else:
-            squares, total, back, last = sweep(matrix, weights, fibres, factor, units)
+            sum_of_squares, total, back, last = sweep(matrix, weights, fibres, factor, units)
 
         gradients = {swept: last}
         back = back.reshape(expanded.shape)
@@ -80,13 +80,13 @@ class Gradient:
             back = mode_product(back, factors[axis].T, axis)
         core = back.transpose([layout.index(mode) for mode in range(values.ndim)])
         gradient = Tucker(core, tuple(gradients[mode] for mode in range(values.ndim)), total)
-        return LossAndGradient(squares, gradient.astype(np.float64))
+        return LossAndGradient(sum_of_squares, gradient.astype(np.float64))
 
     @staticmethod
     def merge(first: LossAndGradient, second: LossAndGradient, mode: int) -> LossAndGradient:
         a, b = first.gradient, second.gradient
         gradient = Tucker(a.core + b.core, merge_rows(a.factors, b.factors, mode), a.offset + b.offset)
-        return LossAndGradient(first.squares + second.squares, gradient)
+        return LossAndGradient(first.sum_of_squares + second.sum_of_squares, gradient)
 
 
 def values_of(model: Tucker, block: Block) -> Array:

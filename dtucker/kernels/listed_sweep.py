@@ -17,16 +17,16 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.block import Entries, layout_for
 from dtucker.kernels.compiling import compiled
-from dtucker.kernels.packing import frozen
+from dtucker.kernels.packing import read_only
 from dtucker.kernels.simd import add_row, copy_row, dot_rows, padded, product
 
 # The rows of so many entries stay in the first-level cache.
 TILE = 96
 
 
-class Task(IntEnum):
+class Output(IntEnum):
     PREDICT = 0
-    SLOPE = 1
+    GRADIENT = 1
     CONTRACT = 2
 
 
@@ -36,24 +36,24 @@ def predict(model: Tucker, indices: Array, layout: Sequence[int] | None = None) 
     entries = Entries(
         result, lengths=model.shape, indices=indices, layout=tuple(layout or layout_for(model.shape))
     )
-    _run(Task.PREDICT, model, entries, slice(None), (0, 1), result)
+    _run(Output.PREDICT, model, entries, slice(None), (0, 1), result)
     return result
 
 
-def slope(
+def loss_and_gradient(
     model: Tucker, entries: Entries, part: slice = slice(None), centre: float = 0.0, scale: float = 1.0
 ) -> tuple[float, Tucker]:
     """`Σ w R²` and the gradient of half of it, for `R = model − (values − centre) / scale` on a `part`."""
-    return _run(Task.SLOPE, model, entries, part, (centre, 1 / scale))
+    return _run(Output.GRADIENT, model, entries, part, (centre, 1 / scale))
 
 
 def contract(model: Tucker, entries: Entries, part: slice = slice(None)) -> Tucker:
     """The gradient of `Σ w · values · model`: for each piece, the tensor times all the other pieces."""
-    return _run(Task.CONTRACT, model, entries, part, (0, 1))[1]
+    return _run(Output.CONTRACT, model, entries, part, (0, 1))[1]
 
 
 def _run(
-    task: Task,
+    output: Output,
     model: Tucker,
     entries: Entries,
     part: slice,
@@ -77,9 +77,9 @@ def _run(
     plan = np.array([layout, rank, firsts, [*np.cumsum([0, *_heights(rank)])]], np.int64)
     start, stop, _ = part.indices(len(entries.values))
     squares, total = _sweep(
-        int(task),
-        (frozen(entries.indices), frozen(entries.values)),
-        frozen(nothing if entries.weights is None else entries.weights.astype(dtype, copy=False)),
+        int(output),
+        (read_only(entries.indices), read_only(entries.values)),
+        read_only(nothing if entries.weights is None else entries.weights.astype(dtype, copy=False)),
         (start, stop),
         plan,
         (levels, leading, trailing),
@@ -118,7 +118,7 @@ def _zeros(height: int, width: int, dtype: np.dtype) -> Array:
 
 @compiled(error_model="numpy", fastmath={"contract"})
 def _sweep(
-    task: int,
+    output: int,
     listed: tuple[Array, Array],
     weights: Array,
     part: tuple[int, int],
@@ -162,13 +162,13 @@ def _sweep(
             product(fibres[:, :width], gathered[:count, :rank], matrix[:, :width], False)
             for e in range(entries):
                 errors[e] = dot_rows(fibres, fibre_of[e], factors, first_column + columns[first + e])
-            if task == Task.PREDICT:
+            if output == Output.PREDICT:
                 for e in range(entries):
                     predictions[first + e] = errors[e] + offset
                 continue
             for k in range(np.uint64(count * width)):
                 flat_pulls[k] = zero
-            tile_squares, tile_total = _pulls(task, errors[:size], values[tile:], weights[tile:], units)
+            tile_squares, tile_total = _pulls(output, errors[:size], values[tile:], weights[tile:], units)
             squares, total = squares + tile_squares, total + tile_total
             for e in range(entries):
                 pull = errors[e]
@@ -186,12 +186,14 @@ def _sweep(
 
 
 @compiled(error_model="numpy", fastmath={"contract"})
-def _pulls(task: int, errors: Array, values: Array, weights: Array, units: Array) -> tuple[float, float]:
+def _pulls(output: int, errors: Array, values: Array, weights: Array, units: Array) -> tuple[float, float]:
     """Turn predictions into weighted residuals in place, and return the square sum and the sum."""
     centre, inverse_scale, offset, zero = units[0], units[1], units[2], values.dtype.type(0)
     for e in range(len(errors)):
         error = (
-            errors[e] - ((values[e] - centre) * inverse_scale - offset) if task == Task.SLOPE else values[e]
+            errors[e] - ((values[e] - centre) * inverse_scale - offset)
+            if output == Output.GRADIENT
+            else values[e]
         )
         errors[e] = error if error == error else zero
     return _weigh(errors, weights)

@@ -9,7 +9,7 @@ from dtucker.algebra.products import Array
 from dtucker.kernels.compiling import compiled
 
 
-def frozen(values: Array) -> Array:
+def read_only(values: Array) -> Array:
     """A contiguous, read-only view, so that Numba compiles one signature for every block."""
     view = np.ascontiguousarray(values).view()
     view.flags.writeable = False
@@ -19,7 +19,7 @@ def frozen(values: Array) -> Array:
 def pack(values: Array, seen: Array) -> Array:
     """Return the `values` where the flat boolean `seen` is true, and one spare entry that is never used."""
     packed = np.empty(np.count_nonzero(seen) + 1, values.dtype)
-    _compress(frozen(values).reshape(-1), frozen(seen).view(np.uint8), packed)
+    _compress(read_only(values).reshape(-1), read_only(seen).view(np.uint8), packed)
     return packed
 
 
@@ -27,15 +27,15 @@ def unpack(packed: Array, seen: Array) -> Array:
     """Undo `pack`, with NaN where the flat array of bytes `seen` is zero."""
     values = np.empty(len(seen), packed.dtype)
     _expand(packed, seen, values)
-    _hide(frozen(values), frozen(seen), values)
+    _hide(read_only(values), read_only(seen), values)
     return values
 
 
 def hide(values: Array, mask: Array) -> Array:
     """A copy of `values` with NaN where the boolean `mask`, which broadcasts, is false."""
     result = np.empty(values.shape, values.dtype)
-    seen = frozen(np.broadcast_to(mask, values.shape)).view(np.uint8)
-    _hide(frozen(values).reshape(-1), seen.reshape(-1), result.reshape(-1))
+    seen = read_only(np.broadcast_to(mask, values.shape)).view(np.uint8)
+    _hide(read_only(values).reshape(-1), seen.reshape(-1), result.reshape(-1))
     return result
 
 

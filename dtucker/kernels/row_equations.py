@@ -21,15 +21,15 @@ MOST_MULTIPLIED = 32
 class Equations:
     """For each slice: its observed entries, `DᵀWD` and `DᵀWx`, for the design D of its cells.
 
-    `weight` and `squares` are the sums of W and of `Wx²` over all slices.
+    `weight` and `sum_of_squares` are the sums of W and of `Wx²` over all slices.
     """
 
     mode: int
     weight: float
-    squares: float
+    sum_of_squares: float
     counts: Array
     grams: Array
-    pulls: Array
+    rhs: Array
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class RowEquations:
         model, mode = self.model, self.mode
         entries = entries.take(np.flatnonzero(entries.values == entries.values))
         length, rank, size = entries.shape[mode], model.rank[mode], len(entries.values)
-        counts, grams, pulls = np.zeros(length, int), np.zeros((length, rank, rank)), np.zeros((length, rank))
+        counts, grams, rhs = np.zeros(length, int), np.zeros((length, rank, rank)), np.zeros((length, rank))
         for start in range(0, size, step := max(DESIGN_CELLS // rank, 1)):
             part = entries.take(np.arange(start, min(start + step, size)))
             rows, indices = part.indices[mode], part.indices * (np.arange(part.ndim) != mode)[:, None]
@@ -94,25 +94,27 @@ class RowEquations:
             total = csr_array((shares, (rows, np.arange(len(rows)))), (length, len(rows)))
             counts += np.bincount(rows[shares > 0], minlength=length)
             grams += np.stack([total @ (design * column[:, None]) for column in design.T], axis=1)
-            pulls += total @ (design * part.values[:, None])
+            rhs += total @ (design * part.values[:, None])
         shares = np.ones(size) if entries.weights is None else entries.weights
-        return Equations(mode, shares.sum(), shares @ entries.values**2, counts, grams, pulls)
+        return Equations(mode, shares.sum(), shares @ entries.values**2, counts, grams, rhs)
 
     @staticmethod
     def merge(first: Equations, second: Equations, mode: int) -> Equations:
-        pairs = (first.counts, second.counts), (first.grams, second.grams), (first.pulls, second.pulls)
+        pairs = (first.counts, second.counts), (first.grams, second.grams), (first.rhs, second.rhs)
         sums = (np.concatenate(pair) if mode == first.mode else pair[0] + pair[1] for pair in pairs)
-        return Equations(first.mode, first.weight + second.weight, first.squares + second.squares, *sums)
+        return Equations(
+            first.mode, first.weight + second.weight, first.sum_of_squares + second.sum_of_squares, *sums
+        )
 
 
 @dataclass(frozen=True)
-class Pull:
+class ProjectedSlices:
     mode: int
     slices: Array
 
 
 @dataclass(frozen=True)
-class SlicePull:
+class ProjectSlices:
     """Each slice along `mode`, weighted and with zeros in its gaps, times the other `factors` transposed.
 
     With `slices` of a core, what those multiply out to stands in for the observed values.
@@ -128,14 +130,16 @@ class SlicePull:
             tuple(f[side] for f, side in zip(self.factors, box, strict=True)), self.mode, slices
         )
 
-    def __call__(self, block: Block) -> Pull:
+    def __call__(self, block: Block) -> ProjectedSlices:
         block = block.dense()
         values, weights = block.values, block.weights
         given = values if self.slices is None else multiply(self.slices, self.factors, skip=self.mode)
         given = np.where(values == values, given if weights is None else given * weights, 0)
-        return Pull(self.mode, multiply(given, [factor.T for factor in self.factors], skip=self.mode))
+        return ProjectedSlices(
+            self.mode, multiply(given, [factor.T for factor in self.factors], skip=self.mode)
+        )
 
     @staticmethod
-    def merge(first: Pull, second: Pull, mode: int) -> Pull:
+    def merge(first: ProjectedSlices, second: ProjectedSlices, mode: int) -> ProjectedSlices:
         a, b = first.slices, second.slices
-        return Pull(first.mode, np.concatenate([a, b], mode) if mode == first.mode else a + b)
+        return ProjectedSlices(first.mode, np.concatenate([a, b], mode) if mode == first.mode else a + b)

@@ -10,7 +10,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.kernels.block import INDEX, Block, Entries, Grid, concatenate
 from dtucker.kernels.compiling import compiled
-from dtucker.kernels.packing import frozen, zero_gaps
+from dtucker.kernels.packing import read_only, zero_gaps
 from dtucker.kernels.protocols import merge_fibres, merge_rows
 
 
@@ -141,7 +141,7 @@ class FibreSums:
     along: int
     counts: Array
     totals: Array
-    squares: float
+    sum_of_squares: float
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class SumFibres:
     def merge(first: FibreSums, second: FibreSums, mode: int) -> FibreSums:
         counts = merge_fibres(first.counts, second.counts, mode, first.along)
         totals = merge_fibres(first.totals, second.totals, mode, first.along)
-        return FibreSums(first.along, counts, totals, first.squares + second.squares)
+        return FibreSums(first.along, counts, totals, first.sum_of_squares + second.sum_of_squares)
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,7 @@ class Moments:
 
 def moments(values: Array, centre: float = 0.0, scale: float = 1.0) -> Moments:
     """Those of `values / scale − centre`, in float64."""
-    count, *sums = _sums(frozen(values.ravel("K")), centre, scale)
+    count, *sums = _sums(read_only(values.ravel("K")), centre, scale)
     return Moments(count, *(total / max(count, 1) for total in sums))
 
 

@@ -14,7 +14,7 @@ from dtucker.kernels.protocols import Result, Tensor
 
 
 @dataclass(frozen=True)
-class Slot:
+class ArrayName:
     """An array of the data's shape, or of that shape with `length` in place of the side of `mode`.
 
     A kernel always gets such a replaced side whole.
@@ -26,7 +26,7 @@ class Slot:
 
 
 # The input as it was given, with NaN gaps.
-DATA = Slot("data")
+DATA = ArrayName("data")
 
 
 class StateKernel(Protocol[Result]):
@@ -69,8 +69,8 @@ class Workspace(Tensor, Protocol):
     def sweep(
         self,
         kernel: StateKernel[Result],
-        reads: Sequence[Slot],
-        writes: Sequence[Slot] = (),
+        reads: Sequence[ArrayName],
+        writes: Sequence[ArrayName] = (),
         whole: int | None = None,
     ) -> Result:
         """One pass of `kernel`, over blocks that are not cut in the mode `whole`.
@@ -78,13 +78,13 @@ class Workspace(Tensor, Protocol):
         No slot may be both read and written, so that a task can be run again if its worker dies.
         """
 
-    def save(self, slots: Sequence[Slot], name: str) -> int:
+    def save(self, slots: Sequence[ArrayName], name: str) -> int:
         """Copy the arrays into the checkpoint, over what it held under `name`, and return their checksum."""
 
-    def load(self, slots: Sequence[Slot], name: str) -> int:
+    def load(self, slots: Sequence[ArrayName], name: str) -> int:
         """Undo `save`. The checksum is that of what was found, and differs if anything was lost."""
 
-    def keep(self, slot: Slot) -> Readable:
+    def keep(self, slot: ArrayName) -> Readable:
         """The array in a form that outlives the workspace: NumPy, if there is room for it."""
 
 

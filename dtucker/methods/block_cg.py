@@ -10,12 +10,12 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, hosvd
 from dtucker.kernels.gradient import Gradient
 from dtucker.kernels.protocols import Tensor
-from dtucker.kernels.workspace import DATA, OpenWorkspace, Slot, Workspace
+from dtucker.kernels.workspace import DATA, ArrayName, OpenWorkspace, Workspace
 from dtucker.methods.large_hosvd import Impute, leading, project
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.pruning import feasible
 from dtucker.methods.solution import Solution
-from dtucker.methods.summary import Summary, summarise
+from dtucker.methods.summary import DataSummary, summarise
 from dtucker.report import Phase, StopReason
 from dtucker.terms.low_rank import LowRankTerm
 
@@ -33,7 +33,7 @@ LEAST_GAIN = 1e-5
 
 
 @dataclass(frozen=True)
-class Search:
+class BlockSearch:
     """Conjugate gradients within one block. They end when the squared gradient has fallen to `goal`."""
 
     gradient: Array
@@ -48,16 +48,16 @@ class Search:
 
 
 @dataclass(frozen=True)
-class State:
+class CgState:
     """The fit between two passes. The blocks are the factors in turn, and then the core.
 
     `before` is the squared residual with which the cycle over them began.
     """
 
     model: Tucker
-    squares: float = np.inf
+    sum_of_squares: float = np.inf
     block: int = 0
-    search: Search | None = None
+    search: BlockSearch | None = None
     before: float = np.inf
     stationary: bool = False
 
@@ -67,12 +67,12 @@ def solve(
 ) -> Solution:
     """Fit a Tucker model of rank `limit`, with no penalty and no offset."""
 
-    def first() -> tuple[Summary, State]:
+    def first() -> tuple[DataSummary, CgState]:
         monitor.enter(Phase.SCAN)
         with workspace(COPIES) as space:
             summary = summarise(space, along)
             start = begin(space, summary, limit, monitor.options.start == "random", monitor.rng("start"))
-        return summary, State(start)
+        return summary, CgState(start)
 
     summary, state = monitor.recall("block-cg", first)
     observed, floor = summary.scan.observed, summary.floor(monitor.options.tolerance)
@@ -81,7 +81,7 @@ def solve(
     while True:
         monitor.note("block-cg", (summary, state))
         state = step(state, tensor, summary)
-        error = sqrt(state.squares / observed)
+        error = sqrt(state.sum_of_squares / observed)
         monitor.passed(state.model.rank, error)
         # Within a block the residual is only inferred, so an exact fit is judged where it is measured.
         exact = error <= floor and not (state.search and state.search.steps)
@@ -94,17 +94,17 @@ def solve(
 
 
 def begin(
-    space: Workspace, summary: Summary, rank: tuple[int, ...], random: bool, rng: np.random.Generator
+    space: Workspace, summary: DataSummary, rank: tuple[int, ...], random: bool, rng: np.random.Generator
 ) -> Tucker:
     """The truncated HOSVD of the data with its gaps set to the mean, or to normal draws about it."""
-    filled = Slot("filled")
+    filled = ArrayName("filled")
     keys = tuple(rng.integers(2**64, size=n, dtype=np.uint64) for n in space.shape)
     space.sweep(Impute(summary.scale, summary.mean, summary.spread * random, keys), [DATA], [filled])
     factors = [leading(space, filled, mode, r, 0.0, rng) for mode, r in enumerate(feasible(rank))]
     return project(space, filled, factors)
 
 
-def step(state: State, tensor: Tensor, summary: Summary) -> State:
+def step(state: CgState, tensor: Tensor, summary: DataSummary) -> CgState:
     """One pass: the gradient of a new block, or a Polak–Ribière step within the present one.
 
     The loss is quadratic in a block, so the gradient at one trial point gives the exact line search, and the
@@ -127,12 +127,12 @@ def step(state: State, tensor: Tensor, summary: Summary) -> State:
     position[block] += length * direction
     following = gradient + length * bend
     turn = max(length * float(following @ bend) / float(gradient @ gradient), 0)
-    search = Search(following, turn * direction - following, search.goal, search.steps + 1)
-    squares = max(state.squares + length * rate, 0)
-    return replace(state, model=state.model.unflatten(position), squares=squares, search=search)
+    search = BlockSearch(following, turn * direction - following, search.goal, search.steps + 1)
+    sum_of_squares = max(state.sum_of_squares + length * rate, 0)
+    return replace(state, model=state.model.unflatten(position), sum_of_squares=sum_of_squares, search=search)
 
 
-def _next_block(state: State, tensor: Tensor, summary: Summary) -> State:
+def _next_block(state: CgState, tensor: Tensor, summary: DataSummary) -> CgState:
     block = 0 if state.search is None else (state.block + 1) % (len(state.model.factors) + 1)
     # Orthonormal factors give the same tensor, and the core's block its best conditioning.
     state = replace(state, block=block, model=state.model if block else hosvd(state.model)[0])
@@ -141,14 +141,16 @@ def _next_block(state: State, tensor: Tensor, summary: Summary) -> State:
     share = BLOCK_GRADIENT
     if block < len(state.model.factors):
         share = min(share, FACTOR_GRADIENT * len(gradient) / summary.scan.observed)
-    search = Search(gradient, -gradient, share**2 * float(gradient @ gradient))
-    state = replace(state, squares=slope.squares, search=search)
+    search = BlockSearch(gradient, -gradient, share**2 * float(gradient @ gradient))
+    state = replace(state, sum_of_squares=slope.sum_of_squares, search=search)
     if block:
         return state
-    return replace(state, before=slope.squares, stationary=slope.squares >= (1 - LEAST_GAIN) * state.before)
+    return replace(
+        state, before=slope.sum_of_squares, stationary=slope.sum_of_squares >= (1 - LEAST_GAIN) * state.before
+    )
 
 
-def _span(state: State) -> slice:
+def _span(state: CgState) -> slice:
     """Where the present block lies in the flattened model."""
     ends = accumulate((part.size for part in (state.model.core, *state.model.factors)), initial=0)
     core, *factors = (slice(*pair) for pair in pairwise(ends))

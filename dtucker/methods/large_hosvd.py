@@ -9,7 +9,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array, along, mode_inner, mode_product, multiply
 from dtucker.algebra.tucker import Box, Tucker, hosvd
-from dtucker.kernels.workspace import Slot, Workspace, Writer
+from dtucker.kernels.workspace import ArrayName, Workspace, Writer
 
 # Up to this length a whole basis, which is exact, costs about as much as a subspace.
 SHORT = 32
@@ -46,7 +46,9 @@ def basis_for(wanted: int, known: Array, most: int, rng: np.random.Generator) ->
     return np.asarray(np.linalg.qr(np.hstack([known[:, :width], fresh]))[0])
 
 
-def decompose(space: Workspace, source: Slot, mode: int, basis: Array, into: Sequence[Slot] = ()) -> Spectrum:
+def decompose(
+    space: Workspace, source: ArrayName, mode: int, basis: Array, into: Sequence[ArrayName] = ()
+) -> Spectrum:
     """One pass, which writes the coefficients of `source` in `basis` `into` a slot if there is one.
 
     A basis that is near the singular vectors grades the Gram matrix, so that small values survive in it.
@@ -72,7 +74,7 @@ def next_basis(spectrum: Spectrum, wanted: int, most: int, rng: np.random.Genera
 
 
 def leading(
-    space: Workspace, source: Slot, mode: int, limit: int, floor: float, rng: np.random.Generator
+    space: Workspace, source: ArrayName, mode: int, limit: int, floor: float, rng: np.random.Generator
 ) -> Array:
     """The singular vectors of `mode` whose values are above `floor`: at least one, at most `limit`."""
     # With no floor the limit was asked for, and stands whatever the room.
@@ -89,7 +91,7 @@ def leading(
         basis = next_basis(spectrum, min(2 * count, limit) if cramped else count, most, rng)
 
 
-def project(space: Workspace, source: Slot, factors: Sequence[Array]) -> Tucker:
+def project(space: Workspace, source: ArrayName, factors: Sequence[Array]) -> Tucker:
     """The part of `source` that the orthonormal `factors` span, in HOSVD form."""
     core = space.sweep(Core(tuple(factor.astype(space.dtype) for factor in factors)), [source])
     return hosvd(Tucker(core.astype(np.float64), tuple(factors)))[0]

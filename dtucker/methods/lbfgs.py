@@ -19,7 +19,7 @@ class Problem:
     """Data as a solver sees it: the observed entries in each slice of each mode, and one pass for a slope."""
 
     counts: tuple[Array, ...]
-    slope: Callable[[Tucker], LossAndGradient]
+    loss_and_gradient: Callable[[Tucker], LossAndGradient]
 
     @cached_property
     def observed(self) -> int:
@@ -41,18 +41,18 @@ class Point:
 
     model: Tucker
     position: Array
-    squares: float
+    sum_of_squares: float
     value: float
     gradient: Array
 
 
 def evaluate(problem: Problem, model: Tucker, position: Array, penalty: float) -> Point:
-    slope = problem.slope(model)
+    slope = problem.loss_and_gradient(model)
     pull = penalty * position
     pull[-1] = 0  # The offset is free.
-    value = 0.5 * (slope.squares + float(np.einsum("i,i", pull, position, dtype=np.float64)))
+    value = 0.5 * (slope.sum_of_squares + float(np.einsum("i,i", pull, position, dtype=np.float64)))
     return Point(
-        model, position, slope.squares, value, slope.gradient.flatten().astype(position.dtype) + pull
+        model, position, slope.sum_of_squares, value, slope.gradient.flatten().astype(position.dtype) + pull
     )
 
 
@@ -64,10 +64,10 @@ BACKTRACKS = 4
 
 @dataclass(frozen=True)
 class Iterate:
-    """The best point after a pass, where the solver would go next, and the drop in `squares` it expects."""
+    """The best point after a pass, the solver's next proposal, and the fall that it expects in the loss."""
 
     model: Tucker
-    squares: float
+    sum_of_squares: float
     proposal: Tucker
     gain: float
 
@@ -112,7 +112,7 @@ def descend(
         for _ in range(BACKTRACKS):
             position = point.position + length * direction
             proposal = model.unflatten(position)
-            yield Iterate(point.model, point.squares, proposal, -rate)
+            yield Iterate(point.model, point.sum_of_squares, proposal, -rate)
             if not rate < 0:
                 return
             trial = evaluate(problem, proposal, position, penalty)
@@ -122,7 +122,7 @@ def descend(
             # The minimum of the parabola through what is known.
             length *= max(0.1, -rate * length / (2 * excess)) if np.isfinite(excess) else 0.1
         else:
-            yield Iterate(point.model, point.squares, point.model, 0.0)
+            yield Iterate(point.model, point.sum_of_squares, point.model, 0.0)
             return
         history.add(trial.position - point.position, trial.gradient - point.gradient)
         point = trial

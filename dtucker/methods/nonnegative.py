@@ -33,11 +33,11 @@ FEWEST_ROWS, ROWS_PER_COLUMN = 200, 20
 
 
 @dataclass(frozen=True)
-class State:
+class RoundState:
     """The model between two rounds."""
 
     model: Tucker
-    squares: float = np.inf
+    sum_of_squares: float = np.inf
     settled: bool = False
 
 
@@ -66,51 +66,53 @@ def solve(
     monitor.scale, floor = summary.scale, summary.floor(monitor.options.tolerance)
     problem = Problem(summary.scan.counts, lambda model: tensor.reduce(Gradient(model, 0.0, summary.scale)))
 
-    def passed(best: State, squares: float) -> bool:
-        monitor.passed(rank, sqrt(squares / problem.observed))
-        exact = squares <= problem.observed * floor**2
+    def passed(best: RoundState, sum_of_squares: float) -> bool:
+        monitor.passed(rank, sqrt(sum_of_squares / problem.observed))
+        exact = sum_of_squares <= problem.observed * floor**2
         monitor.note("nonnegative", replace(best, settled=exact))
         return monitor.halted is not None or exact
 
     target = replace(free, core=free.core / summary.scale)
-    state = monitor.recall("nonnegative", lambda: State(_start(target, rank, monitor.rng("nonnegative"))))
+    state = monitor.recall(
+        "nonnegative", lambda: RoundState(_start(target, rank, monitor.rng("nonnegative")))
+    )
     if monitor.halted:
-        state = replace(state, squares=problem.slope(state.model).squares)
+        state = replace(state, sum_of_squares=problem.loss_and_gradient(state.model).sum_of_squares)
     while not (state.settled or monitor.halted):
         state = advance(state, problem, passed)
         monitor.note("nonnegative", state)
-    error, model = sqrt(state.squares / problem.observed), _normalise(state.model)
+    error, model = sqrt(state.sum_of_squares / problem.observed), _normalise(state.model)
     reason = StopReason.EXACT if error <= floor else monitor.halted or StopReason.STATIONARY
     model = replace(model, core=model.core * summary.scale)
     return Solution(LowRankTerm.of(model), problem.observed, reason, error * summary.scale, scan=summary.scan)
 
 
-def advance(state: State, problem: Problem, passed: Callable[[State, float], bool]) -> State:
+def advance(state: RoundState, problem: Problem, passed: Callable[[RoundState, float], bool]) -> RoundState:
     """One round, in units in which the Hessian has about a unit diagonal and the loss starts at one.
 
     `passed` is told the best state and each pass's squared residual, and ends the fit by returning True.
     """
     model = _normalise(state.model)
     start, curvature = model.flatten(), _curvature(model, problem)
-    size = state.squares if 0 < state.squares < np.inf else float(problem.observed)
-    unit, best = np.sqrt(size / curvature), State(model)
+    size = state.sum_of_squares if 0 < state.sum_of_squares < np.inf else float(problem.observed)
+    unit, best = np.sqrt(size / curvature), RoundState(model)
 
     def objective(scaled: Array) -> tuple[float, Array]:
         nonlocal best
         trial = model.unflatten(np.append(scaled * unit, 0.0))
-        slope = problem.slope(trial)
-        if slope.squares < best.squares:
-            best = State(trial, slope.squares)
-        if passed(best, slope.squares):
+        slope = problem.loss_and_gradient(trial)
+        if slope.sum_of_squares < best.sum_of_squares:
+            best = RoundState(trial, slope.sum_of_squares)
+        if passed(best, slope.sum_of_squares):
             raise _Halt
-        return slope.squares / size / 2, slope.gradient.flatten()[:-1] * unit / size
+        return slope.sum_of_squares / size / 2, slope.gradient.flatten()[:-1] * unit / size
 
     limits = {"maxfun": ROUND_PASSES, "ftol": 0, "gtol": 0}
     try:
         minimize(objective, start[:-1] / unit, jac=True, method="L-BFGS-B", bounds=Bounds(0), options=limits)
     except _Halt:
         return replace(best, settled=True)
-    return replace(best, settled=best.squares >= (1 - LEAST_GAIN) * state.squares)
+    return replace(best, settled=best.sum_of_squares >= (1 - LEAST_GAIN) * state.sum_of_squares)
 
 
 def _start(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:
@@ -125,8 +127,8 @@ def _start(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> T
         for length, size in zip(target.shape, sizes, strict=True)
     ]
     thin = hosvd(target.crop(rows))[0]
-    starts = [_approximate(thin, State(_draw(thin, rank, rng)), START_ROUNDS) for _ in range(STARTS)]
-    state = min(starts, key=lambda start: start.squares)
+    starts = [_approximate(thin, RoundState(_draw(thin, rank, rng)), START_ROUNDS) for _ in range(STARTS)]
+    state = min(starts, key=lambda start: start.sum_of_squares)
     for _ in range(LEGS if thin.shape == target.shape else 2 * LEGS):
         state = _approximate(thin, state, LEG_ROUNDS)
         factors = list(state.model.factors)
@@ -137,11 +139,11 @@ def _start(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> T
                 factors[mode], rows[mode] = np.maximum(whole, 0), np.union1d(rows[mode], lowest)
         model = Tucker(state.model.core, tuple(factors))
         if thin.shape != target.shape:
-            thin, state = hosvd(target.crop(rows))[0], State(model.crop(rows))
+            thin, state = hosvd(target.crop(rows))[0], RoundState(model.crop(rows))
     return model
 
 
-def _approximate(target: Tucker, state: State, rounds: int) -> State:
+def _approximate(target: Tucker, state: RoundState, rounds: int) -> RoundState:
     """Up to `rounds` rounds towards `target`, whose factors are orthonormal."""
     cells = prod(target.shape)
     problem = Problem(tuple(np.full(n, cells // n) for n in target.shape), partial(_distance, target))
@@ -149,7 +151,7 @@ def _approximate(target: Tucker, state: State, rounds: int) -> State:
     floor = 1e-13 * float(np.sum(target.core**2))
     for _ in range(rounds):
         if not state.settled:
-            state = advance(state, problem, lambda _, squares: squares <= floor)
+            state = advance(state, problem, lambda _, sum_of_squares: sum_of_squares <= floor)
     return state
 
 
@@ -157,8 +159,8 @@ def _draw(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tu
     """A random model of the target's norm. Skewed draws keep its columns apart."""
     factors = tuple(rng.random((n, r)) ** 3 for n, r in zip(target.shape, rank, strict=True))
     core = rng.random(rank) ** 3
-    squares = np.sum(core * multiply(core, [factor.T @ factor for factor in factors]))
-    return Tucker(core * np.sqrt(np.sum(target.core**2) / squares), factors)
+    sum_of_squares = np.sum(core * multiply(core, [factor.T @ factor for factor in factors]))
+    return Tucker(core * np.sqrt(np.sum(target.core**2) / sum_of_squares), factors)
 
 
 def _distance(target: Tucker, model: Tucker) -> LossAndGradient:
@@ -171,8 +173,8 @@ def _distance(target: Tucker, model: Tucker) -> LossAndGradient:
         - other @ mode_inner(multiply(target.core, crosses, skip=mode), model.core, mode)
         for mode, (factor, other) in enumerate(zip(model.factors, target.factors, strict=True))
     )
-    squares = float(np.sum(model.core * (own - 2 * shared)) + np.sum(target.core**2))
-    return LossAndGradient(max(squares, 0.0), Tucker(own - shared, factors))
+    sum_of_squares = float(np.sum(model.core * (own - 2 * shared)) + np.sum(target.core**2))
+    return LossAndGradient(max(sum_of_squares, 0.0), Tucker(own - shared, factors))
 
 
 def _curvature(model: Tucker, problem: Problem) -> Array:

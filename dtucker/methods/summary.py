@@ -17,7 +17,7 @@ ROUNDING = 4
 
 
 @dataclass(frozen=True)
-class Summary:
+class DataSummary:
     """These methods see `x / scale`, whose observed values have an RMS of one, and this mean and spread.
 
     The published models have no offset, so nothing is subtracted.
@@ -34,13 +34,13 @@ class Summary:
         return max(tol * self.spread, self.precision)
 
 
-def summarise(tensor: Tensor, along: int | None) -> Summary:
+def summarise(tensor: Tensor, along: int | None) -> DataSummary:
     """Check the data and measure it. `along` is as in `Scan`."""
     found = tensor.reduce(_Measure(Scan(along=along)))
     check_observed(found.scan.observed)
     check_finite(found.scan.lowest, found.scan.highest)
     scale = hypot(found.mean, found.spread) or 1.0
-    return Summary(found.scan, scale, found.mean / scale, found.spread / scale, ROUNDING * found.epsilon)
+    return DataSummary(found.scan, scale, found.mean / scale, found.spread / scale, ROUNDING * found.epsilon)
 
 
 @dataclass(frozen=True)

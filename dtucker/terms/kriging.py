@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dtucker.algebra.interpolation import interpolation, wave_basis
+from dtucker.algebra.interpolation import interpolation, laplacian_basis
 from dtucker.algebra.products import Array, mode_product, rotate
 
 # A mode is halved down to this length, if neighbours along it differ by less than this share of the variance.
@@ -61,7 +61,7 @@ class Prior:
             down = (pairs == np.arange((len(fine) + 1) // 2)[:, None]).astype(np.float32)
             down /= down.sum(axis=1, keepdims=True)
             positions[mode] = coarse = down @ fine
-            bases[mode], transfers[mode] = wave_basis(coarse), (down, interpolation(fine, coarse))
+            bases[mode], transfers[mode] = laplacian_basis(coarse), (down, interpolation(fine, coarse))
         if not transfers:
             return None
         variances = self.variances[tuple(slice(len(basis)) for basis in bases)]
@@ -163,7 +163,7 @@ def prior_on(bases: Sequence[Array | None], positions: Sequence[Array], variance
     """The prior on a tile at `positions`, in which the modes without a basis are ordered."""
     pairs = list(zip(bases, positions, strict=True))
     return Prior(
-        tuple(wave_basis(line) if basis is None else basis for basis, line in pairs),
+        tuple(laplacian_basis(line) if basis is None else basis for basis, line in pairs),
         tuple(line if basis is None else None for basis, line in pairs),
         variances,
     )

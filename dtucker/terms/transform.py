@@ -8,7 +8,7 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.kernels.compiling import compiled
-from dtucker.kernels.packing import frozen
+from dtucker.kernels.packing import read_only
 from dtucker.kernels.scan import ScanResult, moments
 from dtucker.terms.low_rank import LowRankTerm
 
@@ -68,7 +68,7 @@ class Transform:
     def fill_gaps(self, predicted: Array, values: Array) -> None:
         """Replace a transformed prediction by `values` where they are observed, and elsewhere by the fill."""
         terms = np.array([self.scale, self.centre, *_inward(self.bounds, values.dtype)], values.dtype)
-        _fill_gaps(predicted.reshape(-1), frozen(values).reshape(-1), terms)
+        _fill_gaps(predicted.reshape(-1), read_only(values).reshape(-1), terms)
 
 
 def choose_bounds(given: Bounds | None, scan: ScanResult, valid: Bounds, exact: bool) -> Bounds:

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 import dtucker
 from dtucker import Phase, Progress
 from dtucker.display import dashboard
-from dtucker.display.progress import Board
+from dtucker.display.progress import ProgressState
 from tests.conftest import LOOPBACK
 from tests.dense import problem
 
@@ -34,9 +34,9 @@ def test_a_terminal_is_redrawn_in_place(capsys, monkeypatch, gappy):
 
 
 def test_time_left_follows_the_read_in_hand():
-    board = Board()
+    board = ProgressState()
     for now, done, left in [(0, None, None), (10, 0.25, 30), (20, 0.5, 20), (40, 1, None), (41, 0.1, 9)]:
-        board.hear(Progress(Phase.POLISH, done=done), now)
+        board.update(Progress(Phase.POLISH, done=done), now)
         assert board.lines[-1].left(now) == pytest.approx(left)
 
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dtucker.execution.blocks import Region
-from dtucker.execution.cluster.task_graph import MOST_GATHERED, MOST_WATCHED, Graph
-from dtucker.execution.runners import MOST_IN_ALL, Job
+from dtucker.execution.cluster.task_graph import MOST_GATHERED, MOST_WATCHED, TaskGraph
+from dtucker.execution.runners import MOST_IN_ALL, Reduction
 from dtucker.kernels.gradient import Gradient
 from tests.dense import random_model
 
@@ -36,8 +36,8 @@ def corners(kernel, part):
 
 
 def graph_of(region, kernel, workers, **traits):
-    job = Job("test", region, kernel, corners, bracketed, print, **traits)
-    return Graph(job, [f"worker {k}" for k in range(workers)])
+    reduction = Reduction("test", region, kernel, corners, bracketed, print, **traits)
+    return TaskGraph(reduction, [f"worker {k}" for k in range(workers)])
 
 
 @given(st.lists(st.integers(1, 24), min_size=2, max_size=3), st.integers(1, 40), st.booleans())

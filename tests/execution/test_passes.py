@@ -47,7 +47,7 @@ def check_pass(noisy):
         # The second pass comes from the caches.
         for _ in range(2):
             slope = tensor.reduce(Gradient(model))
-            assert slope.squares == pytest.approx(squares, rel=1e-12)
+            assert slope.sum_of_squares == pytest.approx(squares, rel=1e-12)
             assert_allclose(slope.gradient.flatten(), expected, atol=1e-12 * np.abs(expected).max())
         return tensor.reads
 

@@ -11,9 +11,9 @@ from distributed import Client, LocalCluster
 
 import dtucker
 from dtucker import InputError, RunError
-from dtucker.execution.protocols import Token
+from dtucker.execution.protocols import FolderToken
 from dtucker.execution.runners import runner_for
-from dtucker.execution.workspace.checkpoint_store import SharedVault
+from dtucker.execution.workspace.checkpoint_store import SharedCheckpointStore
 from dtucker.io.input.open import open_input
 from dtucker.io.output.lease import leased
 from dtucker.kernels.scan import Scan
@@ -69,7 +69,7 @@ def test_a_folder_of_the_same_name_does_not_pass_for_the_drivers(tmp_path, threa
     with leased(tmp_path, "the output") as lease:
         with runner_for(threads).sharing(lease.proof):
             pass
-        theirs = Token(lease.place, "what another driver wrote", "the output")
+        theirs = FolderToken(lease.place, "what another driver wrote", "the output")
         with pytest.raises(InputError, match="cannot see the output"), runner_for(threads).sharing(theirs):
             pass
 
@@ -80,7 +80,7 @@ def test_a_worker_that_joins_later_is_asked_too(tmp_path, store, gappy):
         tensor = open_input(store(gappy)).tensor(client)
 
         def passes():
-            with runner_for(client).sharing(Token(place, "found", "the output")):
+            with runner_for(client).sharing(FolderToken(place, "found", "the output")):
                 place.unlink()
                 tensor.reduce(Scan())
                 cluster.scale(2)
@@ -104,13 +104,15 @@ def test_a_worker_that_joins_later_is_asked_too(tmp_path, store, gappy):
 )
 def test_workers_must_see_what_they_write_and_no_more(run, store, gappy, monkeypatch, command, unseen):
     store(gappy, 10)
-    monkeypatch.setattr(Token, "is_visible", lambda token: False)
+    monkeypatch.setattr(FolderToken, "is_visible", lambda token: False)
     said = run(f"{command} --max-passes 2", 2 if unseen else 0).stderr
     assert (f"A worker cannot see {unseen}" in said) == bool(unseen)
 
 
 def test_a_worker_that_was_not_asked_writes_no_tile_to_its_own_disk(tmp_path):
-    vault = SharedVault(tmp_path / "tiles", Token(tmp_path / "lease-1", "the driver's", "the checkpoint"))
+    checkpoint_store = SharedCheckpointStore(
+        tmp_path / "tiles", FolderToken(tmp_path / "lease-1", "the driver's", "the checkpoint")
+    )
     with pytest.raises(InputError, match="A worker cannot see"):
-        copy.deepcopy(vault)["0/0.0.0"] = b"a tile"
+        copy.deepcopy(checkpoint_store)["0/0.0.0"] = b"a tile"
     assert not list(tmp_path.iterdir())

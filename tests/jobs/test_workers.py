@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 import dtucker
 from dtucker import InputError, RunError
 from dtucker.execution.cluster.workers import live_workers
-from dtucker.execution.protocols import Tally, Target
+from dtucker.execution.protocols import Target, WrittenChunks
 from dtucker.execution.tensors import block_cache as cache
 from dtucker.execution.tensors import retries as reading
 from dtucker.io.input.mask_and_weights import StoreSource
@@ -88,7 +88,7 @@ def test_a_pass_goes_on_after_every_worker_was_gone(blocks, monkeypatch):
 
 
 def test_blocks_that_have_moved_to_another_worker_make_room():
-    kept, block = cache.Cache(np.inf, 1), np.ones((3, 3))
+    kept, block = cache.BlockCache(np.inf, 1), np.ones((3, 3))
     for start in [(0, 0), (3, 0)]:
         kept.offer(start, block, turn=0)
     kept.ceiling = 0
@@ -103,7 +103,7 @@ def test_a_write_skips_what_is_done(blocks, client):
     source, target = blocks
     done = np.arange(8).reshape(8, 1, 1) % 3 == 0
     tensor, before = source.tensor(client), done.copy()
-    tensor.write(Constant(2), replace(target, tally=Tally(done, lambda: None)))
+    tensor.write(Constant(2), replace(target, written=WrittenChunks(done, lambda: None)))
     np.testing.assert_array_equal(target.array[:, :1, :1], np.where(before, 1, 2))
     assert (tensor.reads, done.all()) == (5 / 8, True)
 

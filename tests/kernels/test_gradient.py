@@ -17,7 +17,7 @@ def noise(shape, dtype=np.float64):
 
 def assert_matches_dense(model, values, tolerance):
     slope, expected = Gradient(model)(Block(values)), gradient(model, values).flatten()
-    assert slope.squares == pytest.approx(2 * loss(model, values), rel=tolerance)
+    assert slope.sum_of_squares == pytest.approx(2 * loss(model, values), rel=tolerance)
     assert_allclose(slope.gradient.flatten(), expected, atol=tolerance * np.abs(expected).max())
 
 
@@ -60,7 +60,7 @@ def test_weights_multiply_the_squares(shape, dtype, tolerance):
     parts = [np.where(weights > least, values, np.nan) for least in (0, 1)]
     slope = Gradient(model)(Block(np.where(weights > 0, values, np.inf), weights))
     expected = sum(gradient(model, part).flatten() for part in parts)
-    assert slope.squares == pytest.approx(2 * sum(loss(model, part) for part in parts), rel=tolerance)
+    assert slope.sum_of_squares == pytest.approx(2 * sum(loss(model, part) for part in parts), rel=tolerance)
     assert_allclose(slope.gradient.flatten(), expected, atol=tolerance * np.abs(expected).max())
 
 
@@ -74,5 +74,5 @@ def test_the_data_is_standardised_and_left_unchanged():
 
 def test_an_empty_block_adds_nothing():
     slope = Gradient(random_model((5, 6, 7), 2))(Block(np.full((5, 6, 7), np.nan)))
-    assert slope.squares == 0
+    assert slope.sum_of_squares == 0
     assert not slope.gradient.flatten().any()

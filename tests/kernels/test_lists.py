@@ -37,7 +37,7 @@ def cases(draw):
 @given(cases(), st.sampled_from([(np.float32, 1e-4), (np.float64, 1e-12)]))
 def test_slopes_and_predictions_are_those_of_dense_maths(case, precision):
     (model, values, entries), (dtype, error) = case, precision
-    squares, found = sparse.slope(
+    squares, found = sparse.loss_and_gradient(
         model, entries.with_values(3 * entries.values + 1).astype(dtype), centre=1, scale=3
     )
     wanted = gradient(model, values).flatten()
@@ -51,7 +51,9 @@ def test_weights_scale_the_residual_and_parts_add_up(case):
     model, values, entries = case
     weights = np.random.default_rng(0).random(values.shape)
     entries = replace(entries, weights=weights[tuple(entries.indices)])
-    halves = [sparse.slope(model, entries, part)[1].flatten() for part in (slice(7), slice(7, None))]
+    halves = [
+        sparse.loss_and_gradient(model, entries, part)[1].flatten() for part in (slice(7), slice(7, None))
+    ]
     wanted = gradient(model, dense(model) - weights * (dense(model) - values)).flatten()
     assert_allclose(sum(halves), wanted, atol=1e-10 * (1 + np.abs(wanted).max()))
     projected = multiply_out(np.nan_to_num(weights * values), [factor.T for factor in model.factors])
@@ -72,7 +74,7 @@ def test_the_equations_of_rows_give_their_gradient(case):
     model = Tucker(model.core, model.factors)
     for found in map(RowEquations(model, 1), (Block(values), entries)):
         wanted = gradient(model, values).factors[1]
-        slope = np.einsum("nij,nj->ni", found.grams, model.factors[1]) - found.pulls
+        slope = np.einsum("nij,nj->ni", found.grams, model.factors[1]) - found.rhs
         assert_allclose(slope, wanted, atol=1e-10 * (1 + np.abs(wanted).max()))
 
 

@@ -13,7 +13,7 @@ import dtucker
 from dtucker.errors import Stopped
 from dtucker.execution.runners import runner_for
 from dtucker.execution.tensors.in_memory import ArrayTensor
-from dtucker.execution.workspace.tile_stores import InVault
+from dtucker.execution.workspace.tile_stores import CheckpointTiles
 from dtucker.execution.workspace.tiled import open_workspace
 from dtucker.io.input.open import open_input
 from dtucker.methods.default.training_data import FitProblem, TrainingData
@@ -58,7 +58,7 @@ class Journal:
         return Journal(self.every, dict(self.flushed), self.flushed)
 
 
-def run(data, journal=None, vault=None, at=None, end=Stopped, client=None, rank=None, **options):
+def run(data, journal=None, checkpoint_store=None, at=None, end=Stopped, client=None, rank=None, **options):
     """The dense model, the history, and the passes made in this run. `end` is called after `at` passes."""
     made = set()
 
@@ -73,7 +73,7 @@ def run(data, journal=None, vault=None, at=None, end=Stopped, client=None, rank=
         journal.attach(monitor)
     tensor, form = source.tensor(client), source.form
     where = (tensor, form.dtype, form.chunks, runner_for(client), monitor.options.scratch)
-    workspace = partial(open_workspace, *where, progress=monitor.read, vault=vault)
+    workspace = partial(open_workspace, *where, progress=monitor.read, checkpoint_store=checkpoint_store)
     limit, geometry = monitor.options.limits(rank, data.shape, None), Geometry.plain(data.shape)
     solution = solve(FitProblem(TrainingData(tensor), limit, geometry, None, monitor, ArrayTensor), workspace)
     term = solution.transform.inverse_term(solution.low_rank)
@@ -96,25 +96,25 @@ def assert_same(resumed, unbroken):
     ],
 )
 def test_a_stop_repeats_at_most_one_pass(options, at, small_tiles):
-    journal, vault, options = Journal(every=np.inf), {}, options | {"max_passes": 12}
+    journal, checkpoint_store, options = Journal(every=np.inf), {}, options | {"max_passes": 12}
     with pytest.raises(Stopped):
-        run(GAPPY, journal, vault, at, **options)
-    resumed = run(GAPPY, journal, vault, **options)
+        run(GAPPY, journal, checkpoint_store, at, **options)
+    resumed = run(GAPPY, journal, checkpoint_store, **options)
     assert_same(resumed, run(GAPPY, **options))
     assert resumed[2] == 12 - max(at - 1, 0)
 
 
 def test_a_finished_fit_is_made_again_in_one_iteration():
-    journal, vault = Journal(every=np.inf), {}
-    first = run(GAPPY, journal, vault, method="constraint")
-    again = run(GAPPY, journal.reopened(), vault, method="constraint")
+    journal, checkpoint_store = Journal(every=np.inf), {}
+    first = run(GAPPY, journal, checkpoint_store, method="constraint")
+    again = run(GAPPY, journal.reopened(), checkpoint_store, method="constraint")
     assert_same(again, first)
     assert again[2] == 1
 
 
 @pytest.mark.parametrize("writes", [1, 13, 30, 31, 50, 77])
 def test_a_kill_in_the_middle_of_a_snapshot(writes, small_tiles, monkeypatch):
-    journal, vault, put, left = Journal(), {}, InVault.put, iter(range(writes))
+    journal, checkpoint_store, put, left = Journal(), {}, CheckpointTiles.put, iter(range(writes))
 
     def mortal(shelf, key, values):
         dying = next(left, None) is None
@@ -123,11 +123,11 @@ def test_a_kill_in_the_middle_of_a_snapshot(writes, small_tiles, monkeypatch):
             raise Killed
 
     with monkeypatch.context() as patch:
-        patch.setattr(InVault, "put", mortal)
+        patch.setattr(CheckpointTiles, "put", mortal)
         with pytest.raises(Killed):
-            run(GAPPY, journal, vault, **CONVEX)
+            run(GAPPY, journal, checkpoint_store, **CONVEX)
     saved = max((s.state.iteration for s in journal.flushed.get("snapshots", ())), default=0)
-    resumed = run(GAPPY, journal.reopened(), vault, **CONVEX)
+    resumed = run(GAPPY, journal.reopened(), checkpoint_store, **CONVEX)
     assert_same(resumed, run(GAPPY, **CONVEX))
     assert resumed[2] == 12 - saved
 
@@ -135,19 +135,19 @@ def test_a_kill_in_the_middle_of_a_snapshot(writes, small_tiles, monkeypatch):
 @pytest.mark.parametrize(("damaged", "made"), [((), 6), (("odd",), 7), (("odd", "even"), 12)])
 def test_a_damaged_snapshot_falls_back(damaged, made, small_tiles, caplog):
     caplog.set_level("WARNING")
-    journal, vault = Journal(), {}
+    journal, checkpoint_store = Journal(), {}
     with pytest.raises(Killed):
-        run(GAPPY, journal, vault, 7, Killed, **CONVEX)
+        run(GAPPY, journal, checkpoint_store, 7, Killed, **CONVEX)
     for name in damaged:
-        key = max(key for key in vault if key.startswith(name))
-        vault[key] = bytes([vault[key][0] ^ 1]) + vault[key][1:]
-    resumed = run(GAPPY, journal.reopened(), vault, **CONVEX)
+        key = max(key for key in checkpoint_store if key.startswith(name))
+        checkpoint_store[key] = bytes([checkpoint_store[key][0] ^ 1]) + checkpoint_store[key][1:]
+    resumed = run(GAPPY, journal.reopened(), checkpoint_store, **CONVEX)
     assert_same(resumed, run(GAPPY, **CONVEX))
     assert (resumed[2], caplog.text.count("is damaged")) == (made, len(damaged))
 
 
 def test_workers_save_the_state_and_may_die(store, small_tiles, processes, tmp_path, scratch):
-    data, journal, vault = store(GAPPY, 10), Journal(), fsspec.get_mapper(str(tmp_path / "vault"))
+    data, journal, checkpoint_store = store(GAPPY, 10), Journal(), fsspec.get_mapper(str(tmp_path / "vault"))
     options, victims = (
         CONVEX | {"max_passes": 6, "scratch": scratch},
         [min(processes.run(os.getpid).values())],
@@ -158,8 +158,8 @@ def test_workers_save_the_state_and_may_die(store, small_tiles, processes, tmp_p
             os.kill(victims.pop(), signal.SIGKILL)
 
     with pytest.raises(Stopped):
-        run(data, journal, vault, 3, client=processes, **options)
-    resumed = run(data, journal.reopened(), vault, 4, kill_a_worker, processes, **options)
+        run(data, journal, checkpoint_store, 3, client=processes, **options)
+    resumed = run(data, journal.reopened(), checkpoint_store, 4, kill_a_worker, processes, **options)
     processes.wait_for_workers(2)
     np.testing.assert_allclose(resumed[0], run(data, **options)[0], atol=1e-12)
     assert (resumed[2], victims, list(scratch.iterdir())) == (4, [], [])

@@ -18,7 +18,7 @@ from dtucker.execution.workspace.memory_needs import method_needs
 from dtucker.execution.workspace.scratch_folders import Scratch, check_scratch
 from dtucker.execution.workspace.tiled import open_workspace
 from dtucker.kernels.block import Block
-from dtucker.kernels.workspace import DATA, Slot
+from dtucker.kernels.workspace import DATA, ArrayName
 from dtucker.methods.large_hosvd import Impute
 from dtucker.methods.summary import summarise
 from dtucker.options.fit import Options
@@ -37,8 +37,8 @@ def test_any_box_reads_back(data):
     values, tile = np.arange(210.0).reshape(5, 6, 7), tuple(data.draw(st.integers(1, 8)) for _ in range(3))
     starts = [data.draw(st.integers(0, n - 1)) for n in values.shape]
     box = tuple(slice(a, data.draw(st.integers(a + 1, n))) for a, n in zip(starts, values.shape, strict=True))
-    for shelf in (tiles.InMemory(), tiles.InVault({}, "name")):
-        array = tiles.Tiled(shelf, values.shape, tile, values.dtype)
+    for shelf in (tiles.MemoryTiles(), tiles.CheckpointTiles({}, "name")):
+        array = tiles.TiledArray(shelf, values.shape, tile, values.dtype)
         array[tuple(slice(0, n) for n in values.shape)] = values
         np.testing.assert_array_equal(array[box], values[box])
 
@@ -53,7 +53,7 @@ def test_moments_do_not_depend_on_tiles(gappy, small_tiles):
 
 
 def test_a_straggler_cannot_write_into_a_later_pass(gappy, scratch):
-    slot, box = Slot("state"), (slice(0, 20),) * 3
+    slot, box = ArrayName("state"), (slice(0, 20),) * 3
     with open_workspace(
         ArrayTensor(Block(gappy)), gappy.dtype, gappy.shape, OnThreads(), scratch, 1
     ) as space:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.fft import dct
 
-from dtucker.algebra.interpolation import wave_basis
+from dtucker.algebra.interpolation import laplacian_basis
 from dtucker.algebra.products import outer
 from dtucker.algebra.tucker import whole_box
 from dtucker.terms.kriging import krige, prior_on
@@ -16,11 +16,11 @@ from dtucker.terms.tiles import Axis, Tiling, plan_tiles
 
 def test_waves_on_an_even_line_are_cosines():
     cosines = dct(np.eye(9), norm="ortho", axis=0).T
-    assert_allclose(np.abs(wave_basis(np.arange(9.0))), np.abs(cosines), atol=1e-6)
+    assert_allclose(np.abs(laplacian_basis(np.arange(9.0))), np.abs(cosines), atol=1e-6)
 
 
 def test_the_longest_wave_changes_most_across_a_long_step():
-    wave = wave_basis(np.array([0.0, 1, 2, 3, 30, 31, 32]))[:, 1]
+    wave = laplacian_basis(np.array([0.0, 1, 2, 3, 30, 31, 32]))[:, 1]
     assert np.argmax(np.abs(np.diff(wave))) == 3
 
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 from distributed import Client, LocalCluster, Worker, WorkerPlugin
 
 
-class _Deaf(WorkerPlugin):
+class _IgnoreSigint(WorkerPlugin):
     """A worker that is a process of its own runs its plugins on its main thread."""
 
     before: Any = None
@@ -30,7 +30,7 @@ def shielded(client: Client) -> Iterator[None]:
     if not isinstance(client.cluster, LocalCluster):
         yield
         return
-    client.register_plugin(_Deaf(), name := f"dtucker-shield-{uuid4().hex}")
+    client.register_plugin(_IgnoreSigint(), name := f"dtucker-shield-{uuid4().hex}")
     try:
         yield
     finally:

@@ -16,11 +16,11 @@ from distributed import Client, Future, KilledWorker, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from dtucker.errors import InputError, RunError, Stopped
-from dtucker.execution.cluster.task_graph import Graph
+from dtucker.execution.cluster.task_graph import TaskGraph
 from dtucker.execution.cluster.workers import WAITING, live_workers, log, sharing, vet
-from dtucker.execution.protocols import Token
-from dtucker.execution.runners import THREADS_SHARE, Job, Resources, halo_room
-from dtucker.execution.tensors.block_cache import WORKER_SHARE, Cache, open_cache
+from dtucker.execution.protocols import FolderToken
+from dtucker.execution.runners import THREADS_SHARE, Reduction, Resources, halo_room
+from dtucker.execution.tensors.block_cache import WORKER_SHARE, BlockCache, open_cache
 
 T = TypeVar("T")
 
@@ -36,21 +36,25 @@ class OnCluster:
     """Each worker's cache is the result of a task, so the scheduler frees it even if the driver dies."""
 
     client: Client
-    _caches: dict[str, Future[Cache]] = field(default_factory=dict, init=False)
+    _caches: dict[str, Future[BlockCache]] = field(default_factory=dict, init=False)
     _token: str | None = field(default=None, init=False)
 
-    def run(self, job: Job[T]) -> T:
+    def run(self, reduction: Reduction[T]) -> T:
         while True:
             with naming_failures(self.client), suppress(_Stranded):
-                workers = live_workers(self.client, lambda: job.progress(0.0))
+                workers = live_workers(self.client, lambda: reduction.progress(0.0))
                 self._open_caches(workers)
-                return self._run(job, workers)
+                return self._run(reduction, workers)
 
-    def _run(self, job: Job[T], workers: dict[str, int]) -> T:
-        graph = Graph(job, [worker for worker, threads in sorted(workers.items()) for _ in range(threads)])
+    def _run(self, reduction: Reduction[T], workers: dict[str, int]) -> T:
+        graph = TaskGraph(
+            reduction, [worker for worker, threads in sorted(workers.items()) for _ in range(threads)]
+        )
         watched, done = graph.watched(), 0
         futures, cells = self._submit(graph, [*watched, *graph.tops]), sum(p.cells for p in watched.values())
-        patiently = partial(self._patiently, graph.token, set(workers), lambda: job.progress(done / cells))
+        patiently = partial(
+            self._patiently, graph.token, set(workers), lambda: reduction.progress(done / cells)
+        )
         ended: SimpleQueue[Future[T]] = SimpleQueue()
         for future in futures.values():
             future.add_done_callback(ended.put)
@@ -60,20 +64,20 @@ class OnCluster:
                 if future.status != "finished":
                     patiently(partial(_result, future))
                 if part := watched.get(future.key):
-                    if job.finished:
-                        job.finished(part)
+                    if reduction.finished:
+                        reduction.finished(part)
                     done += part.cells
-                    job.progress(done / cells)
+                    reduction.progress(done / cells)
                 if future.key not in graph.tops:
                     futures.pop(future.key).release()
             results: Iterator[T] = (patiently(partial(_result, futures[key])) for key in graph.tops)
-            return job.region.fold(lambda _: next(results), job.join, graph.top_blocks)
+            return reduction.region.fold(lambda _: next(results), reduction.join, graph.top_blocks)
         finally:
             # A traceback would keep them, and so their tasks, alive.
             for future in futures.values():
                 future.release()
 
-    def _submit(self, graph: Graph[T], wanted: list[Key]) -> dict[Any, Future[T]]:
+    def _submit(self, graph: TaskGraph[T], wanted: list[Key]) -> dict[Any, Future[T]]:
         """The pins are soft and name live workers, so a lost one stalls nothing and a new one has a share."""
         # Dask would hash a plain dict, and with it the whole kernel.
         keys, tasks = list(dict.fromkeys(wanted)), HighLevelGraph.from_collections(graph.token, graph.tasks)
@@ -107,7 +111,7 @@ class OnCluster:
     def keep(self, token: str) -> None:
         self._token = token
 
-    def sharing(self, token: Token) -> AbstractContextManager[None]:
+    def sharing(self, token: FolderToken) -> AbstractContextManager[None]:
         return sharing(self.client, token)
 
     def _open_caches(self, workers: dict[str, int]) -> None:
@@ -179,7 +183,7 @@ def _result(future: Future[T], timeout: float) -> T:
     return result
 
 
-def _open_on_worker(token: str) -> Cache:
+def _open_on_worker(token: str) -> BlockCache:
     worker = get_worker()
     limit = worker.memory_manager.memory_limit
     ceiling = WORKER_SHARE * limit if limit else THREADS_SHARE * MEMORY_LIMIT

@@ -11,7 +11,7 @@ from dask.typing import Key
 
 from dtucker.execution.blocks import Region
 from dtucker.execution.cluster.workers import require_version
-from dtucker.execution.runners import Assignment, Job
+from dtucker.execution.runners import Assignment, Reduction
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.version import __version__
 
@@ -24,15 +24,15 @@ MOST_WATCHED, MOST_GATHERED = 64, 16
 
 
 @dataclass
-class Graph(Generic[T]):
-    """`seats` names a worker for each thread. A part goes to the same one on every pass, where it is cached.
+class TaskGraph(Generic[T]):
+    """`thread_owners` names each thread's worker. A part always goes to the same one, which caches it.
 
     The driver sends the kernel once. Tasks crop it on the way down, so that a worker gets only the rows near
     its parts. The driver fetches the results of `tops`, which have at most `top_blocks` blocks each.
     """
 
-    job: Job[T]
-    seats: Sequence[str]
+    reduction: Reduction[T]
+    thread_owners: Sequence[str]
     token: str = field(default_factory=lambda: uuid4().hex, init=False)
     tasks: dict[Key, tuple[Any, ...]] = field(default_factory=dict, init=False)
     pins: dict[Key, list[str]] = field(default_factory=dict, init=False)
@@ -40,44 +40,44 @@ class Graph(Generic[T]):
     _placed: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
-        job, blocks = self.job, prod(self.job.region.blocks)
-        self._most = job.blocks_per_task(len(self.seats))
-        self.top_blocks = max(self._most, blocks // MOST_GATHERED) if job.gathers else blocks
+        reduction, blocks = self.reduction, prod(self.reduction.region.blocks)
+        self._most = reduction.blocks_per_task(len(self.thread_owners))
+        self.top_blocks = max(self._most, blocks // MOST_GATHERED) if reduction.gathers else blocks
         # The scheduler keeps a task, and runs it again if its worker dies. Scattered data would be lost.
-        whole = self._add("model", self._seat(job.region), partial(_same, job.assignment))
-        self.tops = [self._build(part, whole) for part in job.region.parts(self.top_blocks)]
+        whole = self._add("model", self._owner(reduction.region), partial(_same, reduction.assignment))
+        self.tops = [self._build(part, whole) for part in reduction.region.parts(self.top_blocks)]
 
     def watched(self) -> dict[Key, Region]:
         """Every part if the job wants to hear of them, and otherwise an even choice."""
         # An odd stride meets early and late parts of the workers alike.
-        stride = 1 if self.job.finished else len(self.parts) // MOST_WATCHED | 1
+        stride = 1 if self.reduction.finished else len(self.parts) // MOST_WATCHED | 1
         return dict(list(self.parts.items())[::stride])
 
     def _build(self, region: Region, assignment: Key) -> Key:
         """Add the tasks for `region`, and return the key of its result."""
-        job, blocks, seat = self.job, prod(region.blocks), self._seat(region)
+        reduction, blocks, owner = self.reduction, prod(region.blocks), self._owner(region)
         if blocks <= self._most:
-            key = self._add(job.name, seat, partial(_work, __version__, region), assignment)
+            key = self._add(reduction.name, owner, partial(_work, __version__, region), assignment)
             self.parts[key] = region
             self._placed += region.cells
             return key
         size = self._most
         while FAN * size < blocks:
             size *= FAN
-        if job.crops and size > self._most and region != job.region:
-            assignment = self._add("crop", seat, partial(Assignment.within, part=region), assignment)
+        if reduction.crops and size > self._most and region != reduction.region:
+            assignment = self._add("crop", owner, partial(Assignment.within, part=region), assignment)
         results = [self._build(part, assignment) for part in region.parts(size)]
-        return self._add("join", seat, partial(_join, job.join, region, size), *results)
+        return self._add("join", owner, partial(_join, reduction.join, region, size), *results)
 
-    def _add(self, name: str, seat: list[str], *task: Any) -> Key:
+    def _add(self, name: str, owner: list[str], *task: Any) -> Key:
         key = f"dtucker-{name}-{self.token}", len(self.tasks)
-        self.tasks[key], self.pins[key] = task, seat
+        self.tasks[key], self.pins[key] = task, owner
         return key
 
-    def _seat(self, region: Region) -> list[str]:
+    def _owner(self, region: Region) -> list[str]:
         """That of the middle of `region`, which is the next to be placed."""
-        place = len(self.seats) * (self._placed + region.cells // 2) // self.job.region.cells
-        return [self.seats[min(place, len(self.seats) - 1)]]
+        place = len(self.thread_owners) * (self._placed + region.cells // 2) // self.reduction.region.cells
+        return [self.thread_owners[min(place, len(self.thread_owners) - 1)]]
 
 
 def _same(value: T) -> T:

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from distributed import Client
 
 from dtucker.errors import InputError
-from dtucker.execution.protocols import Token
+from dtucker.execution.protocols import FolderToken
 from dtucker.version import __version__
 
 POLL_SECONDS = 0.25
@@ -21,7 +21,7 @@ WAITING = "Waiting for workers to join the scheduler."
 log = logging.getLogger("dtucker")
 _vetted: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 # The tokens that the workers of each client must find, and the workers that have found each.
-_shared: WeakKeyDictionary[Client, dict[Token, set[str]]] = WeakKeyDictionary()
+_shared: WeakKeyDictionary[Client, dict[FolderToken, set[str]]] = WeakKeyDictionary()
 
 
 def live_workers(client: Client, waiting: Callable[[], None]) -> dict[str, int]:
@@ -41,7 +41,7 @@ def live_workers(client: Client, waiting: Callable[[], None]) -> dict[str, int]:
 
 
 @contextmanager
-def sharing(client: Client, token: Token) -> Iterator[None]:
+def sharing(client: Client, token: FolderToken) -> Iterator[None]:
     """Within the block, refuse workers that cannot find `token`. Late ones are asked at their first pass."""
     tokens = _shared.setdefault(client, {})
     tokens[token] = set()
@@ -80,7 +80,7 @@ def vet(client: Client, workers: list[str]) -> None:
                 finders.add(worker)
 
 
-async def _finds(token: Token) -> bool:
+async def _finds(token: FolderToken) -> bool:
     # A slow store must not hold up the worker's heartbeat.
     return await asyncio.to_thread(token.is_visible)
 

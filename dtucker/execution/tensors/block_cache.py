@@ -26,7 +26,7 @@ WORKING_COPIES = 4
 # A pass over a list is the faster up to about three times this share, but such lists would crowd the cache.
 LISTED_SHARE = 0.05
 
-_open: WeakValueDictionary[str, "Cache"] = WeakValueDictionary()
+_open: WeakValueDictionary[str, "BlockCache"] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def compact(block: Block) -> PackedBlock | Entries:
 
 
 @dataclass
-class Cache:
+class BlockCache:
     """Blocks by their first corner. It takes more for as long as the process stays under `ceiling` bytes."""
 
     ceiling: float
@@ -92,14 +92,14 @@ class Cache:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker that is short of memory spills its results. The blocks are then simply dropped.
-        return Cache, (0, 0)
+        return BlockCache, (0, 0)
 
 
-def open_cache(token: str, ceiling: float, threads: int) -> Cache:
+def open_cache(token: str, ceiling: float, threads: int) -> BlockCache:
     """A cache that tasks can find by `token` for as long as the caller holds it."""
-    cache = _open[token] = Cache(ceiling, threads)
+    cache = _open[token] = BlockCache(ceiling, threads)
     return cache
 
 
-def find_cache(token: str) -> Cache | None:
+def find_cache(token: str) -> BlockCache | None:
     return _open.get(token)

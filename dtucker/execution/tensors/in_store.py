@@ -13,7 +13,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.execution.blocks import Region, block_shape, map_shape
 from dtucker.execution.protocols import Source, Target
-from dtucker.execution.runners import Job, Runner
+from dtucker.execution.runners import Reduction, Runner
 from dtucker.execution.tensors.block_cache import find_cache
 from dtucker.execution.tensors.retries import read
 from dtucker.kernels.block import Block, Entries
@@ -93,9 +93,11 @@ class StoredTensor:
         name, region = name_of(kernel), self._region(self.source.chunks)
         self.runner.keep(self._token)
         join = partial(_join, kernel.merge)
-        job: Job[Any] = Job(name, region, kernel, work, join, self.progress, gathers=gathers(kernel))
+        reduction: Reduction[Any] = Reduction(
+            name, region, kernel, work, join, self.progress, gathers=gathers(kernel)
+        )
         result: Result
-        result, cells = self.runner.run(job)
+        result, cells = self.runner.run(reduction)
         self.reads += cells / region.cells
         return result
 
@@ -117,17 +119,17 @@ class StoredTensor:
         reader = _Reader(self.source, self._token, next(self._turns))
         whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
         region = self._map_region(function, tuple(whole_units))
-        tally = target.tally
-        done = tally.done.copy() if tally and tally.done.any() else None
+        written = target.written
+        done = written.done.copy() if written and written.done.any() else None
 
         def finished(part: Region) -> None:
-            if tally:
-                tally.done[target.units(part.box)] = True
-                tally.advanced()
+            if written:
+                written.done[target.units(part.box)] = True
+                written.advanced()
 
         work = partial(_write, reader, target, done)
         cells = self.runner.run(
-            Job("fill", region, function, work, _total, self.progress, finished, crops=False)
+            Reduction("fill", region, function, work, _total, self.progress, finished, crops=False)
         )
         self.reads += cells / region.cells
 

@@ -4,20 +4,20 @@ from typing import Any
 
 from fsspec import FSMap
 
-from dtucker.execution.protocols import Token, require_visible
+from dtucker.execution.protocols import FolderToken, require_visible
 from dtucker.paths import Location, filesystem
 
 
-class SharedVault(FSMap):  # type: ignore[misc]
+class SharedCheckpointStore(FSMap):  # type: ignore[misc]
     """Bytes by name in `folder`, for workers that find the driver's `token`."""
 
-    def __init__(self, folder: Location, token: Token) -> None:
+    def __init__(self, folder: Location, token: FolderToken) -> None:
         files, key = filesystem(folder)
         super().__init__(key, files)
         self.folder, self.token = folder, token
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedVault, (self.folder, self.token)
+        return SharedCheckpointStore, (self.folder, self.token)
 
     def __setitem__(self, key: str, value: bytes) -> None:
         # A worker that joins during a pass has not been asked for the token yet.

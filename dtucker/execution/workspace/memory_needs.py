@@ -22,7 +22,7 @@ FETCHED_BYTES = 2**26
 
 
 @dataclass(frozen=True)
-class Needs:
+class MemoryNeeds:
     """Upper bounds in bytes, for an answer of any rank. `pass_bytes` is one iteration's scratch traffic.
 
     Chunked data that is `fetched` is read once, and then fitted as an array in the driver's memory.
@@ -43,7 +43,7 @@ def method_needs(
     chunked: bool,
     limit: Sequence[int],
     dims: Sequence[Hashable] | None,
-) -> Needs:
+) -> MemoryNeeds:
     """Beyond what reading the data and taking gradients need."""
     size = prod(shape) * dtype.itemsize
     if chunked and not options.is_plain and options.scratch is None and size <= FETCHED_BYTES:
@@ -51,7 +51,7 @@ def method_needs(
         # The copy arrives in parts, which are then joined.
         driver = held.driver_bytes + 2 * size
         if driver <= THREADS_SHARE * machine_memory():
-            return Needs(0, held.checkpoint_bytes, 0, driver + held.thread_bytes, fetched=True)
+            return MemoryNeeds(0, held.checkpoint_bytes, 0, driver + held.thread_bytes, fetched=True)
     return _workspace_needs(options, shape, dtype, chunked, limit, dims)
 
 
@@ -62,9 +62,9 @@ def _workspace_needs(
     chunked: bool,
     limit: Sequence[int],
     dims: Sequence[Hashable] | None,
-) -> Needs:
+) -> MemoryNeeds:
     if options.is_auto:
-        return Needs()
+        return MemoryNeeds()
     cells, tile = prod(shape), tile_shape(shape, dtype.itemsize)
     size, tile_bytes = cells * dtype.itemsize, prod(tile) * dtype.itemsize
     room = DRIVER_CELLS if chunked else cells
@@ -81,6 +81,6 @@ def _workspace_needs(
     thread = max(3 * line + TASK_BASES * max(bases), (4 * count + 4) * tile_bytes + 3 * 8 * core)
     driver = 2 * sum(bases) + DRIVER_BASES * max(bases) + 5 * 8 * core
     if not chunked:
-        return Needs(0, 2 * count * size, thread, driver + scratch_bytes(shape, dtype, copies))
+        return MemoryNeeds(0, 2 * count * size, thread, driver + scratch_bytes(shape, dtype, copies))
     traffic = (5 * count + 1) * size if count else 0
-    return Needs(scratch_bytes(shape, dtype, copies), 2 * count * size, thread, driver, traffic)
+    return MemoryNeeds(scratch_bytes(shape, dtype, copies), 2 * count * size, thread, driver, traffic)

@@ -14,7 +14,7 @@ from dtucker.algebra.tucker import Box
 from dtucker.execution.workspace.scratch_folders import Scratch
 
 # Bytes by name, in a place that outlives the job. It is small to send.
-Vault = MutableMapping[str, bytes]
+CheckpointStore = MutableMapping[str, bytes]
 
 # A task holds a tile of about a dozen arrays at once, or two lines of tiles.
 TILE_BYTES = 2**22
@@ -34,7 +34,7 @@ def tile_shape(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
         cuts[mode] += max(1, cuts[mode] // 4)
 
 
-class Shelf(Protocol):
+class TileStore(Protocol):
     """The tiles of one array."""
 
     def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array: ...
@@ -43,7 +43,7 @@ class Shelf(Protocol):
 
 
 @dataclass
-class InMemory:
+class MemoryTiles:
     tiles: dict[str, Array] = field(default_factory=dict)
 
     def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array:
@@ -54,21 +54,21 @@ class InMemory:
 
 
 @dataclass(frozen=True)
-class OnDisk:
+class ScratchTiles:
     """One file a tile, in the folder `name` of `scratch`."""
 
     scratch: Scratch
     name: str
 
     @classmethod
-    def create(cls, scratch: Scratch, name: str, reuse: "Shelf | None" = None) -> Self:
+    def create(cls, scratch: Scratch, name: str, reuse: "TileStore | None" = None) -> Self:
         """A shelf that takes over the files of `reuse`, whose name is then no longer valid."""
-        shelf = cls(scratch, name)
-        if isinstance(reuse, OnDisk):
-            reuse.folder.rename(shelf.folder)
+        store = cls(scratch, name)
+        if isinstance(reuse, ScratchTiles):
+            reuse.folder.rename(store.folder)
         else:
-            shelf.folder.mkdir()
-        return shelf
+            store.folder.mkdir()
+        return store
 
     @property
     def folder(self) -> Path:
@@ -89,26 +89,26 @@ class OnDisk:
 
 
 @dataclass(frozen=True)
-class InVault:
+class CheckpointTiles:
     """A tile that is lost or cut short reads as zeros, which the caller's checksum then shows."""
 
-    vault: Vault
+    checkpoint_store: CheckpointStore
     name: str
 
     def get(self, key: str, shape: tuple[int, ...], dtype: np.dtype, window: Box) -> Array:
-        stored = self.vault.get(f"{self.name}/{key}", b"")
+        stored = self.checkpoint_store.get(f"{self.name}/{key}", b"")
         whole = len(stored) == prod(shape) * dtype.itemsize
         return (np.frombuffer(stored, dtype).reshape(shape) if whole else np.zeros(shape, dtype))[window]
 
     def put(self, key: str, values: Array) -> None:
-        self.vault[f"{self.name}/{key}"] = values.tobytes()
+        self.checkpoint_store[f"{self.name}/{key}"] = values.tobytes()
 
 
 @dataclass(frozen=True)
-class Tiled:
+class TiledArray:
     """An array from which any box can be read, and to which whole tiles can be written."""
 
-    shelf: Shelf
+    store: TileStore
     shape: tuple[int, ...]
     tile: tuple[int, ...]
     dtype: np.dtype
@@ -117,16 +117,16 @@ class Tiled:
         pieces = list(self._pieces(box))
         if len(pieces) == 1:
             key, shape, window, _ = pieces[0]
-            return self.shelf.get(key, shape, self.dtype, window)
+            return self.store.get(key, shape, self.dtype, window)
         result = np.empty([side.stop - side.start for side in box], self.dtype)
         for key, shape, window, place in pieces:
-            result[place] = self.shelf.get(key, shape, self.dtype, window)
+            result[place] = self.store.get(key, shape, self.dtype, window)
         return result
 
     def __setitem__(self, box: Box, values: Array) -> None:
         for key, shape, _, place in self._pieces(box):
             assert values[place].shape == shape, "a write must cover whole tiles"
-            self.shelf.put(key, np.ascontiguousarray(values[place], self.dtype))
+            self.store.put(key, np.ascontiguousarray(values[place], self.dtype))
 
     def _pieces(self, box: Box) -> Iterator[tuple[str, tuple[int, ...], Box, Box]]:
         """For each tile that `box` meets: its key, its shape, and the overlap within it and within `box`."""

@@ -17,21 +17,29 @@ from dtucker.algebra.parts import Readable
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.execution.blocks import Region
-from dtucker.execution.protocols import Data, Target
-from dtucker.execution.runners import Job, OnThreads, Runner
+from dtucker.execution.protocols import DataTensor, Target
+from dtucker.execution.runners import OnThreads, Reduction, Runner
 from dtucker.execution.workspace.scratch_folders import Scratch, check_scratch
-from dtucker.execution.workspace.tile_stores import InMemory, InVault, OnDisk, Shelf, Tiled, Vault, tile_shape
+from dtucker.execution.workspace.tile_stores import (
+    CheckpointStore,
+    CheckpointTiles,
+    MemoryTiles,
+    ScratchTiles,
+    TiledArray,
+    TileStore,
+    tile_shape,
+)
 from dtucker.kernels.block import Block
 from dtucker.kernels.checksum import combined
 from dtucker.kernels.protocols import Each, Kernel, Result, Wrapper, name_of
-from dtucker.kernels.workspace import DATA, Slot, StateKernel
+from dtucker.kernels.workspace import DATA, ArrayName, StateKernel
 from dtucker.options.methods import Folder
 
 # The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.
 DRIVER_CELLS = 2**22
 
 # An array, and the mode in which it is taken whole.
-_Aligned = tuple[Tiled, int | None]
+_Aligned = tuple[TiledArray, int | None]
 
 
 def _ignore(done: float) -> None:
@@ -46,9 +54,9 @@ class TiledWorkspace:
     dtype: np.dtype
     runner: Runner
     scratch: Scratch | None = None
-    vault: Vault | None = None
+    checkpoint_store: CheckpointStore | None = None
     progress: Callable[[float], None] = _ignore
-    shelves: dict[str, Shelf] = field(default_factory=dict)
+    stores: dict[str, TileStore] = field(default_factory=dict)
 
     @cached_property
     def tile(self) -> tuple[int, ...]:
@@ -60,7 +68,7 @@ class TiledWorkspace:
 
     @property
     def durable(self) -> bool:
-        return self.vault is not None
+        return self.checkpoint_store is not None
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
         reading: StateKernel[Result] = _Reading(kernel)
@@ -69,8 +77,8 @@ class TiledWorkspace:
     def sweep(
         self,
         kernel: StateKernel[Result],
-        reads: Sequence[Slot],
-        writes: Sequence[Slot] = (),
+        reads: Sequence[ArrayName],
+        writes: Sequence[ArrayName] = (),
         whole: int | None = None,
     ) -> Result:
         if self.scratch is None and self.tile == self.shape:
@@ -78,18 +86,20 @@ class TiledWorkspace:
         inputs, outputs = list(map(self.existing, reads)), list(map(self.fresh, writes))
         return self.run(kernel, inputs, outputs, self.progress, whole)
 
-    def save(self, slots: Sequence[Slot], name: str) -> int:
+    def save(self, slots: Sequence[ArrayName], name: str) -> int:
         # No progress is reported, since the caller may already have been told to stop.
         return self.run(_Copy(), list(map(self.existing, slots)), self._saved(slots, name), _ignore)
 
-    def load(self, slots: Sequence[Slot], name: str) -> int:
+    def load(self, slots: Sequence[ArrayName], name: str) -> int:
         return self.run(_Copy(), self._saved(slots, name), list(map(self.fresh, slots)), self.progress)
 
-    def keep(self, slot: Slot) -> Readable:
+    def keep(self, slot: ArrayName) -> Readable:
         array = self.existing(slot)[0]
         if self.scratch is None or prod(array.shape) <= self.room:
             return array[whole_box(array.shape)]
-        return replace(array, shelf=OnDisk.create(Scratch(self.scratch.folder.parent), "part", array.shelf))
+        return replace(
+            array, store=ScratchTiles.create(Scratch(self.scratch.folder.parent), "part", array.store)
+        )
 
     def run(
         self,
@@ -102,47 +112,50 @@ class TiledWorkspace:
         block = [self.shape[mode] if mode == whole else side for mode, side in enumerate(self.tile)]
 
         work, region = partial(_sweep, inputs=inputs, outputs=outputs), Region.whole(self.shape, block)
-        return self.runner.run(Job(name_of(kernel), region, kernel, work, kernel.merge, progress))
+        return self.runner.run(Reduction(name_of(kernel), region, kernel, work, kernel.merge, progress))
 
-    def existing(self, slot: Slot) -> _Aligned:
-        return self._on(self.shelves[slot.name], slot)
+    def existing(self, slot: ArrayName) -> _Aligned:
+        return self._on(self.stores[slot.name], slot)
 
-    def fresh(self, slot: Slot) -> _Aligned:
+    def fresh(self, slot: ArrayName) -> _Aligned:
         """`slot`, to be written anew.
 
         Its files get a new address, so a worker that was given up for dead cannot write into them.
         """
-        old, name = self.shelves.get(slot.name), f"{slot.name}-{uuid4().hex}"
-        self.shelves[slot.name] = (
-            OnDisk.create(self.scratch, name, old) if self.scratch else old or InMemory()
+        old, name = self.stores.get(slot.name), f"{slot.name}-{uuid4().hex}"
+        self.stores[slot.name] = (
+            ScratchTiles.create(self.scratch, name, old) if self.scratch else old or MemoryTiles()
         )
         return self.existing(slot)
 
     def _sweep_one_tile(
-        self, kernel: StateKernel[Result], reads: Sequence[Slot], writes: Sequence[Slot]
+        self, kernel: StateKernel[Result], reads: Sequence[ArrayName], writes: Sequence[ArrayName]
     ) -> Result:
         """For a small array, planning tasks would take a third of the time."""
         key = ".".join("0" * len(self.shape))
-        result, made = kernel([cast(InMemory, self.shelves[slot.name]).tiles[key] for slot in reads])
+        result, made = kernel([cast(MemoryTiles, self.stores[slot.name]).tiles[key] for slot in reads])
         for slot, values in zip(writes, made, strict=False):
-            self.shelves[slot.name] = InMemory({key: np.ascontiguousarray(values, self.dtype)})
+            self.stores[slot.name] = MemoryTiles({key: np.ascontiguousarray(values, self.dtype)})
         return result
 
-    def _saved(self, slots: Sequence[Slot], name: str) -> list[_Aligned]:
-        assert self.vault is not None
-        return [self._on(InVault(self.vault, f"{name}/{k}"), slot) for k, slot in enumerate(slots)]
+    def _saved(self, slots: Sequence[ArrayName], name: str) -> list[_Aligned]:
+        assert self.checkpoint_store is not None
+        return [
+            self._on(CheckpointTiles(self.checkpoint_store, f"{name}/{k}"), slot)
+            for k, slot in enumerate(slots)
+        ]
 
-    def _on(self, shelf: Shelf, slot: Slot) -> _Aligned:
+    def _on(self, store: TileStore, slot: ArrayName) -> _Aligned:
         shape, tile = (
             tuple(slot.length if mode == slot.mode else side for mode, side in enumerate(sides))
             for sides in (self.shape, self.tile)
         )
-        return Tiled(shelf, shape, tile, self.dtype), slot.mode
+        return TiledArray(store, shape, tile, self.dtype), slot.mode
 
 
 @contextmanager
 def open_workspace(
-    tensor: Data,
+    tensor: DataTensor,
     dtype: np.dtype,
     chunks: tuple[int, ...] | None,
     runner: Runner,
@@ -150,32 +163,34 @@ def open_workspace(
     copies: int,
     *,
     progress: Callable[[float], None] = _ignore,
-    vault: Vault | None = None,
+    checkpoint_store: CheckpointStore | None = None,
 ) -> Iterator[TiledWorkspace]:
     """Read `tensor` once into a workspace for `copies` more arrays. It has no `chunks` if it is in memory."""
     shape = tensor.shape
     if chunks is None:
-        space = TiledWorkspace(shape, dtype, OnThreads(), vault=vault)
+        space = TiledWorkspace(shape, dtype, OnThreads(), checkpoint_store=checkpoint_store)
         tensor.write(_Same(), Target(space.fresh(DATA)[0], space.tile, None))
         yield space
         return
     # A job that was killed may be resumed on another host, which only the checkpoint can tell of its files.
-    abandoned = None if vault is None else vault.get("scratch", b"").decode(errors="replace")
+    abandoned = (
+        None if checkpoint_store is None else checkpoint_store.get("scratch", b"").decode(errors="replace")
+    )
     files = Scratch(check_scratch(scratch, scratch_bytes(shape, dtype, copies), abandoned))
     with ExitStack() as stack:
         stack.callback(files.remove)
-        if token := getattr(vault, "token", None):
+        if token := getattr(checkpoint_store, "token", None):
             stack.enter_context(runner.sharing(token))
-        if vault is not None:
-            vault["scratch"] = files.folder.name.encode()
-        space = TiledWorkspace(shape, dtype, runner, files, vault, progress)
+        if checkpoint_store is not None:
+            checkpoint_store["scratch"] = files.folder.name.encode()
+        space = TiledWorkspace(shape, dtype, runner, files, checkpoint_store, progress)
         # Chunks and tiles may cross so that only the whole tensor is made of both. Decoded blocks can be
         # read in part, so they are stored first and then cut again.
-        shelf = OnDisk.create(files, "decoded")
-        decoded = Tiled(shelf, shape, chunks, dtype)
+        store = ScratchTiles.create(files, "decoded")
+        decoded = TiledArray(store, shape, chunks, dtype)
         tensor.write(_Same(), Target(decoded, chunks, None))
         space.run(_Copy(), [(decoded, None)], [space.fresh(DATA)], progress)
-        shutil.rmtree(shelf.folder)
+        shutil.rmtree(store.folder)
         yield space
 
 
@@ -187,7 +202,7 @@ def _sweep(
     kernel: StateKernel[Result], part: Region, inputs: Sequence[_Aligned], outputs: Sequence[_Aligned]
 ) -> Result:
     def leaf(block: Region) -> Result:
-        def box(array: Tiled, whole: int | None) -> Box:
+        def box(array: TiledArray, whole: int | None) -> Box:
             return tuple(slice(0, array.shape[n]) if n == whole else s for n, s in enumerate(block.box))
 
         result, made = kernel.crop(block.inside(part))([array[box(array, whole)] for array, whole in inputs])

@@ -120,7 +120,9 @@ class Snapshot:
         ]
 
 
-def checked_map(source: Input, tensor: Data, function: BlockMap, snapshot: Snapshot | None = None) -> Any:
+def checked_map(
+    source: Input, tensor: DataTensor, function: BlockMap, snapshot: Snapshot | None = None
+) -> Any:
     """`tensor.map(function)`. A lazy result fails if the input is no longer that of `snapshot`, or of now."""
     result = tensor.map(function)
     if not is_a(result, "dask.array", "Array") or not (

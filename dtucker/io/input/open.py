@@ -12,7 +12,7 @@ import numpy as np
 from dtucker.algebra.tucker import whole_box
 from dtucker.errors import InputError
 from dtucker.execution.blocks import BLOCK_BYTES, block_shape
-from dtucker.execution.protocols import Data
+from dtucker.execution.protocols import DataTensor
 from dtucker.execution.runners import runner_for
 from dtucker.execution.tensors.in_memory import ArrayTensor
 from dtucker.execution.tensors.in_store import StoredTensor
@@ -76,7 +76,9 @@ class Input:
         chunks = block_shape(self.shape, self.chunks, dtype.itemsize) if lazy else None
         return OutputKind(dtype, chunks, labels, raw.access is Access.LISTED, raw.rows)
 
-    def tensor(self, client: "Client | None", progress: Callable[[float], None] = lambda done: None) -> Data:
+    def tensor(
+        self, client: "Client | None", progress: Callable[[float], None] = lambda done: None
+    ) -> DataTensor:
         """An array in memory is worked on where it is, whatever `client` is."""
         raw, client = self.raw, self._client(client)
         if raw.access is Access.MEMORY:

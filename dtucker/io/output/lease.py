@@ -19,7 +19,7 @@ from uuid import uuid4
 
 from dtucker.errors import InputError, RunError
 from dtucker.execution.processes import is_running, this_process
-from dtucker.execution.protocols import Token
+from dtucker.execution.protocols import FolderToken
 from dtucker.paths import FULL, Location, Url, filesystem, make_folder, names_in, remove
 
 # A lease that is seen not to change for `STALE_SECONDS` is free. No clocks need agree for that.
@@ -57,9 +57,9 @@ class Lease:
         return self.folder / f"lease-{self.number}"
 
     @property
-    def proof(self) -> Token:
+    def proof(self) -> FolderToken:
         """What a worker must find to show that it sees this very folder."""
-        return Token(self.place, self.token, self.subject)
+        return FolderToken(self.place, self.token, self.subject)
 
     def sign(self, first: bool = False) -> None:
         """Write the lease anew. If it is the `first` time, raise an OSError where it exists already."""

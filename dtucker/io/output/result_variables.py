@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dtucker.execution.protocols import Data
+from dtucker.execution.protocols import DataTensor
 from dtucker.io.cf_decoding import GAP_KEYS, RANGE_KEYS
 from dtucker.io.file_types import Format
 from dtucker.io.formats.numpy_matlab_hdf5 import InHdf5

@@ -145,7 +145,9 @@ def _target(source: Input, draft: Draft, result: ResultVariable, grouped: bool) 
     done = np.zeros([-(-length // side) for length, side in zip(source.shape, unit, strict=True)], bool)
     # Zarr would otherwise compare every chunk with the fill value.
     array = array.with_config({"write_empty_chunks": True})
-    return Target(array, unit, draft.path, Tally(draft.done.setdefault(result.name, done), draft.advanced))
+    return Target(
+        array, unit, draft.path, WrittenChunks(draft.done.setdefault(result.name, done), draft.advanced)
+    )
 
 
 def _create_array(source: Input, root: Location, result: ResultVariable, grouped: bool) -> "zarr.Array[Any]":

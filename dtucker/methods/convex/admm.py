@@ -7,11 +7,11 @@ from math import hypot, prod, sqrt
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.kernels.workspace import DATA, Slot, Workspace
-from dtucker.methods.convex.kernels import Sums, Update
+from dtucker.kernels.workspace import DATA, ArrayName, Workspace
+from dtucker.methods.convex.kernels import StepSums, Update
 from dtucker.methods.convex.threshold import Thresholded, threshold
 from dtucker.methods.large_hosvd import SPARE, Impute, basis_for, widest
-from dtucker.methods.summary import Summary
+from dtucker.methods.summary import DataSummary
 
 # The first threshold of a convex problem, as a share of the norm that the tensor is expected to have.
 FIRST_LEVEL = 0.1
@@ -29,7 +29,7 @@ COOLING = 1.05
 
 
 @dataclass(frozen=True)
-class Program:
+class ConvexProblem:
     """Minimise `‖Ω(Y − X)‖² / 2λ + Σ γₖ‖Zₖ₍ₖ₎‖⁎`, with every `Zₖ = X` if `tied` and else `ΣZₖ = X`.
 
     λ is `penalty`. `weights` (γ) and `unshrunk` have one entry for each of `modes`.
@@ -53,7 +53,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class State:
+class AdmmState:
     """With the arrays in `slots`, all that the next iteration needs.
 
     Mode k is thresholded at `γₖ · level`. The level changes by `rescale` in the next iteration, and last
@@ -62,7 +62,7 @@ class State:
     """
 
     iteration: int
-    slots: tuple[Slot, ...]
+    slots: tuple[ArrayName, ...]
     bases: tuple[Array, ...]
     level: float
     residual: float
@@ -78,11 +78,11 @@ class Outcome:
     """What an iteration found: the Z, their squared error on the observed entries, and the relative gap."""
 
     lows: tuple[Thresholded, ...]
-    squares: float
+    sum_of_squares: float
     gap: float | None
 
 
-def begin(space: Workspace, program: Program, summary: Summary, seed: int) -> State:
+def begin(space: Workspace, program: ConvexProblem, summary: DataSummary, seed: int) -> AdmmState:
     """Every mode starts from the mean-filled tensor, or its share of it, and from zero multipliers."""
     count, rng = 1 if program.tied else len(program.modes), np.random.default_rng(seed)
     start = _slots(program, 0)[0]
@@ -97,12 +97,12 @@ def begin(space: Workspace, program: Program, summary: Summary, seed: int) -> St
         # A direction that enters unshrunk stays, even if it is only the pattern of the mean-filled gaps. The
         # norm of that error is about `size` at most, so every mode's threshold starts there or above.
         level = size / min(program.weights)
-    return State(0, (start,) * len(bases), bases, level, size)
+    return AdmmState(0, (start,) * len(bases), bases, level, size)
 
 
 def iterate(
-    state: State, space: Workspace, program: Program, summary: Summary, seed: int
-) -> tuple[State, Outcome]:
+    state: AdmmState, space: Workspace, program: ConvexProblem, summary: DataSummary, seed: int
+) -> tuple[AdmmState, Outcome]:
     """One pass to threshold each mode, and one to update them all."""
     rng, iteration = np.random.default_rng([seed, state.iteration]), state.iteration + 1
     terms = zip(state.slots, program.modes, state.bases, program.weights, program.unshrunk, strict=True)
@@ -125,7 +125,7 @@ def iterate(
     rescale, moved = _steer(state, primal, dual) if program.convex else (1 / COOLING, iteration)
     gap = duality_gap(program, lows, sums, state.level, space.shape) if program.convex else None
     residual, level = hypot(primal, dual), state.level * state.rescale
-    following = State(
+    following = AdmmState(
         iteration,
         slots,
         tuple(low.basis for low in lows),
@@ -141,7 +141,7 @@ def iterate(
 
 
 def duality_gap(
-    program: Program, lows: Sequence[Thresholded], sums: Sums, level: float, shape: Sequence[int]
+    program: ConvexProblem, lows: Sequence[Thresholded], sums: StepSums, level: float, shape: Sequence[int]
 ) -> float:
     """A bound on how far the objective is above its minimum, as a share of it, from sums alone.
 
@@ -159,7 +159,7 @@ def duality_gap(
     return max(1 - max(lower, 0) / upper, 0) if upper else 0.0
 
 
-def _steer(state: State, primal: float, dual: float) -> tuple[float, int]:
+def _steer(state: AdmmState, primal: float, dual: float) -> tuple[float, int]:
     """Balance the residuals: a lower threshold favours agreement, a higher one low rank."""
     resting = state.iteration - state.moved < 2 + PAUSE * state.iteration
     if resting or max(primal, dual) <= IMBALANCE * min(primal, dual):
@@ -168,5 +168,5 @@ def _steer(state: State, primal: float, dual: float) -> tuple[float, int]:
     return float(np.clip(ratio, 1 / LONGEST_MOVE, LONGEST_MOVE)), state.iteration
 
 
-def _slots(program: Program, iteration: int) -> tuple[Slot, ...]:
-    return tuple(Slot(f"state{mode}-{iteration % 2}") for mode in program.modes)
+def _slots(program: ConvexProblem, iteration: int) -> tuple[ArrayName, ...]:
+    return tuple(ArrayName(f"state{mode}-{iteration % 2}") for mode in program.modes)

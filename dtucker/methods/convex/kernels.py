@@ -15,7 +15,7 @@ import numpy as np
 from dtucker.algebra.products import Array, mode_product
 from dtucker.algebra.tucker import Box
 from dtucker.kernels.compiling import compiled
-from dtucker.kernels.packing import frozen
+from dtucker.kernels.packing import read_only
 from dtucker.kernels.workspace import Writer
 
 # Sums may be reordered, but NaN must keep its meaning.
@@ -43,7 +43,7 @@ class Shrinker:
 
 
 @dataclass(frozen=True)
-class Sums:
+class StepSums:
     """`‖Pₖ‖²` and `‖Dₖ‖²`; and over the observed entries y, with a the scaled multiplier of the data,
     `⟨a, y⟩`, `‖a‖²`, the squared error of the Z, and that of the Z + P.
     """
@@ -71,28 +71,30 @@ class Update:
     def crop(self, box: Box) -> Self:
         return replace(self, shrinkers=tuple(shrinker.crop(box) for shrinker in self.shrinkers))
 
-    def __call__(self, blocks: Sequence[Array]) -> tuple[Sums, Sequence[Array]]:
+    def __call__(self, blocks: Sequence[Array]) -> tuple[StepSums, Sequence[Array]]:
         count, data = len(self.shrinkers), blocks[0]
-        states = [frozen(state).reshape(-1) for state in blocks[1 : 1 + count]]
+        states = [read_only(state).reshape(-1) for state in blocks[1 : 1 + count]]
         lows = [z(c).reshape(-1) for z, c in zip(self.shrinkers, blocks[1 + count :], strict=True)]
         copies, number = count if self.tied else 1, data.dtype.type
         give = 1 / (1 + self.slack * copies**2 / count)
         terms = (self.tied, 1 / copies, copies / count, 1 / count, 1 / self.scale, self.slack, give)
         constants = np.array(terms, number)
         steps = np.array([self.tied, self.relaxation, self.rescale], number)
-        values = frozen(data).reshape(-1)
+        values = read_only(data).reshape(-1)
         observed, squares = np.zeros(4), np.zeros((count, 2))
         for start in range(0, len(values), RUN):
             zs, vs = ([array[start : start + RUN] for array in arrays] for arrays in (lows, states))
             primal, dual = _total(zs), _total(vs)
             observed += _agree(values[start : start + RUN], primal, dual, constants)
             squares += [_step(z, v, primal, dual, steps) for z, v in zip(zs, vs, strict=True)]
-        sums = Sums(squares[:, 0], squares[:, 1], observed)
+        sums = StepSums(squares[:, 0], squares[:, 1], observed)
         return sums, [low.reshape(data.shape) for low in lows]
 
     @staticmethod
-    def merge(first: Sums, second: Sums, mode: int) -> Sums:
-        return Sums(first.primal + second.primal, first.dual + second.dual, first.observed + second.observed)
+    def merge(first: StepSums, second: StepSums, mode: int) -> StepSums:
+        return StepSums(
+            first.primal + second.primal, first.dual + second.dual, first.observed + second.observed
+        )
 
 
 @dataclass(frozen=True)

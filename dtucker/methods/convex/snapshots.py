@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, cast
 
 from dtucker.kernels.workspace import Workspace
-from dtucker.methods.convex.admm import State
+from dtucker.methods.convex.admm import AdmmState
 from dtucker.methods.monitor import Journal, Monitor
 
 NOTE = "snapshots"
@@ -18,7 +18,7 @@ NOTE = "snapshots"
 logger = logging.getLogger(__name__)
 
 
-class Stored(Journal, Protocol):
+class DurableJournal(Journal, Protocol):
     """The journal that goes with a durable workspace."""
 
     @property
@@ -29,32 +29,32 @@ class Stored(Journal, Protocol):
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class SavedState:
     """A state whose arrays are in the checkpoint under `name`."""
 
-    state: State
+    state: AdmmState
     name: str
     checksum: int
 
 
 @dataclass
-class Snapshots:
+class StateSaver:
     """`saved` and `offered` are the times of the last calls of `save` and `offer`."""
 
     space: Workspace
     monitor: Monitor
-    latest: Snapshot | None = None
+    latest: SavedState | None = None
     saved: float = field(default_factory=time.monotonic)
     offered: float = field(default_factory=time.monotonic)
 
     @property
-    def journal(self) -> Stored | None:
-        return cast(Stored | None, self.monitor.journal) if self.space.durable else None
+    def journal(self) -> DurableJournal | None:
+        return cast(DurableJournal | None, self.monitor.journal) if self.space.durable else None
 
-    def restore(self) -> State | None:
+    def restore(self) -> AdmmState | None:
         """The newest state that is whole, with its arrays back in the workspace."""
         for snapshot in (self.journal and self.journal.get(NOTE)) or ():
-            state: State = snapshot.state
+            state: AdmmState = snapshot.state
             if self.space.load(state.slots, snapshot.name) == snapshot.checksum:
                 self.latest = snapshot
                 self.monitor.rewind(state.iteration)
@@ -63,19 +63,19 @@ class Snapshots:
         self.monitor.rewind(0)
         return None
 
-    def offer(self, state: State) -> None:
+    def offer(self, state: AdmmState) -> None:
         """Save `state` if waiting for one more iteration would put too much at risk."""
         now = time.monotonic()
         if self.journal and (now - self.saved) + (now - self.offered) >= self.journal.every:
             self.save(state)
         self.offered = time.monotonic()
 
-    def save(self, state: State) -> None:
+    def save(self, state: AdmmState) -> None:
         journal, before = self.journal, self.latest
         if journal is None or state.iteration == (before.state.iteration if before else 0):
             return
         name = "odd" if before and before.name == "even" else "even"
-        self.latest = Snapshot(state, name, self.space.save(state.slots, name))
+        self.latest = SavedState(state, name, self.space.save(state.slots, name))
         journal.put(NOTE, (self.latest, before) if before else (self.latest,))
         journal.flush()
         self.saved = time.monotonic()

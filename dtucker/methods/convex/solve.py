@@ -10,15 +10,15 @@ from dtucker.algebra.parts import Part
 from dtucker.algebra.tucker import Tucker, constant
 from dtucker.errors import InputError, Stopped
 from dtucker.kernels.gradient import Gradient
-from dtucker.kernels.workspace import DATA, OpenWorkspace, Slot, Workspace
-from dtucker.methods.convex.admm import Outcome, Program, State, begin, iterate
+from dtucker.kernels.workspace import DATA, ArrayName, OpenWorkspace, Workspace
+from dtucker.methods.convex.admm import AdmmState, ConvexProblem, Outcome, begin, iterate
 from dtucker.methods.convex.kernels import Assemble, Extract, Misfit
-from dtucker.methods.convex.snapshots import Snapshots
+from dtucker.methods.convex.snapshots import StateSaver
 from dtucker.methods.convex.threshold import Thresholded
 from dtucker.methods.large_hosvd import leading, project, widest
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Solution
-from dtucker.methods.summary import Summary, summarise
+from dtucker.methods.summary import DataSummary, summarise
 from dtucker.report import Phase, StopReason
 from dtucker.terms.low_rank import LowRankTerm
 
@@ -46,7 +46,7 @@ def solve(
         shape, summary = space.shape, monitor.recall("summary", lambda: summarise(space, along))
         # A mode of length one has no rank to lower, and would only pull the gaps to zero.
         modes = tuple(mode for mode in modes if shape[mode] > 1) or modes
-        program = Program(
+        program = ConvexProblem(
             options.method == "constraint",
             modes,
             tuple(weights[k] for k in modes),
@@ -66,7 +66,7 @@ def solve(
             model = constant(shape)
             parts, squares = _as_parts(space, program, state.slots, lows, limit, summary.scale)
         else:
-            parts, squares = (), space.reduce(Gradient(model, 0.0, summary.scale)).squares
+            parts, squares = (), space.reduce(Gradient(model, 0.0, summary.scale)).sum_of_squares
     spectra = {low.shrinker.mode: tuple(map(float, summary.scale * low.values)) for low in lows}
     observed = summary.scan.observed
     return Solution(
@@ -81,17 +81,17 @@ def solve(
 
 
 def _run(
-    space: Workspace, program: Program, summary: Summary, monitor: Monitor
-) -> tuple[State, Outcome, StopReason]:
+    space: Workspace, program: ConvexProblem, summary: DataSummary, monitor: Monitor
+) -> tuple[AdmmState, Outcome, StopReason]:
     """An iteration leaves the arrays of the state that it began with intact, so those can be saved."""
-    seed, snapshots = monitor.options.random_state, Snapshots(space, monitor)
+    seed, snapshots = monitor.options.random_state, StateSaver(space, monitor)
     state = snapshots.restore() or begin(space, program, summary, seed)
     monitor.enter(Phase.POLISH)
     while True:
         try:
             following, outcome = iterate(state, space, program, summary, seed)
             rank = {low.shrinker.mode: len(low.values) for low in outcome.lows}
-            error = sqrt(outcome.squares / summary.scan.observed)
+            error = sqrt(outcome.sum_of_squares / summary.scan.observed)
             monitor.passed(tuple(rank.get(mode, 0) for mode in range(len(space.shape))), error)
         except Stopped:
             snapshots.save(state)
@@ -105,7 +105,7 @@ def _run(
 
 
 def _stop_reason(
-    state: State, outcome: Outcome, summary: Summary, monitor: Monitor, cells: int
+    state: AdmmState, outcome: Outcome, summary: DataSummary, monitor: Monitor, cells: int
 ) -> StopReason | None:
     tol, rounding = monitor.options.tolerance, summary.precision * _norm(outcome.lows)
     if outcome.gap is not None and outcome.gap <= tol:
@@ -130,8 +130,8 @@ def _norm(lows: Sequence[Thresholded]) -> float:
 
 def _as_tucker(
     space: Workspace,
-    program: Program,
-    spare: Slot,
+    program: ConvexProblem,
+    spare: ArrayName,
     lows: Sequence[Thresholded],
     limit: Sequence[int],
     floor: float,
@@ -153,8 +153,8 @@ def _as_tucker(
 
 def _as_parts(
     space: Workspace,
-    program: Program,
-    spares: Sequence[Slot],
+    program: ConvexProblem,
+    spares: Sequence[ArrayName],
     lows: Sequence[Thresholded],
     limit: Sequence[int],
     scale: float,

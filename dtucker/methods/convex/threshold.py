@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.kernels.workspace import Slot, Workspace
+from dtucker.kernels.workspace import ArrayName, Workspace
 from dtucker.methods.convex.kernels import Shrinker
 from dtucker.methods.large_hosvd import Spectrum, decompose, next_basis, widest
 
@@ -22,7 +22,7 @@ class Thresholded:
     """
 
     shrinker: Shrinker
-    coefficients: Slot
+    coefficients: ArrayName
     values: Array
     excess: float
     basis: Array
@@ -35,7 +35,7 @@ class Thresholded:
 
 def threshold(
     space: Workspace,
-    source: Slot,
+    source: ArrayName,
     mode: int,
     basis: Array,
     level: float,
@@ -48,7 +48,7 @@ def threshold(
     A subspace that lags behind V makes ADMM oscillate, so it is iterated until `excess` is within `accuracy`.
     """
     for _ in range(MOST_STEPS):
-        slot = Slot(f"coefficients{mode}", mode, basis.shape[1])
+        slot = ArrayName(f"coefficients{mode}", mode, basis.shape[1])
         spectrum = decompose(space, source, mode, basis, [slot])
         rank = int(np.sum(spectrum.values > level))
         excess = _excess(spectrum, rank, level)

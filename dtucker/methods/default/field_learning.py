@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from dtucker.algebra.interpolation import log_hats
+from dtucker.algebra.interpolation import log_spaced_interpolation
 from dtucker.algebra.products import Array, along, mode_inner, mode_product, multiply
 from dtucker.kernels.protocols import Each
 from dtucker.terms.kriging import Prior, krige, prior_on
@@ -154,10 +154,13 @@ def _rescale(variances: Array, found: Array, expected: Array) -> Array:
     found, expected, order = found / variances, expected / variances, variances.ndim
     factor = np.ones_like(variances)
     for mode, length in enumerate(variances.shape):
-        hats, others = log_hats(length, FINE_RATIO), tuple(m for m in range(order) if m != mode)
+        hats, others = (
+            log_spaced_interpolation(length, FINE_RATIO),
+            tuple(m for m in range(order) if m != mode),
+        )
         ratios = (found.sum(others) @ hats + INERTIA) / ((expected * factor).sum(others) @ hats + INERTIA)
         factor *= along(np.exp(hats @ np.log(ratios)), mode, order)
-    table = [log_hats(length, COARSE_RATIO) for length in variances.shape]
+    table = [log_spaced_interpolation(length, COARSE_RATIO) for length in variances.shape]
     sums = [multiply(array, [hats.T for hats in table]) + INERTIA for array in (found, expected * factor)]
     result = variances * factor * np.exp(multiply(np.log(sums[0] / sums[1]), table))
     return np.asarray(np.maximum(result, SMALLEST_VARIANCE * max(float(result.mean()), SMALLEST_VARIANCE)))

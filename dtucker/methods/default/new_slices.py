@@ -11,7 +11,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array, outer, unfold
 from dtucker.algebra.tucker import Tucker, with_factor
-from dtucker.kernels.row_equations import Equations, RowEquations, SlicePull
+from dtucker.kernels.row_equations import Equations, ProjectSlices, RowEquations
 from dtucker.kernels.scan import SumFibres
 from dtucker.methods.default.outliers import Round, standard_deviation, trim_in_rounds
 from dtucker.methods.default.subsamples import RandomGrids, keep_subsample
@@ -64,7 +64,7 @@ def fit_new_slices(
         weight = equations.weight / max(equations.counts.sum(), 1)
         least = LEAST_RIDGE * np.einsum("nii->ni", equations.grams) + np.finfo(float).tiny ** 0.5
         grams = equations.grams + least[:, None] * np.eye(len(ridge))
-        steps = np.linalg.solve(grams + weight * ridge, equations.pulls[..., None])[..., 0]
+        steps = np.linalg.solve(grams + weight * ridge, equations.rhs[..., None])[..., 0]
         fitted = LowRankTerm(
             with_factor(usual.tucker, mode, usual.tucker.factors[mode] + steps), start.offset
         )
@@ -112,9 +112,9 @@ def _means(term: LowRankTerm, data: TrainingData, mode: int, doubt: float) -> Ar
 
 def _mean_square(equations: Equations, steps: Array) -> float:
     """The weighted squared residual after `steps`, for each entry that the rows did not use up."""
-    gained = np.sum(steps * (2 * equations.pulls - np.einsum("nij,nj->ni", equations.grams, steps)))
+    gained = np.sum(steps * (2 * equations.rhs - np.einsum("nij,nj->ni", equations.grams, steps)))
     observed = equations.counts.sum()
-    return float((equations.squares - gained) / max(observed - steps.size, observed / 2))
+    return float((equations.sum_of_squares - gained) / max(observed - steps.size, observed / 2))
 
 
 # Novelty is fitted if it is this share of the noise's variance or more, and its core has at most these cells.
@@ -178,7 +178,7 @@ def with_novelty(
     def folded(slices: Array) -> Array:
         return np.moveaxis(slices.reshape(len(slices), *others), 0, mode)
 
-    def pulled(kernel: SlicePull, less: LowRankTerm | None = None) -> Array:
+    def pulled(kernel: ProjectSlices, less: LowRankTerm | None = None) -> Array:
         pull = unfold(data.reduce(kernel, less).slices, mode)
         return np.hstack([pull @ core.T, pull])
 
@@ -187,12 +187,12 @@ def with_novelty(
         return np.hstack([steps, vector[:, rank:] / (problem.shares[:, None] + penalties)])
 
     # Conjugate gradients, for all slices at once.
-    residual = pulled(SlicePull(model.factors, mode), start)
+    residual = pulled(ProjectSlices(model.factors, mode), start)
     solution, direction = np.zeros_like(residual), precondition(residual)
     first = size = np.sum(residual * direction, axis=1, keepdims=True)
     for _ in range(STEPS):
         slices = folded(direction[:, :rank] @ core + direction[:, rank:])
-        curved = pulled(SlicePull(model.factors, mode, slices))
+        curved = pulled(ProjectSlices(model.factors, mode, slices))
         curved += np.hstack([direction[:, :rank] @ ridge, direction[:, rank:] * penalties])
         step = _ratio(size, np.sum(direction * curved, axis=1, keepdims=True))
         solution, residual = solution + step * direction, residual - step * curved

@@ -167,7 +167,7 @@ class _Swept:
     def __call__(self, model: Tucker) -> LossAndGradient:
         if not isinstance(data := self._data, Entries):
             return data.reduce(Gradient(model))
-        runs = in_runs(data, self.backend, lambda run: listed_sweep.slope(model, data, run))
+        runs = in_runs(data, self.backend, lambda run: listed_sweep.loss_and_gradient(model, data, run))
         return LossAndGradient(sum(squares for squares, _ in runs), total([gradient for _, gradient in runs]))
 
 

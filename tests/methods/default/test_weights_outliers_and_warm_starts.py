@@ -40,7 +40,7 @@ def test_the_weighted_gradient_is_that_of_the_weighted_loss():
     data = TrainingData(ArrayTensor(Block(values, weights)))
     slope = data.reduce(Gradient(model, 1.0, 4.0), LowRankTerm.of(constant(values.shape), means), 2.0)
     at, steps = model.flatten(), 1e-6 * np.eye(len(model.flatten()))
-    assert slope.squares == pytest.approx(squares(at))
+    assert slope.sum_of_squares == pytest.approx(squares(at))
     assert_allclose(
         slope.gradient.flatten(), [(squares(at + h) - squares(at - h)) / 4e-6 for h in steps], atol=1e-6
     )

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from dtucker.algebra.tucker import Tucker, constant
-from dtucker.kernels.block import Entries, tally
+from dtucker.kernels.block import Entries, sum_by_row
 from dtucker.kernels.scan import FibreSums, SumFibres
 from dtucker.methods.default.holdout import Holdout, rms
 from dtucker.methods.default.training_data import Sample
@@ -43,8 +43,8 @@ def shrunk_means(sums: FibreSums, shape: tuple[int, ...]) -> LowRankTerm:
     counts, seen = sums.counts, sums.counts > 0
     between = float(np.sum(sums.totals[seen] ** 2 / counts[seen]))
     observed, fibres = int(counts.sum()), int(seen.sum())
-    within = max(sums.squares - between, 0) / max(observed - fibres, 1)
-    spread = max(between - fibres * within, 1e-6 * sums.squares, 1e-30) / observed
+    within = max(sums.sum_of_squares - between, 0) / max(observed - fibres, 1)
+    spread = max(between - fibres * within, 1e-6 * sums.sum_of_squares, 1e-30) / observed
     return LowRankTerm.of(constant(shape), sums.totals / np.maximum(counts + within / spread, 1))
 
 
@@ -59,7 +59,9 @@ def row_effects(sample: Sample) -> LowRankTerm:
         freedom = np.zeros(entries.ndim)
         for mode, rows in enumerate(entries.indices):
             shift = float(np.nansum(weights * residual)) / observed
-            sums = tally(rows, weights * residual, len(counts[mode])) + counts[mode] * (effects[mode] - shift)
+            sums = sum_by_row(rows, weights * residual, len(counts[mode])) + counts[mode] * (
+                effects[mode] - shift
+            )
             new = sums / (counts[mode] + ridges[mode])
             residual -= (new - effects[mode] + shift)[rows]
             effects[mode], mean = new, mean + shift

@@ -11,7 +11,7 @@ import numpy as np
 from dtucker.algebra.products import Array, multiply
 from dtucker.algebra.tucker import Tucker, balance, constant, hosvd
 from dtucker.kernels import listed_sweep
-from dtucker.kernels.block import INDEX, Entries, lexical_order, repeats, tally
+from dtucker.kernels.block import INDEX, Entries, lexical_order, repeats, sum_by_row
 from dtucker.kernels.gradient import values_of
 from dtucker.kernels.protocols import LocalBackend
 from dtucker.methods.default.holdout import Holdout
@@ -69,7 +69,7 @@ class SharedFibres:
             return rng.standard_normal((length, count))
         limit = CLIP * float(np.sqrt(np.mean(values**2)))
         values = np.clip(values, -limit, limit) / np.float32(limit)
-        energy = tally(rows, values**2, length)
+        energy = sum_by_row(rows, values**2, length)
         # Rows with many or large entries would draw the vectors to themselves.
         damping = 1 / np.sqrt(energy + energy.mean())
         values *= damping[rows].astype(np.float32)

@@ -74,21 +74,28 @@ def _unchecked_last_step(problem: Problem, sample: Sample, grid: Grid, penalty: 
     """
 
     def shortcut(iterate: Iterate) -> Iterate | None:
-        if not 0 < iterate.gain < iterate.squares / 2:
+        if not 0 < iterate.gain < iterate.sum_of_squares / 2:
             return None
         model = iterate.model.crop(grid)
         rehearsal = sample.with_values(iterate.proposal.crop(grid).dense() + 0 * sample.single.values).problem
         # There is no noise to shrink, but a trace of penalty keeps rows that the sample misses in place.
         first = next(descend(rehearsal, model, penalty * 1e-6, 0.0))
-        left = rehearsal.slope(first.proposal).squares / first.squares if first.squares else 0.0
+        left = (
+            rehearsal.loss_and_gradient(first.proposal).sum_of_squares / first.sum_of_squares
+            if first.sum_of_squares
+            else 0.0
+        )
         # The sample's own gaps are uneven by chance, which those of all the data are much less.
         left = max(left - 2 * model.unknowns / rehearsal.observed, 0) + 2 * _load(iterate.model, problem)
         if (
             left > 0.5
-            or left * iterate.gain > max(FINAL_GAIN, _load(iterate.model, problem) / 4) * iterate.squares
+            or left * iterate.gain
+            > max(FINAL_GAIN, _load(iterate.model, problem) / 4) * iterate.sum_of_squares
         ):
             return None
-        return replace(iterate, model=iterate.proposal, squares=iterate.squares - (1 - left) * iterate.gain)
+        return replace(
+            iterate, model=iterate.proposal, sum_of_squares=iterate.sum_of_squares - (1 - left) * iterate.gain
+        )
 
     return shortcut
 

@@ -87,5 +87,5 @@ def fold_in(model: Tucker, block: Block, mode: int, penalty: float) -> Array:
     for start in range(0, length, batch):
         slices = block.crop((slice(None),) * mode + (slice(start, start + batch),))
         equations = normal(slices.with_values(slices.values - np.float64(model.offset)))
-        rows.append(np.linalg.solve(equations.grams + ridge, equations.pulls[..., None])[..., 0])
+        rows.append(np.linalg.solve(equations.grams + ridge, equations.rhs[..., None])[..., 0])
     return np.asarray(np.concatenate(rows) @ whitening)

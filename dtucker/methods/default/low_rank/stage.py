@@ -138,8 +138,8 @@ def run_stage(
     iterates = () if ended else descend(problem, model, start.penalty, overlap, config.free_offset)
     for passes, iterate in enumerate(iterates, done + 1):
         jump = shortcut(iterate) if shortcut else None
-        model, error = (jump or iterate).model, sqrt((jump or iterate).squares / problem.observed)
-        settled = passes > 2 and iterate.gain < gain * iterate.squares
+        model, error = (jump or iterate).model, sqrt((jump or iterate).sum_of_squares / problem.observed)
+        settled = passes > 2 and iterate.gain < gain * iterate.sum_of_squares
         ended = bool(jump or settled or error <= config.floor or passes >= most_passes)
         if name:
             monitor.note(name, (model, error, passes - 1, ended))
