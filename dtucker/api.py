@@ -5,7 +5,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
-from dtucker.display.watch import watching
+from dtucker.display.watch_and_interrupt import watching
 from dtucker.errors import InputError
 from dtucker.evaluation import Evaluation, run_evaluation
 from dtucker.execution.runners import active_client, runner_for

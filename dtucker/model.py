@@ -13,7 +13,7 @@ from dtucker.algebra.parts import Part, require_core
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, absorb, whole_box
 from dtucker.display import markup
-from dtucker.display.summary import model_rows
+from dtucker.display.model_summary import model_rows
 from dtucker.display.wording import name_of
 from dtucker.errors import InputError
 from dtucker.execution.runners import active_client

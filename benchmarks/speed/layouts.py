@@ -19,8 +19,7 @@ from dask.system import CPU_COUNT
 from benchmarks.measure import COPY, DTUCKER, header, row, run, timed
 from benchmarks.stores import gap_error, low_rank, write_gappy
 from dtucker.execution.blocks import Region
-from dtucker.execution.runners import OnThreads
-from dtucker.execution.threads import single_threaded_blas
+from dtucker.execution.threads import OnThreads, single_threaded_blas
 from dtucker.io.input.open import open_input
 from dtucker.kernels.gradient import Gradient
 

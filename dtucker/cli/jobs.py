@@ -13,7 +13,7 @@ from dtucker.api import load
 from dtucker.cli.printing import announce
 from dtucker.cli.requests import Request, read_requests
 from dtucker.display.html_report import write_report
-from dtucker.display.watch import watching
+from dtucker.display.watch_and_interrupt import watching
 from dtucker.errors import InputError
 from dtucker.execution.cluster.local_cluster import connect
 from dtucker.execution.protocols import DataTensor

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dtucker.display.markup import text_table
-from dtucker.display.summary import model_rows
+from dtucker.display.model_summary import model_rows
 from dtucker.fitted.model import FittedModel
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dtucker.display.markup import image, page, table, tag
-from dtucker.display.summary import model_rows
+from dtucker.display.model_summary import model_rows
 from dtucker.display.wording import name_of
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input

@@ -30,6 +30,17 @@ def block_shape(
     return tuple(block)
 
 
+def slab_shape(shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int, ...]:
+    """The shape of even, contiguous parts of a C-ordered array, of about `target` bytes."""
+    block, size = list(shape), prod(shape) * itemsize
+    for mode, length in enumerate(shape):
+        block[mode] = -(-length // min(max(size // target, 1), length))
+        size = size // length * block[mode]
+        if block[mode] > 1:
+            break
+    return tuple(block)
+
+
 def map_shape(
     shape: Sequence[int], unit: Sequence[int], itemsize: int, grain: Sequence[int] | None, room: float
 ) -> tuple[int, ...]:

@@ -8,17 +8,10 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.errors import InputError
+from dtucker.execution.shared_folders import require_visible
 from dtucker.kernels.block import Block
 from dtucker.kernels.protocols import BlockMap, Tensor
-from dtucker.paths import Location, Url, names_in
-
-SAME_PLACE = (
-    "Use a path that is the same on every worker, "
-    "and for a URL give every worker the endpoint and the credentials."
-)
-
-_seen: set[Url] = set()
+from dtucker.paths import Location
 
 
 class Source(Protocol):
@@ -76,30 +69,6 @@ class Target:
         self.array[box] = values
 
 
-@dataclass(frozen=True)
-class FolderToken:
-    """Random `text` that the driver wrote into the file at `place`, in the folder that holds `subject`.
-
-    That a worker has a folder of the same name proves nothing, since it may be on the worker's own disk.
-    """
-
-    place: Location
-    text: str
-    subject: str
-
-    def is_visible(self) -> bool:
-        try:
-            # Listing a folder makes NFS forget that a name was missing from it a moment ago.
-            names_in(self.place.parent)
-            return self.text.encode() in self.place.read_bytes()
-        except Exception:
-            # The clients of object stores raise errors of their own, such as for missing credentials.
-            return False
-
-    def refusal(self, worker: str) -> InputError:
-        return InputError(f"A worker cannot see {self.subject}, but {worker} is to write there. {SAME_PLACE}")
-
-
 class DataTensor(Tensor, Protocol):
     """A tensor with the seam's second verb."""
 
@@ -115,14 +84,3 @@ class DataTensor(Tensor, Protocol):
 
     def write(self, function: BlockMap, target: Target) -> None:
         """Store the result."""
-
-
-def require_visible(path: Location | None) -> None:
-    """Zarr would take a store that a worker cannot see for an empty one, without a word."""
-    if path is None or path in _seen:
-        return
-    if not path.exists():
-        raise InputError(f"A worker cannot see {path}. {SAME_PLACE}")
-    if isinstance(path, Url):
-        # Asking again for every block would double the requests.
-        _seen.add(path)

@@ -4,13 +4,20 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
 
 import dask.config
+import psutil
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
+
+from dtucker.execution.block_cache import BlockCache, open_cache
+from dtucker.execution.blocks import Region
+from dtucker.execution.reduction import THREADS_SHARE, Reduction, Resources, halo_room, machine_memory
+from dtucker.execution.shared_folders import FolderToken
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -67,3 +74,47 @@ def single_threaded_blas() -> Iterator[None]:
         with _lock:
             if (limit := _limits.pop()) is not None:
                 limit.restore_original_limits()
+
+
+@dataclass
+class OnThreads:
+    _cache: BlockCache | None = field(default=None, init=False)
+
+    def run(self, reduction: Reduction[T]) -> T:
+        most = reduction.blocks_per_task(thread_count())
+        results = in_threads(reduction.assignment.run, list(reduction.region.parts(most)))
+        done = 0
+
+        def collect(part: Region) -> T:
+            nonlocal done
+            result = next(results)
+            done += part.cells
+            if reduction.finished:
+                reduction.finished(part)
+            reduction.progress(done / reduction.region.cells)
+            return result
+
+        try:
+            return reduction.region.fold(collect, reduction.join, most)
+        finally:
+            results.close()
+
+    def keep(self, token: str) -> None:
+        if self._cache is None:
+            ceiling = psutil.Process().memory_info().rss + self.cache_bytes()
+            self._cache = open_cache(token, ceiling, thread_count())
+
+    def sharing(self, token: FolderToken) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def cache_bytes(self) -> float:
+        return THREADS_SHARE * min(machine_memory(), int(psutil.virtual_memory().available))
+
+    def resources(self) -> Resources:
+        return Resources(1, thread_count(), machine_memory(), processes=False)
+
+    def release(self) -> None:
+        self._cache = None
+
+    def block_bytes(self) -> float:
+        return halo_room(self.cache_bytes(), thread_count())

@@ -13,7 +13,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, Tucker
 from dtucker.errors import InputError
 from dtucker.execution.blocks import Region
-from dtucker.execution.protocols import require_visible
+from dtucker.execution.shared_folders import require_visible
 from dtucker.execution.workspace.tile_stores import tile_shape
 from dtucker.fitted.model import FittedModel
 from dtucker.fitted.stored_labels import plain_coordinates, read_first_form, read_form, write_form

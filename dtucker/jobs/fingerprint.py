@@ -17,8 +17,10 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.execution.blocks import BLOCK_BYTES, Region
-from dtucker.execution.protocols import DataTensor, require_visible
-from dtucker.execution.runners import Reduction, runner_for
+from dtucker.execution.protocols import DataTensor
+from dtucker.execution.reduction import Reduction
+from dtucker.execution.runners import runner_for
+from dtucker.execution.shared_folders import require_visible
 from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.io.archives import encode
 from dtucker.io.input.change_detection import Snapshot

@@ -118,7 +118,7 @@ class Fitting:
 
     def _solve(
         self,
-        tensor: Data,
+        tensor: DataTensor,
         dropped: OutOfRangeCounter,
         monitor: Monitor,
         client: "Client | None",

@@ -9,9 +9,9 @@ from dask.utils import format_bytes
 from dtucker.display.markup import table
 from dtucker.display.wording import times
 from dtucker.errors import InputError
+from dtucker.execution.block_cache import WORKER_SHARE, WORKING_COPIES
 from dtucker.execution.blocks import Region, block_shape
-from dtucker.execution.runners import THREADS_SHARE, Resources, machine_memory
-from dtucker.execution.tensors.block_cache import WORKER_SHARE, WORKING_COPIES
+from dtucker.execution.reduction import THREADS_SHARE, Resources, machine_memory
 from dtucker.execution.workspace.memory_needs import method_needs
 from dtucker.io.input.open import Input
 from dtucker.io.stored_array import Access

@@ -9,13 +9,12 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, hosvd
 from dtucker.kernels.gradient import Gradient
-from dtucker.kernels.protocols import Tensor
-from dtucker.kernels.workspace import DATA, ArrayName, OpenWorkspace, Workspace
+from dtucker.kernels.protocols import DATA, ArrayName, OpenWorkspace, Tensor, Workspace
+from dtucker.methods.data_summary import DataSummary, summarise
 from dtucker.methods.large_hosvd import Impute, leading, project
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.pruning import feasible
 from dtucker.methods.solution import Solution
-from dtucker.methods.summary import DataSummary, summarise
 from dtucker.report import Phase, StopReason
 from dtucker.terms.low_rank import LowRankTerm
 

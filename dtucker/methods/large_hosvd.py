@@ -9,7 +9,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array, along, mode_inner, mode_product, multiply
 from dtucker.algebra.tucker import Box, Tucker, hosvd
-from dtucker.kernels.workspace import ArrayName, Workspace, Writer
+from dtucker.kernels.protocols import ArrayName, Workspace, Writer
 
 # Up to this length a whole basis, which is exact, costs about as much as a subspace.
 SHORT = 32

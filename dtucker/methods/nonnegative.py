@@ -12,11 +12,11 @@ from dtucker.algebra.products import Array, mode_inner, multiply, outer, unfold
 from dtucker.algebra.tucker import Tucker, absorb, hosvd
 from dtucker.kernels.gradient import Gradient, LossAndGradient
 from dtucker.kernels.protocols import Tensor
+from dtucker.methods.data_summary import summarise
 from dtucker.methods.lbfgs import Problem
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.pruning import prune
 from dtucker.methods.solution import Solution
-from dtucker.methods.summary import summarise
 from dtucker.report import StopReason
 from dtucker.terms.low_rank import LowRankTerm
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dtucker.kernels.workspace import OpenWorkspace
+from dtucker.kernels.protocols import OpenWorkspace
 from dtucker.methods.default.fit import fit
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.solution import Solution

@@ -6,9 +6,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dtucker
+from dtucker.execution import block_cache as cache
 from dtucker.execution.cluster.local_cluster import Cluster, connect
 from dtucker.execution.runners import active_client
-from dtucker.execution.tensors import block_cache as cache
 from dtucker.io.input.open import open_input
 from dtucker.kernels.gradient import Gradient
 from tests.conftest import LOOPBACK

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from dtucker.execution.blocks import Region
 from dtucker.execution.cluster.task_graph import MOST_GATHERED, MOST_WATCHED, TaskGraph
-from dtucker.execution.runners import MOST_IN_ALL, Reduction
+from dtucker.execution.reduction import MOST_IN_ALL, Reduction
 from dtucker.kernels.gradient import Gradient
 from tests.dense import random_model
 

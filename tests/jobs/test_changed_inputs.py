@@ -102,7 +102,7 @@ def test_a_copy_resumes_and_is_compared_only_once(run, write, monkeypatch, suffi
 
 
 def test_the_checksum_comes_from_the_scan(tmp_path, store, gappy, monkeypatch):
-    monkeypatch.setattr("dtucker.execution.tensors.block_cache.BlockCache.offer", lambda *_: None)
+    monkeypatch.setattr("dtucker.execution.block_cache.BlockCache.offer", lambda *_: None)
     data = store(gappy)
     plain, kept = (dtucker.fit(data, checkpoint=folder, **QUICK) for folder in (None, tmp_path / "ck"))
     assert kept.report.reads == plain.report.reads

@@ -11,8 +11,8 @@ from distributed import Client, LocalCluster
 
 import dtucker
 from dtucker import InputError, RunError
-from dtucker.execution.protocols import FolderToken
 from dtucker.execution.runners import runner_for
+from dtucker.execution.shared_folders import FolderToken
 from dtucker.execution.workspace.checkpoint_store import SharedCheckpointStore
 from dtucker.io.input.open import open_input
 from dtucker.io.output.lease import leased

@@ -10,9 +10,9 @@ from distributed import Client, LocalCluster
 
 import dtucker
 from dtucker import InputError, RunError
+from dtucker.execution import block_cache as cache
 from dtucker.execution.cluster.workers import live_workers
 from dtucker.execution.protocols import Target, WrittenChunks
-from dtucker.execution.tensors import block_cache as cache
 from dtucker.execution.tensors import retries as reading
 from dtucker.io.input.mask_and_weights import StoreSource
 from dtucker.io.input.open import open_input

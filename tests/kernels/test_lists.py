@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dtucker.algebra.tucker import Tucker
-from dtucker.execution.tensors.block_cache import PackedBlock, compact
+from dtucker.execution.block_cache import PackedBlock, compact
 from dtucker.kernels import listed_sweep as sparse
 from dtucker.kernels.block import Block, Entries, lexical_order
 from dtucker.kernels.gradient import Gradient

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
 
-from dtucker.execution.tensors.block_cache import compact
+from dtucker.execution.block_cache import compact
 from dtucker.kernels.block import Block
 from dtucker.kernels.packing import hide
 

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 
 import dtucker
 from dtucker.errors import InputError
-from dtucker.execution.runners import OnThreads
 from dtucker.execution.tensors.in_memory import ArrayTensor
+from dtucker.execution.threads import OnThreads
 from dtucker.execution.workspace import tile_stores as tiles
 from dtucker.execution.workspace.memory_needs import method_needs
 from dtucker.execution.workspace.scratch_folders import Scratch, check_scratch
 from dtucker.execution.workspace.tiled import open_workspace
 from dtucker.kernels.block import Block
-from dtucker.kernels.workspace import DATA, ArrayName
+from dtucker.kernels.protocols import DATA, ArrayName
+from dtucker.methods.data_summary import summarise
 from dtucker.methods.large_hosvd import Impute
-from dtucker.methods.summary import summarise
 from dtucker.options.fit import Options
 from tests.dense import problem
 

@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from dtucker.errors import InputError
-from dtucker.execution.runners import Resources
+from dtucker.execution.reduction import Resources
 
 # A worker holds about 200 MB before it has any data.
 LEAST_MEMORY = "300MB"

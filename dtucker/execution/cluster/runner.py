@@ -16,11 +16,11 @@ from distributed import Client, Future, KilledWorker, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from dtucker.errors import InputError, RunError, Stopped
+from dtucker.execution.block_cache import WORKER_SHARE, BlockCache, open_cache
 from dtucker.execution.cluster.task_graph import TaskGraph
 from dtucker.execution.cluster.workers import WAITING, live_workers, log, sharing, vet
-from dtucker.execution.protocols import FolderToken
-from dtucker.execution.runners import THREADS_SHARE, Reduction, Resources, halo_room
-from dtucker.execution.tensors.block_cache import WORKER_SHARE, BlockCache, open_cache
+from dtucker.execution.reduction import THREADS_SHARE, Reduction, Resources, halo_room
+from dtucker.execution.shared_folders import FolderToken
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from dask.typing import Key
 
 from dtucker.execution.blocks import Region
 from dtucker.execution.cluster.workers import require_version
-from dtucker.execution.runners import Assignment, Reduction
+from dtucker.execution.reduction import Assignment, Reduction
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.version import __version__
 

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from distributed import Client
 
 from dtucker.errors import InputError
-from dtucker.execution.protocols import FolderToken
+from dtucker.execution.shared_folders import FolderToken
 from dtucker.version import __version__
 
 POLL_SECONDS = 0.25

@@ -7,7 +7,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.execution.blocks import BLOCK_BYTES, HALO_BLOCK_BYTES, Region, map_shape
+from dtucker.execution.blocks import BLOCK_BYTES, HALO_BLOCK_BYTES, Region, map_shape, slab_shape
 from dtucker.execution.protocols import Target
 from dtucker.execution.threads import in_threads, thread_count
 from dtucker.kernels.block import Block
@@ -18,17 +18,6 @@ SMALLEST_BLOCK_BYTES = 2**20
 BLOCKS_WANTED = 4
 # Up to this size, joining what was gathered from blocks costs more than threads save.
 GATHERED_CELLS = 2**23
-
-
-def slab_shape(shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int, ...]:
-    """The shape of even, contiguous parts of a C-ordered array, of about `target` bytes."""
-    block, size = list(shape), int(np.prod(shape)) * itemsize
-    for mode, length in enumerate(shape):
-        block[mode] = -(-length // min(max(size // target, 1), length))
-        size = size // length * block[mode]
-        if block[mode] > 1:
-            break
-    return tuple(block)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
+from dtucker.execution.block_cache import find_cache
 from dtucker.execution.blocks import Region, block_shape, map_shape
 from dtucker.execution.protocols import Source, Target
-from dtucker.execution.runners import Reduction, Runner
-from dtucker.execution.tensors.block_cache import find_cache
+from dtucker.execution.reduction import Reduction, Runner
 from dtucker.execution.tensors.retries import read
 from dtucker.kernels.block import Block, Entries
 from dtucker.kernels.checksum import Checksum

@@ -4,7 +4,7 @@ from typing import Any
 
 from fsspec import FSMap
 
-from dtucker.execution.protocols import FolderToken, require_visible
+from dtucker.execution.shared_folders import FolderToken, require_visible
 from dtucker.paths import Location, filesystem
 
 

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from dtucker.execution.runners import THREADS_SHARE, machine_memory
+from dtucker.execution.reduction import THREADS_SHARE, machine_memory
 from dtucker.execution.workspace.tile_stores import tile_shape
 from dtucker.execution.workspace.tiled import DRIVER_CELLS, scratch_bytes
 from dtucker.methods import block_cg

@@ -18,7 +18,8 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.execution.blocks import Region
 from dtucker.execution.protocols import DataTensor, Target
-from dtucker.execution.runners import OnThreads, Reduction, Runner
+from dtucker.execution.reduction import Reduction, Runner
+from dtucker.execution.threads import OnThreads
 from dtucker.execution.workspace.scratch_folders import Scratch, check_scratch
 from dtucker.execution.workspace.tile_stores import (
     CheckpointStore,
@@ -31,8 +32,7 @@ from dtucker.execution.workspace.tile_stores import (
 )
 from dtucker.kernels.block import Block
 from dtucker.kernels.checksum import combined
-from dtucker.kernels.protocols import Each, Kernel, Result, Wrapper, name_of
-from dtucker.kernels.workspace import DATA, ArrayName, StateKernel
+from dtucker.kernels.protocols import DATA, ArrayName, Each, Kernel, Result, StateKernel, Wrapper, name_of
 from dtucker.options.methods import Folder
 
 # The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.

@@ -11,8 +11,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, whole_box
-from dtucker.execution.blocks import BLOCK_BYTES, Region, block_shape
-from dtucker.execution.tensors.in_memory import slab_shape
+from dtucker.execution.blocks import BLOCK_BYTES, Region, block_shape, slab_shape
 
 logger = logging.getLogger(__name__)
 

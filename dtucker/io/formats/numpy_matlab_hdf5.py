@@ -12,9 +12,8 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.execution.blocks import BLOCK_BYTES
-from dtucker.execution.protocols import require_visible
-from dtucker.execution.tensors.in_memory import slab_shape
+from dtucker.execution.blocks import BLOCK_BYTES, slab_shape
+from dtucker.execution.shared_folders import require_visible
 from dtucker.io.file_types import require
 from dtucker.io.limits import check_memory
 from dtucker.io.stored_array import Access, StoredArray

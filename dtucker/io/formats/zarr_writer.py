@@ -9,7 +9,8 @@ import numpy as np
 import zarr
 from zarr.core.sync import sync
 
-from dtucker.execution.protocols import Target, require_visible
+from dtucker.execution.protocols import Target
+from dtucker.execution.shared_folders import require_visible
 from dtucker.io.formats.zarr_stores import nodes_of
 from dtucker.io.output.provenance import as_json
 from dtucker.io.stored_array import StoredArray

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from dtucker.algebra.tucker import Box
 from dtucker.errors import RunError
-from dtucker.execution.protocols import Data
+from dtucker.execution.protocols import DataTensor
 from dtucker.io.file_types import is_metadata
 from dtucker.io.input.open import Input
 from dtucker.io.stored_array import Access, StoredArray, is_a

@@ -10,9 +10,8 @@ import numpy as np
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.errors import InputError
-from dtucker.execution.blocks import BLOCK_BYTES
-from dtucker.execution.protocols import require_visible
-from dtucker.execution.tensors.in_memory import slab_shape
+from dtucker.execution.blocks import BLOCK_BYTES, slab_shape
+from dtucker.execution.shared_folders import require_visible
 from dtucker.io.cf_decoding import Decoder
 from dtucker.io.coordinates import check_coordinates
 from dtucker.io.limits import MOST_ROWS, check_dense

@@ -19,7 +19,7 @@ from uuid import uuid4
 
 from dtucker.errors import InputError, RunError
 from dtucker.execution.processes import is_running, this_process
-from dtucker.execution.protocols import FolderToken
+from dtucker.execution.shared_folders import FolderToken
 from dtucker.paths import FULL, Location, Url, filesystem, make_folder, names_in, remove
 
 # A lease that is seen not to change for `STALE_SECONDS` is free. No clocks need agree for that.

@@ -9,8 +9,7 @@ import numpy as np
 import xarray as xr
 
 from dtucker.algebra.tucker import whole_box
-from dtucker.execution.blocks import BLOCK_BYTES, block_shape
-from dtucker.execution.tensors.in_memory import slab_shape
+from dtucker.execution.blocks import BLOCK_BYTES, block_shape, slab_shape
 from dtucker.io.input.open import Input, as_dask
 from dtucker.io.output.exports import export
 from dtucker.io.output.result_variables import CompletedVariable, flat_name, output_dims

@@ -84,7 +84,7 @@ class CompletedVariable:
     """The `results` of one variable of the input. `open` gives its tensor, when its turn comes."""
 
     source: Input
-    open: Callable[[], Data]
+    open: Callable[[], DataTensor]
     results: Sequence[ResultVariable]
 
     def described(self, attrs: Mapping[Any, Any]) -> "CompletedVariable":

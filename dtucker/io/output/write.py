@@ -11,7 +11,7 @@ import numpy as np
 import zarr
 
 from dtucker.execution.blocks import block_shape
-from dtucker.execution.protocols import Data, Tally, Target
+from dtucker.execution.protocols import DataTensor, Target, WrittenChunks
 from dtucker.io.file_types import Format, format_of, is_single_file, require
 from dtucker.io.formats.zarr_writer import copy_zarr, json_attrs, write_zarr
 from dtucker.io.input.open import Input
@@ -115,7 +115,7 @@ def _scheduler(source: Input, client: Any) -> Any:
 
 
 def _write_array(
-    source: Input, data: Data, draft: Draft, result: ResultVariable, client: Any, grouped: bool
+    source: Input, data: DataTensor, draft: Draft, result: ResultVariable, client: Any, grouped: bool
 ) -> None:
     data.write(result.function, target := _target(source, draft, result, grouped))
     if "actual_range" in result.attrs:

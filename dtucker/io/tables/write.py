@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from dtucker.algebra.tucker import Box
-from dtucker.execution.tensors.in_memory import slab_shape
+from dtucker.execution.blocks import slab_shape
 from dtucker.io.file_types import Format, format_of, require
 from dtucker.io.output_kind import Labels, OtherColumns, Table
 from dtucker.io.tables.csv_and_frostt import open_text

@@ -7,11 +7,11 @@ from math import hypot, prod, sqrt
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.kernels.workspace import DATA, ArrayName, Workspace
-from dtucker.methods.convex.kernels import StepSums, Update
+from dtucker.kernels.protocols import DATA, ArrayName, Workspace
 from dtucker.methods.convex.threshold import Thresholded, threshold
+from dtucker.methods.convex.update_step import StepSums, Update
+from dtucker.methods.data_summary import DataSummary
 from dtucker.methods.large_hosvd import SPARE, Impute, basis_for, widest
-from dtucker.methods.summary import DataSummary
 
 # The first threshold of a convex problem, as a share of the norm that the tensor is expected to have.
 FIRST_LEVEL = 0.1

@@ -10,15 +10,15 @@ from dtucker.algebra.parts import Part
 from dtucker.algebra.tucker import Tucker, constant
 from dtucker.errors import InputError, Stopped
 from dtucker.kernels.gradient import Gradient
-from dtucker.kernels.workspace import DATA, ArrayName, OpenWorkspace, Workspace
+from dtucker.kernels.protocols import DATA, ArrayName, OpenWorkspace, Workspace
 from dtucker.methods.convex.admm import AdmmState, ConvexProblem, Outcome, begin, iterate
-from dtucker.methods.convex.kernels import Assemble, Extract, Misfit
-from dtucker.methods.convex.snapshots import StateSaver
+from dtucker.methods.convex.saved_states import StateSaver
 from dtucker.methods.convex.threshold import Thresholded
+from dtucker.methods.convex.update_step import Assemble, Extract, Misfit
+from dtucker.methods.data_summary import DataSummary, summarise
 from dtucker.methods.large_hosvd import leading, project, widest
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Solution
-from dtucker.methods.summary import DataSummary, summarise
 from dtucker.report import Phase, StopReason
 from dtucker.terms.low_rank import LowRankTerm
 

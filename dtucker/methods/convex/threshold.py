@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.kernels.workspace import ArrayName, Workspace
-from dtucker.methods.convex.kernels import Shrinker
+from dtucker.kernels.protocols import ArrayName, Workspace
+from dtucker.methods.convex.update_step import Shrinker
 from dtucker.methods.large_hosvd import Spectrum, decompose, next_basis, widest
 
 MOST_STEPS = 5

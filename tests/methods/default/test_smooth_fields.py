@@ -14,7 +14,7 @@ from scipy.ndimage import distance_transform_edt
 import dtucker
 from dtucker import InputError
 from dtucker.cli.commands import main
-from dtucker.execution import runners
+from dtucker.execution import reduction
 from dtucker.execution.tensors import in_memory as memory
 from dtucker.methods.default import subsamples
 from dtucker.terms import tiles as tiling
@@ -235,7 +235,7 @@ def test_a_large_field_gets_a_local_correction(tiled):
 def test_chunks_leave_no_seams(monkeypatch, store, tiled, chunks):
     _, gappy, model, expected = tiled
     errors = model.uncertainty(gappy)
-    for module in (memory, runners):
+    for module in (memory, reduction):
         monkeypatch.setattr(module, "HALO_BLOCK_BYTES", 300_000)
     monkeypatch.setattr(
         "dtucker.execution.blocks.block_shape", lambda shape, block, _: tuple(map(min, shape, block))

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Protocol, cast
 
-from dtucker.kernels.workspace import Workspace
+from dtucker.kernels.protocols import Workspace
 from dtucker.methods.convex.admm import AdmmState
 from dtucker.methods.monitor import Journal, Monitor
 

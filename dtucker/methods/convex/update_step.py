@@ -16,7 +16,7 @@ from dtucker.algebra.products import Array, mode_product
 from dtucker.algebra.tucker import Box
 from dtucker.kernels.compiling import compiled
 from dtucker.kernels.packing import read_only
-from dtucker.kernels.workspace import Writer
+from dtucker.kernels.protocols import Writer
 
 # Sums may be reordered, but NaN must keep its meaning.
 _FAST = {"reassoc", "contract"}
