@@ -1,7 +1,7 @@
 """The functions that users call."""
 
-from collections.abc import Hashable
 from dataclasses import replace
+from inspect import getdoc
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -13,14 +13,17 @@ from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.change_detection import Snapshot, checked_map
 from dtucker.io.input.several_variables import gather_results, options_per_variable
-from dtucker.io.read_options import ReadOptions, TableKeywords
+from dtucker.io.read_options import ReadKeywords, ReadOptions
 from dtucker.jobs.checkpoint import checkpointed, watched
 from dtucker.jobs.fingerprint import Contents
 from dtucker.jobs.fit import Fitting, released_on_error
 from dtucker.jobs.memory_plan import Plan, make_plan
 from dtucker.model import Model
 from dtucker.options.batch import Alarm, Batch, BatchKeywords
-from dtucker.options.fit import Keywords, Options, Rank
+from dtucker.options.declaration import describe_options
+from dtucker.options.dimensions import Rank
+from dtucker.options.fit import OptionKeywords, Options
+from dtucker.options.keywords import checks_keywords, fields_in
 from dtucker.report import EVALUATED_CELLS
 
 if TYPE_CHECKING:
@@ -31,28 +34,22 @@ __all__ = ["Evaluation", "Model", "Plan", "complete", "evaluate", "fit", "interr
 _interrupted: list[Model] = []
 
 
-class PlanKeywords(Keywords, TableKeywords, total=False):
-    """The options that say what a fit is."""
+class PlanKeywords(ReadKeywords, OptionKeywords, total=False):
+    """The keywords that say what is to be fitted, and how."""
+
+    domain: Any
 
 
 class FitKeywords(PlanKeywords, BatchKeywords, total=False):
-    """Every option of a fit."""
+    """All the keywords of a fit."""
+
+    init: Model | str | PathLike[str] | None
+    client: "Client | None"
+    progress: bool | None
 
 
-def fit(
-    data: Any,
-    rank: Rank = None,
-    *,
-    mask: Any = None,
-    weights: Any = None,
-    domain: Any = None,
-    init: "Model | str | PathLike[str] | None" = None,
-    var: Hashable | None = None,
-    missing_value: float | None = None,
-    client: "Client | None" = None,
-    progress: bool | None = None,
-    **options: Unpack[FitKeywords],
-) -> Model:
+@checks_keywords
+def fit(data: Any, rank: Rank = None, **options: Unpack[FitKeywords]) -> Model:
     """Fit a Tucker model to the observed entries of `data`.
 
     Parameters
@@ -85,62 +82,31 @@ def fit(
     progress
         Whether to show the progress; by default, only in a notebook. Where it is shown, and at a prompt, an
         interrupt leaves the model so far in `dtucker.interrupted()`.
-    method
-        "auto", "block-cg", "constraint", "mixture" or "matrix".
-    nonnegative, start, penalty, mode_weights, mode, unshrunk, scratch
-        The options of particular methods; see docs/methods.md.
-    validation, shrinkage, mean_along, smooth, local
-        What the default method otherwise chooses on held-out entries; see docs/real-data.md.
-    robust
-        Keep entries that lie far from the model out of the fit. They still come back as they were.
-    bounds
-        The lowest and highest value to fill with, None being open. By default, data that is never negative
-        is not filled with negative values. The data's CF valid range always holds.
-    max_passes
-        The most evaluations of the gradient.
-    tol
-        The residual, as a share of the data's spread, at which a fit counts as exact. For the convex
-        methods, the relative duality gap. Each method has its default.
-    random_state
-        The seed of the samples and of the held-out entries.
-    callback
-        Called with a `Progress` as the fit goes. If it returns True, the fit stops with the model so far.
-    checkpoint
-        The path or URL of a folder in which the work is kept. The same call resumes from it.
-    checkpoint_every
-        The time between checkpoints: seconds, or text such as "5m".
-    time_limit
-        Save the checkpoint and raise `Stopped` shortly before this much time is up.
     """
-    reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
-    reading |= ReadOptions.taken_from(options)
-    batch = Batch.taken_from(options)
-    return Model(_fit(_open(data, rank, options, reading, init), batch, client, progress)[1])
+    batch, fitting = (
+        Batch(**fields_in(options, Batch)),
+        _open(data, rank, options, fields_in(options, ReadOptions)),
+    )
+    return Model(_fit(fitting, batch, options.get("client"), options.get("progress"))[1])
 
 
-def complete(
-    data: Any,
-    rank: Rank = None,
-    *,
-    mask: Any = None,
-    weights: Any = None,
-    domain: Any = None,
-    init: "Model | str | PathLike[str] | None" = None,
-    var: Hashable | list[Hashable] | None = None,
-    missing_value: float | None = None,
-    client: "Client | None" = None,
-    progress: bool | None = None,
-    **options: Unpack[FitKeywords],
-) -> Any:
+fit.__doc__ = f"{getdoc(fit)}\n{describe_options(Options, Batch)}"
+
+
+@checks_keywords
+def complete(data: Any, rank: Rank = None, **options: Unpack[FitKeywords]) -> Any:
     """`data` with its gaps filled and its observed values as they were. The arguments are those of `fit`.
 
     The result is the kind of array that was given, and lazy if that was chunked. The variables of a Dataset,
     or those that a list `var` names, are completed one by one into one result.
     """
-    reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
-    each, several = options_per_variable(data, reading | ReadOptions.taken_from(options))
-    batch = Batch.taken_from(options)
-    fittings = [_open(data, rank, options, one, init) for one in each]
+    each, several = options_per_variable(data, fields_in(options, ReadOptions))
+    batch, client, progress = (
+        Batch(**fields_in(options, Batch)),
+        options.get("client"),
+        options.get("progress"),
+    )
+    fittings = [_open(data, rank, options, one) for one in each]
     alarm = Alarm(batch.working_seconds)
     for fitting in fittings:
         fitting.source.form.check_size(fitting.source.shape)
@@ -154,15 +120,11 @@ def complete(
     return gather_results(data, [fitting.source for fitting in fittings], results) if several else results[0]
 
 
+@checks_keywords
 def evaluate(
     data: Any,
     rank: Rank = None,
     *,
-    mask: Any = None,
-    weights: Any = None,
-    domain: Any = None,
-    var: Hashable | None = None,
-    missing_value: float | None = None,
     max_cells: int = EVALUATED_CELLS,
     progress: bool | None = None,
     **options: Unpack[PlanKeywords],
@@ -172,9 +134,7 @@ def evaluate(
     Of data with more than `max_cells` cells, a contiguous part is tested, which the result names. The test
     runs in this process. The other arguments are those of `fit`.
     """
-    reading = {"mask": mask, "weights": weights, "domain": domain, "var": var, "missing_value": missing_value}
-    reading |= ReadOptions.taken_from(options)
-    fitting = _open(data, rank, options, reading)
+    fitting = _open(data, rank, options, fields_in(options, ReadOptions))
     _interrupted.clear()
     return run_evaluation(fitting, max_cells, lambda part: _fit(part, Batch(), None, progress, kept=False)[1])
 
@@ -186,6 +146,7 @@ def interrupted() -> Model:
     return _interrupted[0]
 
 
+@checks_keywords
 def load(path: str | PathLike[str]) -> Model:
     """The model that `Model.save` wrote at `path`."""
     from dtucker.fitted.storage import read_model
@@ -193,14 +154,11 @@ def load(path: str | PathLike[str]) -> Model:
     return Model(read_model(path))
 
 
+@checks_keywords
 def plan(
     data: Any,
     rank: Rank = None,
     *,
-    mask: Any = None,
-    weights: Any = None,
-    var: Hashable | None = None,
-    missing_value: float | None = None,
     client: "Client | None" = None,
     workers: int | None = None,
     memory_limit: int | str | None = None,
@@ -213,9 +171,7 @@ def plan(
     """
     from dtucker.execution.cluster.local_cluster import Cluster
 
-    reading = {"mask": mask, "weights": weights, "var": var, "missing_value": missing_value}
-    reading |= ReadOptions.taken_from(options)
-    fitting = Fitting.of(data, rank, _options(options), reading)
+    fitting = _open(data, rank, options, fields_in(options, ReadOptions))
     if workers is not None or memory_limit is not None:
         resources = Cluster(workers=workers, memory_limit=memory_limit).resources()
     elif found := runner_for(client or active_client()).resources():
@@ -225,15 +181,10 @@ def plan(
     return make_plan(fitting.source, fitting.options, fitting.limit, resources)
 
 
-def _options(keywords: Any) -> Options:
-    """From the keywords that are left once those of reading and of batch runs are taken."""
-    return Options(**keywords)
-
-
-def _open(data: Any, rank: Rank, options: Any, reading: dict[str, Any], init: Any = None) -> Fitting:
+def _open(data: Any, rank: Rank, options: Any, reading: dict[str, Any]) -> Fitting:
     """A fit that is interrupted while it opens its data is the last one too. One that is refused is not."""
     try:
-        return Fitting.of(data, rank, _options(options), reading, init)
+        return Fitting.of(data, rank, Options(**fields_in(options, Options)), reading, options.get("init"))
     except KeyboardInterrupt:
         _interrupted.clear()
         raise

@@ -7,6 +7,10 @@ class InputError(ValueError):
     """The input cannot be used as given. The message names the cause and the remedy."""
 
 
+class UnknownOption(InputError, TypeError):
+    """A function was given a keyword that it does not take. Python's own error for that is a TypeError."""
+
+
 class RunError(RuntimeError):
     """The run failed, for a cause that the message names with its remedy."""
 

@@ -27,6 +27,7 @@ from dtucker.io.output_kind import error_attrs
 from dtucker.io.read_options import ReadKeywords, ReadOptions, TableKeywords
 from dtucker.kernels.protocols import BlockMap
 from dtucker.options.fit import Options
+from dtucker.options.keywords import checks_keywords
 from dtucker.report import Report
 
 if TYPE_CHECKING:
@@ -112,6 +113,7 @@ class Model:
 
         return Plots(self._fitted)
 
+    @checks_keywords
     def save_report(
         self,
         path: str | PathLike[str],
@@ -129,6 +131,7 @@ class Model:
             check_report_path(path, overwrite, source.paths if source else ()), [(self._fitted, source)]
         )
 
+    @checks_keywords
     def to_cp(self, rank: int, *, random_state: int = Options.random_state) -> tuple[Array, list[Array]]:
         """`weights, factors` of a PARAFAC of the model with `rank` components, as in TensorLy."""
         core, factors = self
@@ -145,6 +148,7 @@ class Model:
 
         return form.wrap(generate(predict, self.shape, form.chunks, form.dtype))
 
+    @checks_keywords
     def predict(self, indices: Any, **table: Unpack[TableKeywords]) -> Array:
         """The values that `reconstruct()` has at listed entries, at a cost that follows their number.
 
@@ -157,6 +161,7 @@ class Model:
         )[0]
         return self._fitted.low_rank.predict_at(listed).astype(self._fitted.form.dtype, copy=False)
 
+    @checks_keywords
     def fill(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
         """`data` with its gaps filled and its observed values as they were; lazy if `data` is chunked.
 
@@ -166,6 +171,7 @@ class Model:
         source = self._fitted.open(data, **reading)
         return source.form.wrap(_apply(self._fitted.for_filling(source).fill_map(source), source))
 
+    @checks_keywords
     def uncertainty(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
         """The standard error of each value of `fill(data)`: zero where observed, NaN where left missing."""
         source = self._fitted.open(data, **reading)
@@ -176,6 +182,7 @@ class Model:
             form = replace(form, labels=labels, rows=form.rows and replace(form.rows, name=name))
         return form.wrap(_apply(model.error_map(source), source))
 
+    @checks_keywords
     def extend(self, new: Any, dim: Hashable, **reading: Unpack[ReadKeywords]) -> "Model":
         """A new model that also covers the slices `new`, after its own along `dim`, without a refit.
 
@@ -187,6 +194,7 @@ class Model:
         snapshot.check()
         return Model(longer)
 
+    @checks_keywords
     def select(self, dim: Hashable, rows: slice) -> "Model":
         """The model of a run of slices along `dim`, by position: `slice(-5, None)` is the last five."""
         mode = self._fitted.mode(dim)
@@ -197,6 +205,7 @@ class Model:
             )
         return Model(self._fitted.select(mode, slice(run.start, run.stop)))
 
+    @checks_keywords
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model as a Zarr dataset, which `dtucker.load` and xarray read."""
         from dtucker.fitted.storage import save_model

@@ -13,7 +13,6 @@ import xarray as xr
 from click.testing import CliRunner
 
 import dtucker
-from dtucker.api import FitKeywords
 from dtucker.cli.commands import main
 from tests.dense import problem
 
@@ -81,7 +80,6 @@ def test_the_reference_names_every_function_option_flag_and_field():
     wanted = {
         *dtucker.__all__,
         *main.commands,
-        *FitKeywords.__annotations__,
         *(name for function in functions for name in inspect.signature(function).parameters),
         *(field.name for result in results for field in fields(result)),
         *(flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")),

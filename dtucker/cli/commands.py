@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from traceback import format_exc
 from typing import Any
 
@@ -78,7 +79,7 @@ def main(traceback: bool) -> None:
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("out", metavar="OUT")
-@together(flags.reading, flags.fitting, flags.cluster, flags.uncertainty, flags.output)
+@together(flags.reading, flags.fitting, flags.init, flags.cluster, flags.uncertainty, flags.output)
 def complete(as_json: bool, **given: Any) -> None:
     """Fit a model to IN, and write IN with its gaps filled to OUT."""
     _run(given, as_json, given["out"])
@@ -87,7 +88,7 @@ def complete(as_json: bool, **given: Any) -> None:
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("save", metavar="MODEL")
-@together(flags.reading, flags.fitting, flags.cluster, flags.output)
+@together(flags.reading, flags.fitting, flags.init, flags.cluster, flags.output)
 def fit(as_json: bool, **given: Any) -> None:
     """Fit a model to IN, and save it as MODEL."""
     _run(given, as_json, given["save"])
@@ -107,7 +108,7 @@ def fill(as_json: bool, **given: Any) -> None:
 @click.argument("out", metavar="OUT")
 @together(flags.model, flags.dim)
 @click.option("--save", metavar="NEW_MODEL", help="Also save the model with the new slices.")
-@together(flags.reading, flags.weights, flags.cluster, flags.uncertainty, flags.output)
+@together(flags.reading, flags.cluster, flags.uncertainty, flags.output)
 def extend(as_json: bool, **given: Any) -> None:
     """Write the slices NEW to OUT with their gaps filled from a saved model, without a refit."""
     _run(given, as_json, given["out"])
@@ -116,7 +117,7 @@ def extend(as_json: bool, **given: Any) -> None:
 @main.command()
 @click.argument("entries", metavar="ENTRIES")
 @click.argument("out", metavar="OUT")
-@together(flags.model, flags.spelling, flags.overwrite, flags.as_json)
+@together(flags.model, flags.table_text, flags.overwrite, flags.as_json)
 def predict(as_json: bool, **given: Any) -> None:
     """Write a saved model's values at the ENTRIES of a table or .tns file to the table OUT."""
     from dtucker.cli import predictions
@@ -127,7 +128,7 @@ def predict(as_json: bool, **given: Any) -> None:
 
 @main.command()
 @click.argument("data", metavar="IN")
-@together(flags.reading, flags.fitting, flags.cluster, flags.as_json)
+@together(flags.reading, flags.fitting, flags.init, flags.cluster, flags.as_json)
 def plan(as_json: bool, **given: Any) -> None:
     """Say what completing IN would take, without reading it. Exit with 2 if it cannot fit."""
     from dtucker.cli import jobs
@@ -154,7 +155,7 @@ def info(path: str, report: str | None, overwrite: bool, as_json: bool) -> None:
 
 @main.command()
 @click.argument("data", metavar="IN")
-@together(flags.reading, flags.solver)
+@together(flags.reading, flags.fitting)
 @click.option(
     "--max-cells", default=EVALUATED_CELLS, help="Of larger data, test a contiguous part this large."
 )
@@ -180,7 +181,7 @@ def demo(**given: Any) -> None:
 
 
 def _run(given: dict[str, Any], as_json: bool, written: str) -> None:
-    batch = Batch.taken_from(given)
+    batch = Batch(**{each.name: given.pop(each.name) for each in fields(Batch)})
     with stoppable(batch) as alarm:
         from dtucker.cli import jobs
         from dtucker.cli import printing as display

@@ -1,62 +1,87 @@
-"""From the text of a flag to the value that its option has in Python."""
+"""Turning the text of a flag into the value that its option has in Python."""
 
-import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
-from dtucker.errors import InputError
-from dtucker.options.fit import Rank
-from dtucker.options.methods import ModeWeights
+import click
 
 
-def parse_list(text: str) -> list[str]:
+@dataclass
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # Older versions of Click take no parameter.
+    """A type of flag that the help shows as `name`. If `parse` raises a ValueError, `remedy` is shown."""
+
+    name: str
+    parse: Callable[[str], Any]
+    remedy: str = ""
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self.parse(value)
+        except ValueError:
+            self.fail(f"{value!r}. {self.remedy}", param, ctx)
+
+
+def _names(text: str) -> list[str]:
     return [part.strip() for part in text.split(",")]
 
 
-def _items(text: str) -> list[str]:
-    """A list of numbers may be in brackets, as it is in Python."""
-    return parse_list(text.strip("()[] "))
+def _numbers(text: str) -> list[str]:
+    """Split a list of numbers, which may be in brackets as it is in Python."""
+    return _names(text.strip("()[] "))
 
 
-def parse_rank(text: str) -> Rank:
-    parts = _items(text)
-    if all(part.isdecimal() for part in parts):
-        return int(parts[0]) if len(parts) == 1 else [int(part) for part in parts]
-    pairs = [re.fullmatch(r"(.+?)\s*=\s*(\d+)", part) for part in parts]
-    named: dict[Any, int] = {pair[1]: int(pair[2]) for pair in pairs if pair}
-    if len(named) < len(parts):
-        raise InputError(f"--rank is {text!r}. Give whole numbers, as in 40, or 40,60,60, or time=40,lat=60.")
-    return named
-
-
-def parse_mode(text: str) -> Hashable:
-    """A dimension, by its number or its name."""
+def _dimension(text: str) -> Hashable:
+    """Return a dimension's number, or else its name."""
     return int(text) if text.removeprefix("-").isdecimal() else text
 
 
-def parse_mode_or_none(text: str) -> Hashable:
-    return False if text.lower() == "none" else parse_mode(text)
+def _dimension_or_false(text: str) -> Hashable:
+    return False if text.lower() == "none" else _dimension(text)
 
 
-def parse_modes(text: str) -> list[Hashable]:
-    return [] if text.lower() == "none" else list(map(parse_mode, parse_list(text)))
+def _dimensions(text: str) -> list[Hashable]:
+    return [] if text.lower() == "none" else list(map(_dimension, _names(text)))
 
 
-def parse_mode_weights(text: str) -> ModeWeights:
-    entries = [entry.rpartition("=") for entry in _items(text)]
-    names = [parse_mode(name.strip()) for name, _, _ in entries if name.strip()]
-    try:
-        weights = [float(value) for _, _, value in entries]
-        return dict(zip(names, weights, strict=True)) if names else weights
-    except ValueError:
-        raise InputError(f"--mode-weights is {text!r}. Give numbers, as in 1,1,0.5, or time=0.5.") from None
+def _per_dimension(text: str, key: Callable[[str], Hashable], value: Callable[[str], Any]) -> Any:
+    """Return `1,2` as a list and `time=1,lat=2` as a dict."""
+    entries = [entry.rpartition("=") for entry in _numbers(text)]
+    keys = [key(name.strip()) for name, _, _ in entries if name.strip()]
+    values = [value(number) for _, _, number in entries]
+    # A mixture of the two forms, or a name that is repeated, leaves fewer names than values.
+    return dict(zip(dict.fromkeys(keys), values, strict=True)) if keys else values
 
 
-def parse_bounds(text: str) -> list[float | None]:
-    try:
-        low, high = (None if end.lower() in ("", "none") else float(end) for end in _items(text))
-    except ValueError:
-        raise InputError(
-            f"--bounds is {text!r}. Give LOW,HIGH, as in 0,100; an end that is left out is open."
-        ) from None
+def _rank(text: str) -> Any:
+    rank = _per_dimension(text, str, int)
+    return rank[0] if isinstance(rank, list) and len(rank) == 1 else rank
+
+
+def _bounds(text: str) -> list[float | None]:
+    low, high = (None if end.lower() in ("", "none") else float(end) for end in _numbers(text))
     return [low, high]
+
+
+# The types by their names, which are what an option's `Kind` has as its syntax.
+FLAG_TYPES = {
+    each.name: each
+    for each in (
+        Parsed("A,B,C", _names),
+        Parsed("DIM", _dimension),
+        Parsed("DIM|none", _dimension_or_false),
+        Parsed("DIMS|none", _dimensions),
+        Parsed("DIR", str),
+        Parsed("TIME", str),
+        Parsed("RANK", _rank, "Give whole numbers, as in 40, or 40,60,60, or time=40,lat=60."),
+        Parsed(
+            "NUMBERS",
+            lambda text: _per_dimension(text, _dimension, float),
+            "Give numbers, as in 1,1,0.5, or time=0.5.",
+        ),
+        Parsed("LOW,HIGH", _bounds, "Give LOW,HIGH, as in 0,100; an end that is left out is open."),
+    )
+}

@@ -21,7 +21,8 @@ from dtucker.jobs.fingerprint import describe_data, digest, selection
 from dtucker.jobs.fit import Fitting
 from dtucker.jobs.memory_plan import Plan, make_plan
 from dtucker.methods.solution import Geometry
-from dtucker.options.fit import Options, Rank
+from dtucker.options.dimensions import Rank
+from dtucker.options.fit import Options
 from dtucker.paths import Location, locate
 
 SMALL_BYTES, LIGHT_BYTES, FEW_CHUNKS = 2**28, 2**32, 2048

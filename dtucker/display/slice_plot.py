@@ -20,7 +20,7 @@ from dtucker.io.input.open import Input
 from dtucker.io.output_kind import OutputKind
 from dtucker.kernels.block import Block
 from dtucker.kernels.protocols import BlockMap
-from dtucker.options.methods import mode_number
+from dtucker.options.dimensions import mode_number
 
 # The most cells to draw, and to read with their halo. Of a larger slice, the middle is shown.
 MOST_SHOWN, MOST_READ = 2**21, 2**26

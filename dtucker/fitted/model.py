@@ -15,7 +15,7 @@ from dtucker.fitted.matching import check_new, check_same, mode_order, window
 from dtucker.io.input.open import Input, open_input
 from dtucker.io.output_kind import OutputKind
 from dtucker.kernels.protocols import BlockMap
-from dtucker.options.methods import mode_number
+from dtucker.options.dimensions import mode_number
 from dtucker.report import Report
 from dtucker.terms.fill import Fill, Transposed, WasFilled
 from dtucker.terms.low_rank import LowRankTerm

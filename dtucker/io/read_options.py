@@ -24,7 +24,7 @@ class TableKeywords(TypedDict, total=False):
 class ReadKeywords(TableKeywords, total=False):
     """The options that say which values are the data."""
 
-    var: Hashable | None
+    var: Hashable | list[Any] | None
     mask: Any
     weights: Any
     missing_value: float | None

@@ -38,7 +38,8 @@ from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Geometry, Solution, WarmStart
 from dtucker.methods.solve import solve
 from dtucker.model import Model
-from dtucker.options.fit import Options, Rank
+from dtucker.options.dimensions import Rank
+from dtucker.options.fit import Options
 from dtucker.report import Report, StopReason
 from dtucker.terms.fill import Fill
 from dtucker.terms.land_and_domain import find_domain
@@ -73,9 +74,9 @@ class Fitting:
                 f"This method visits every cell, and the entries span {prod(source.shape):.3g}. "
                 "Leave out method and nonnegative: the cost of the default method follows the entries."
             )
-        for name, given in {"weights": reading.get("weights"), "init": init}.items():
-            if given is not None and not options.is_plain:
-                raise InputError(f"{name} suits only the default method, without nonnegative. Leave one out.")
+        options.check_with(weights=reading.get("weights"), init=init)
+        if (names := options.needing_a_grid) and source.form.listed and thin_list(source.entries()):
+            raise InputError(f"{names[0]} does not apply to entries as sparse as these. Leave it out.")
         if (bounds := options.clip()) and isfinite(source.decoder.slack):
             narrowed(bounds, source.decoder.allowed)
         geometry = read_geometry(source, data, reading.get("domain"))

@@ -6,7 +6,6 @@ from dtucker.kernels.protocols import OpenWorkspace
 from dtucker.methods.default.fit import fit
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.solution import Solution
-from dtucker.options.methods import mode_weights
 
 
 def solve(problem: FitProblem, workspace: OpenWorkspace) -> Solution:
@@ -23,7 +22,7 @@ def solve(problem: FitProblem, workspace: OpenWorkspace) -> Solution:
             return block_cg.solve(tensor, limit, monitor, along, workspace)
         from dtucker.methods.convex import solve as convex
 
-        weights = mode_weights(options, len(limit), problem.geometry.dims)
+        weights = options.trace_norm_weights(len(limit), problem.geometry.dims)
         return convex.solve(limit, weights, monitor, along, workspace)
 
     if not options.nonnegative:

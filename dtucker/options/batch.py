@@ -2,63 +2,67 @@
 
 import re
 import time
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from math import inf
 from numbers import Real
 from os import PathLike, fspath
 from typing import Any, TypedDict
 
 from dtucker.errors import InputError, Stopped
+from dtucker.options.declaration import FOLDER, Kind, check_values, option
 
 # A run stops this far ahead of its time limit, to save and to shut down.
 MARGIN_SHARE, LONGEST_MARGIN = 0.1, 120.0
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-class BatchKeywords(TypedDict, total=False):
-    """`Batch` as keyword arguments."""
-
-    checkpoint: str | PathLike[str] | None
-    checkpoint_every: float | str
-    time_limit: float | str | None
+# `Batch` checks a time itself, since it needs the number of seconds.
+TIME = Kind("TIME")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    """See `dtucker.fit`."""
+    """Where a job keeps its work, and when it must stop."""
 
-    checkpoint: str | PathLike[str] | None = None
-    checkpoint_every: float | str = 30
-    time_limit: float | str | None = None
+    checkpoint: str | PathLike[str] | None = option(
+        None, FOLDER, "The path or URL of a folder that keeps the work. The same job resumes from it."
+    )
+    checkpoint_every: float | str = option(30, TIME, "The time between checkpoints: seconds, or such as 5m.")
+    time_limit: float | str | None = option(
+        None, TIME, "Save the checkpoint and stop shortly before this time is up: 5400, 90m or 01:30:00."
+    )
 
     def __post_init__(self) -> None:
-        if not (self.checkpoint is None or (isinstance(self.checkpoint, str | PathLike) and self.checkpoint)):
-            raise InputError(f"checkpoint is {self.checkpoint!r}. Give the path or URL of a folder.")
+        check_values(self)
         seconds(self.checkpoint_every, "checkpoint_every")
         if self.working_seconds < inf and self.checkpoint is None:
             raise InputError("time_limit would stop the run and lose its work. Give a checkpoint too.")
         if self.working_seconds == 0:
             raise InputError(f"time_limit is {self.time_limit!r}. Give more time than that, or leave it out.")
 
-    @classmethod
-    def taken_from(cls, keywords: Any) -> "Batch":
-        """The options that `keywords` has for this class, which are removed from it."""
-        return cls(**{each.name: keywords.pop(each.name) for each in fields(cls) if each.name in keywords})
-
     def for_variable(self, number: int, count: int) -> "Batch":
-        """Each of several variables has a checkpoint of its own."""
+        """Return the options for one of `count` variables, each of which has a checkpoint of its own."""
         if self.checkpoint is None or count == 1:
             return self
         return replace(self, checkpoint=f"{fspath(self.checkpoint).rstrip('/')}/variable-{number}")
 
     @property
     def working_seconds(self) -> float:
+        """The time limit, less the margin that a job needs to save and to shut down."""
         limit = inf if self.time_limit is None else seconds(self.time_limit, "time_limit")
         return limit - min(MARGIN_SHARE * limit, LONGEST_MARGIN)
 
 
+class BatchKeywords(TypedDict, total=False):
+    """The fields of `Batch` as keyword arguments, for type checkers."""
+
+    checkpoint: str | PathLike[str] | None
+    checkpoint_every: float | str
+    time_limit: float | str | None
+
+
 def seconds(given: Any, name: str) -> float:
-    """A time such as 90, "90m", "01:30:00" or "1-12", in seconds.
+    """Return a time such as 90, "90m", "01:30:00" or "1-12", in seconds.
 
     "10:00" is refused, because Slurm reads it as ten minutes and people as ten hours.
     """

@@ -1,61 +1,142 @@
-"""The options of a fit, with their defaults and checks. Python and the command line share them."""
+"""The options of a fit. Python and the command line share them.
+
+A new option is a field of `Options` and a line of `OptionKeywords`. If it does not combine with everything,
+it also needs a row in combinations.py.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from math import inf
-from numbers import Integral, Real
-from typing import Any
+from os import PathLike
+from typing import Any, Literal, TypedDict
 
 from dtucker.errors import InputError
-from dtucker.options.choices import PriorKeywords, PriorOptions
-from dtucker.options.methods import METHODS, MethodKeywords, MethodOptions, check_against, check_options
+from dtucker.options.combinations import check_combination, needing_a_grid
+from dtucker.options.declaration import (
+    ABOVE_ZERO,
+    DIMENSION,
+    DIMENSION_OR_FALSE,
+    DIMENSIONS,
+    FOLDER,
+    FUNCTION,
+    NUMBER_PER_DIMENSION,
+    SHARE,
+    TRUE_OR_FALSE,
+    ZERO_OR_MORE,
+    Kind,
+    check_values,
+    one_of,
+    option,
+    whole_number,
+)
+from dtucker.options.dimensions import Dims, Rank, mode_number, mode_numbers, rank_limits, weights_by_mode
 from dtucker.report import Callback
 
-Rank = int | Sequence[int] | Mapping[Hashable, int] | None
+Method = Literal["auto", "block-cg", "constraint", "mixture", "matrix"]
+Validation = Literal["gaps", "random"]
+Start = Literal["mean", "random"]
+Folder = str | PathLike[str]
+
+# The defaults of `tol`: the residual of an exact fit, and the duality gap of the convex methods.
+EXACT_RESIDUAL, DUALITY_GAP = 1e-10, 1e-6
 
 
-class Keywords(MethodKeywords, PriorKeywords, total=False):
-    """`Options` as keyword arguments."""
-
-    method: str
-    max_passes: int
-    tol: float | None
-    bounds: Sequence[float | None] | None
-    random_state: int
-    callback: Callback | None
+def _closed(bounds: Any) -> tuple[float, float]:
+    """Return the lowest and the highest value, with infinities for the ends that are open."""
+    low, high = bounds
+    return -inf if low is None else float(low), inf if high is None else float(high)
 
 
-@dataclass(frozen=True)
-class Options(MethodOptions, PriorOptions):
-    """See `dtucker.fit`."""
+def _are_bounds(value: Any) -> bool:
+    try:
+        low, high = _closed(value)
+    except (TypeError, ValueError):
+        return False
+    return low <= high and not isinstance(value, str)
 
-    method: str = "auto"
-    max_passes: int = 10_000
-    tol: float | None = None
-    bounds: Sequence[float | None] | None = None
-    random_state: int = 0
-    callback: Callback | None = None
+
+BOUNDS = Kind("LOW,HIGH", _are_bounds, "Give the lowest and highest value, None being open.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to fit. Where validation makes a choice, None leaves it to validation and False turns it off."""
+
+    method: Method = option("auto", one_of(Method), "The algorithm; see docs/methods.md.")
+    max_passes: int = option(10_000, whole_number(1), "The most evaluations of the gradient.")
+    tol: float | None = option(
+        None,
+        SHARE,
+        "The residual, as a share of the data's spread, at which a fit counts as exact. "
+        "For the convex methods it is the relative duality gap. Each method has its default.",
+    )
+    random_state: int = option(0, whole_number(0), "The seed of the samples and of the held-out entries.")
+    bounds: Sequence[float | None] | None = option(
+        None,
+        BOUNDS,
+        "The lowest and highest value to fill with; either end may be open. By default, data that is never "
+        "negative is not filled with negative values. The data's CF valid range always holds.",
+    )
+    callback: Callback | None = option(
+        None,
+        FUNCTION,
+        "A function that gets each `Progress`. If it returns True, the fit stops with the model so far.",
+    )
+
+    # The default method.
+    robust: bool = option(
+        False,
+        TRUE_OR_FALSE,
+        "Keep entries that lie far from the model out of the fit. They still come back as they were.",
+    )
+    validation: Validation = option(
+        "gaps", one_of(Validation), "Hold out entries in the shape of the gaps, or at random."
+    )
+    shrinkage: float | None = option(
+        None, ABOVE_ZERO, "The penalty on the model, as a report gives it. By default it is chosen."
+    )
+    mean_along: Hashable | None = option(
+        None,
+        DIMENSION_OR_FALSE,
+        "The dimension along which each location's mean is taken out. By default it is chosen.",
+    )
+    smooth: Sequence[Hashable] | Hashable | None = option(
+        None, DIMENSIONS, "The dimensions whose neighbours are alike. By default they are found."
+    )
+    local: bool | None = option(
+        None, TRUE_OR_FALSE, "Whether to correct the fill from nearby values. By default it is chosen."
+    )
+
+    # The methods of the papers.
+    nonnegative: bool = option(False, TRUE_OR_FALSE, "Fit a non-negative core and factors.")
+    start: Start = option("mean", one_of(Start), "What fills the gaps for the first HOSVD.")
+    penalty: float = option(
+        0.0, ZERO_OR_MORE, "λ, in standard deviations of the data. With 0 the data is fitted exactly."
+    )
+    mode_weights: Sequence[float] | Mapping[Any, float] | None = option(
+        None, NUMBER_PER_DIMENSION, "γ for each dimension, in order or by name. With 0 it is left out."
+    )
+    mode: Hashable | None = option(None, DIMENSION, "The name or number of the low-rank dimension.")
+    unshrunk: float = option(0.0, SHARE, "The share of each mode's singular values to leave unshrunk.")
+    scratch: Folder | None = option(None, FOLDER, "A folder for working files, which every worker must see.")
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise InputError(f"method is {self.method!r}. Choose from: {', '.join(METHODS)}.")
-        check_options(self.method, self)
-        self.check_priors(self.method)
-        self.clip()
-        if self.nonnegative and (
-            self.robust or self.local or not (self.mean_along is None or self.mean_along is False)
-        ):
+        check_values(self)
+        self.check_with(**self.given)
+        if self.method == "matrix" and self.mode is None:
             raise InputError(
-                "nonnegative cannot be combined with robust, local or mean_along. Leave one out."
+                "Method 'matrix' needs a mode. Give the name or number of the low-rank dimension."
             )
-        if not _is_whole(self.max_passes, 1):
-            raise InputError(f"max_passes is {self.max_passes!r}. Give a whole number of 1 or more.")
-        if not (isinstance(self.tolerance, Real) and 0 <= self.tolerance < 1):
-            raise InputError(f"tol is {self.tol!r}. Give a number from 0 up to, but not including, 1.")
-        if not _is_whole(self.random_state, 0):
-            raise InputError(f"random_state is {self.random_state!r}. Give a whole number of 0 or more.")
-        if not (self.callback is None or callable(self.callback)):
-            raise InputError(f"callback is {self.callback!r}. Give a function of one argument.")
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        values = ((each.name, getattr(self, each.name), each.default) for each in fields(self))
+        return {
+            name: value
+            for name, value, default in values
+            if (value is not None if default is None else value != default)
+        }
 
     @property
     def is_auto(self) -> bool:
@@ -68,57 +149,72 @@ class Options(MethodOptions, PriorOptions):
 
     @property
     def tolerance(self) -> float:
-        return METHODS[self.method].tol if self.tol is None else self.tol
+        """`tol`, or the method's default for it."""
+        if self.tol is not None:
+            return self.tol
+        return EXACT_RESIDUAL if self.method in ("auto", "block-cg") else DUALITY_GAP
+
+    @property
+    def needing_a_grid(self) -> list[str]:
+        """The names of the options that are given and that do not work on a thin list of entries."""
+        return needing_a_grid(self.given)
+
+    def check_with(self, **others: Any) -> None:
+        """Refuse `others`, such as `weights`, that do not combine with these options. None is not given."""
+        given = {name: value for name, value in others.items() if value is not None}
+        check_combination(given, self.method, self.nonnegative)
 
     def clip(self) -> tuple[float, float] | None:
-        """`bounds` with infinities for its open ends."""
-        if self.bounds is None:
-            return None
-        try:
-            ends = zip(self.bounds, (-inf, inf), strict=True)
-            low, high = (end if bound is None else float(bound) for bound, end in ends)
-        except (TypeError, ValueError):
-            low, high = inf, -inf
-        if isinstance(self.bounds, str) or not low <= high:
-            raise InputError(
-                f"bounds is {self.bounds!r}. Give the lowest and highest value, None being open."
-            )
-        return low, high
+        """Return `bounds`, with infinities for its open ends."""
+        return None if self.bounds is None else _closed(self.bounds)
 
-    def limits(self, rank: Any, shape: Sequence[int], dims: Sequence[Hashable] | None) -> tuple[int, ...]:
-        """Refuse what does not suit such data, and return `rank_limits`."""
-        check_against(self.method, self, rank, len(shape), dims)
-        self.smooth_modes(len(shape), dims)
-        self.mean_modes(len(shape), dims)
+    def limits(self, rank: Rank, shape: Sequence[int], dims: Dims) -> tuple[int, ...]:
+        """Refuse options that do not suit data of this shape, and return the highest rank of each mode."""
+        if self.method == "block-cg" and rank is None:
+            raise InputError(
+                "Method 'block-cg' needs a rank. Give one, which may be too high, or use the default method."
+            )
+        for by_mode in (self.trace_norm_weights, self.smooth_modes, self.mean_modes):
+            by_mode(len(shape), dims)
         return rank_limits(rank, shape, dims)
 
+    def smooth_modes(self, order: int, dims: Dims) -> tuple[int, ...] | None:
+        """Return the modes that `smooth` names, or None if they are to be found."""
+        return mode_numbers(self.smooth, "smooth", order, dims)
 
-def _is_whole(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+    def mean_modes(self, order: int, dims: Dims) -> tuple[int, ...] | None:
+        """Return the mode that `mean_along` names, no mode if it is False, or None if it is to be chosen."""
+        if self.mean_along is None:
+            return None
+        return () if self.mean_along is False else (mode_number(self.mean_along, "mean_along", order, dims),)
+
+    def trace_norm_weights(self, order: int, dims: Dims) -> tuple[float, ...]:
+        """Return γ for each mode. Where `mode` names one, the others have zero."""
+        if self.mode is None:
+            return weights_by_mode(self.mode_weights, order, dims)
+        chosen = mode_number(self.mode, "mode", order, dims)
+        return tuple(float(mode == chosen) for mode in range(order))
 
 
-def rank_limits(rank: Any, shape: Sequence[int], dims: Sequence[Hashable] | None) -> tuple[int, ...]:
-    """The highest rank that each mode may have. A mode that `rank` leaves out is limited by its length."""
-    if rank is None:
-        return tuple(shape)
-    if isinstance(rank, Mapping):
-        if dims is None:
-            raise InputError(
-                f"rank is {rank!r}, but the data has no dimension names. Give {len(shape)} numbers in order."
-            )
-        if unknown := [name for name in rank if name not in dims]:
-            raise InputError(f"rank names {unknown}, but the dimensions are {list(dims)}. Use those names.")
-        limits = [rank.get(dim, length) for dim, length in zip(dims, shape, strict=True)]
-    else:
-        many = not isinstance(rank, str) and hasattr(rank, "__len__") and getattr(rank, "ndim", 1) > 0
-        limits = list(rank) if many else [rank] * len(shape)
-    if not all(_is_whole(limit, 1) for limit in limits):
-        raise InputError(
-            f"rank is {rank!r}. Give whole numbers of 1 or more, or leave it out to have it found."
-        )
-    if len(limits) != len(shape):
-        raise InputError(
-            f"rank has {len(limits)} entries, but the data has {len(shape)} dimensions. "
-            "Give one for each dimension, or one number for all."
-        )
-    return tuple(min(int(limit), length) for limit, length in zip(limits, shape, strict=True))
+class OptionKeywords(TypedDict, total=False):
+    """The fields of `Options` as keyword arguments, for type checkers. A test keeps the two alike."""
+
+    method: Method
+    max_passes: int
+    tol: float | None
+    random_state: int
+    bounds: Sequence[float | None] | None
+    callback: Callback | None
+    robust: bool
+    validation: Validation
+    shrinkage: float | None
+    mean_along: Hashable | None
+    smooth: Sequence[Hashable] | Hashable | None
+    local: bool | None
+    nonnegative: bool
+    start: Start
+    penalty: float
+    mode_weights: Sequence[float] | Mapping[Any, float] | None
+    mode: Hashable | None
+    unshrunk: float
+    scratch: Folder | None

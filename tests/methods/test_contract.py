@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from click.testing import CliRunner
 import dtucker
 from dtucker.cli.commands import main
 from dtucker.errors import InputError
-from dtucker.options.methods import METHODS
+from dtucker.options.fit import Method
 from tests.dense import assert_completes, gap_error, multiply_out, rms, with_gaps
 
 CASES = {
@@ -44,7 +45,7 @@ def fitted(case):
 
 
 def test_every_method_is_under_contract():
-    assert {options.get("method", "auto") for options in CASES.values()} == set(METHODS)
+    assert {options.get("method", "auto") for options in CASES.values()} == set(get_args(Method))
 
 
 @every_case
@@ -179,7 +180,7 @@ def test_the_command_takes_a_method_and_its_flags(store, tmp_path, scratch):
         ({"method": "constraint", "mode_weights": (0, 0, 0)}, "not all of them 0"),
         ({"method": "constraint", "mode_weights": (1, 1)}, "Give 3 numbers"),
         ({"method": "constraint", "mode_weights": {"time": 1}}, "names 'time'"),
-        ({"nonnegative": True, "mean_along": 0}, "no such part"),
+        ({"nonnegative": True, "mean_along": 0}, "cannot be combined with nonnegative"),
         ({"penalty": 1.0}, "constraint, mixture, matrix"),
     ],
 )

@@ -13,7 +13,6 @@ from dtucker.methods import block_cg
 from dtucker.methods.convex import solve as convex
 from dtucker.methods.large_hosvd import ALWAYS_HELD, SPARE
 from dtucker.options.fit import Options
-from dtucker.options.methods import mode_weights
 
 # The float64 arrays of a basis's size that are alive at once, in a task's partial sums or in a power step.
 TASK_BASES, DRIVER_BASES = 5, 8
@@ -72,7 +71,7 @@ def _workspace_needs(
         count, copies, core = 0, block_cg.COPIES, prod(limit)
         widths = [min(n, max(ALWAYS_HELD, 2 * (r + SPARE))) for n, r in zip(shape, limit, strict=True)]
     else:
-        count = int(np.count_nonzero(mode_weights(options, len(shape), dims)))
+        count = int(np.count_nonzero(options.trace_norm_weights(len(shape), dims)))
         copies, core = convex.COPIES * count, min(prod(limit), room)
         widths = [min(n, max(ALWAYS_HELD, min(cells // n + SPARE, room // n))) for n in shape]
     bases = [8 * n * width for n, width in zip(shape, widths, strict=True)]

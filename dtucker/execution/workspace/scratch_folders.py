@@ -21,7 +21,7 @@ from dask.utils import format_bytes
 
 from dtucker.errors import InputError
 from dtucker.execution.processes import is_running, this_process
-from dtucker.options.methods import Folder
+from dtucker.options.fit import Folder
 
 REMEDY = "Give another folder, which every worker sees, as scratch (--scratch)."
 

@@ -33,7 +33,7 @@ from dtucker.execution.workspace.tile_stores import (
 from dtucker.kernels.block import Block
 from dtucker.kernels.checksum import combined
 from dtucker.kernels.protocols import DATA, ArrayName, Each, Kernel, Result, StateKernel, Wrapper, name_of
-from dtucker.options.methods import Folder
+from dtucker.options.fit import Folder
 
 # The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.
 DRIVER_CELLS = 2**22

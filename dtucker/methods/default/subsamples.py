@@ -10,12 +10,11 @@ from typing import Self
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.errors import InputError, check_finite, check_observed
+from dtucker.errors import check_finite, check_observed
 from dtucker.kernels.block import Block, Entries, Grid, layout_for, lexical_order
 from dtucker.kernels.scan import ListEntries, Scan, ScanResult, moments
 from dtucker.methods.default.low_rank.residual_tests import is_correlated
 from dtucker.methods.default.training_data import FitProblem, TrainingData, reweighted
-from dtucker.options.fit import Options
 from dtucker.report import Phase
 from dtucker.terms.land_and_domain import LARGEST_DOMAIN
 from dtucker.terms.transform import Transform
@@ -90,8 +89,6 @@ def first_read(problem: FitProblem) -> FirstRead:
     monitor.enter(Phase.SCAN)
     if data.entries is None:
         scan, subsample = monitor.recall("scan", lambda: keep_subsample(data, grids, along))
-    elif names := grid_options(monitor.options):
-        raise InputError(f"{names[0]} does not apply to entries as sparse as these. Leave it out.")
     else:
         scan, subsample = keep_subsample(data, grids, along)
     check_observed(scan.observed)
@@ -137,18 +134,10 @@ def thin_list(entries: Entries) -> Entries | None:
     )
 
 
-def grid_options(options: Options) -> list[str]:
-    """Return the names of the options that are given and that need a grid."""
-    given = {name: getattr(options, name) for name in ("smooth", "mean_along", "local")}
-    return [
-        name for name, value in given.items() if not (value is None or value is False or value in ([], ()))
-    ]
-
-
 def _is_better_listed(problem: FitProblem, read: FirstRead) -> bool:
     """Return whether a grid is large and thin, and shows no likeness between neighbours."""
     kept, most = read.subsample, min(THIN * prod(problem.data.shape), MOST_LISTED)
-    if not kept.arms or read.scan.observed >= most or grid_options(problem.monitor.options):
+    if not kept.arms or read.scan.observed >= most or problem.monitor.options.needing_a_grid:
         return False
     modes = range(len(kept.grid))
     return not any(is_correlated(read.transformed(kept.along(mode)[1]).values, mode) for mode in modes)
