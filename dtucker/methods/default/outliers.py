@@ -19,8 +19,9 @@ from dtucker.terms.low_rank import LowRankTerm
 FROM_MODEL, FROM_MEDIAN = 4.5, 8.0
 # The first round's model is shrunk this much, or it would grow directions to fit the outliers that are left.
 FIRST_SHRINKAGE = 0.1
-# The rounds end when one narrows the distance by less than this factor.
-NARROWING, MOST_ROUNDS = 0.8, 12
+# The rounds end when one narrows the distance by less than the factor NARROWING, and changes its verdict on
+# less than the share CHANGED of the entries.
+NARROWING, CHANGED, MOST_ROUNDS = 0.8, 0.005, 12
 # Three quarters of Gaussian errors are within this many standard deviations.
 QUARTILE = 1.15
 # A slice with fewer entries than this may be mostly outliers by chance.
@@ -41,12 +42,18 @@ def trim_in_rounds(
 ) -> tuple[TrainingData, WarmStart | None]:
     """Return the data without its outliers, and the last round's model. `fit` may have none to give."""
     inliers, model = _near_the_median(subsample, data.shape), None
+
+    def kept(inliers: Inliers) -> Array:
+        within = replace(inliers, reference=inliers.reference.subgrid(subsample.grid))
+        return np.asarray(~np.isnan(within.of(subsample.block).values))
+
     for turn in range(MOST_ROUNDS):
         if (found := fit(replace(data, inliers=inliers), turn)) is None:
             break
-        settled = turn > 0 and FROM_MODEL * found.deviation > NARROWING * inliers.distance
-        inliers, model = Inliers(found.model.term, FROM_MODEL * found.deviation), found.model
-        if settled or found.is_last:
+        last, inliers, model = inliers, Inliers(found.model.term, FROM_MODEL * found.deviation), found.model
+        before, now = kept(last), kept(inliers)
+        alike = np.count_nonzero(before != now) <= CHANGED * np.count_nonzero(now)
+        if found.is_last or (turn > 0 and alike and inliers.distance > NARROWING * last.distance):
             break
     return replace(data, inliers=inliers), model
 
