@@ -1,1 +1,1 @@
-"""Mode products, HOSVD and gauge fixing, on arrays that fit in memory."""
+"""Linear algebra on tensors that fit in memory: mode products, the Tucker form, PARAFAC and bases."""

@@ -8,14 +8,14 @@ from dtucker.algebra.products import Array
 
 
 def laplacian_basis(positions: Array) -> Array:
-    """Orthonormal columns from smooth to rough: the eigenvectors of the Laplacian of a line of points.
+    """Return the eigenvectors of the Laplacian of a line of points, as columns from smooth to rough.
 
     Neighbours are coupled by the inverse of their distance. For even positions these are the cosines of
     the discrete cosine transform. The positions may come in any order.
     """
     order = np.argsort(positions)
     steps = np.diff(positions[order])
-    # Rounded, so that every tile of an even grid shares one basis.
+    # The steps are rounded, so that every tile of an even grid shares one basis.
     basis = _laplacian_basis(tuple(np.maximum(steps / np.median(steps), 0.01).round(2)) if len(steps) else ())
     return basis[np.argsort(order)]
 
@@ -27,12 +27,12 @@ def _laplacian_basis(steps: tuple[float, ...]) -> Array:
 
 
 def interpolation(wanted: Array, known: Array) -> Array:
-    """The matrix that interpolates linearly from the ascending positions `known` to `wanted`."""
+    """Return the matrix that interpolates linearly from the ascending positions `known` to `wanted`."""
     return np.stack([np.interp(wanted, known, unit) for unit in np.eye(len(known))], 1).astype(np.float32)
 
 
 def log_spaced_interpolation(length: int, ratio: float) -> Array:
-    """Linear interpolation to `length` indices from knots that grow by `ratio`."""
+    """Return the matrix that interpolates linearly to `length` indices from knots that grow by `ratio`."""
     knots = [0]
     while knots[-1] < length - 1:
         knots.append(min(length - 1, max(knots[-1] + 1, round(knots[-1] * ratio))))
@@ -40,9 +40,9 @@ def log_spaced_interpolation(length: int, ratio: float) -> Array:
 
 
 def interpolate_gaps(values: Array, mode: int, positions: Array | None = None) -> Array:
-    """`values` with straight lines across the gaps along `mode`, level beyond a fibre's outer entries.
+    """Return `values` with straight lines across the gaps along `mode`.
 
-    A fibre with no entry gets the mean of all.
+    A fibre stays level beyond its outermost entries. A fibre with no entry gets the mean of all values.
     """
     fibres = np.moveaxis(values, mode, -1)
     length, seen = fibres.shape[-1], ~np.isnan(fibres)

@@ -1,4 +1,4 @@
-"""PARAFAC of a Tucker tensor, taken on its small core."""
+"""The PARAFAC decomposition of a Tucker tensor, which is computed on its small core."""
 
 from functools import reduce
 from math import prod
@@ -15,7 +15,7 @@ LEAST_GAIN = 1e-9
 
 
 def parafac(model: Tucker, rank: int, rng: np.random.Generator) -> tuple[Array, list[Array]]:
-    """Descending `weights` and unit columns, with `Σᵣ weights[r] · factors[0][:, r] ∘ … ≈ model`.
+    """Return descending `weights` and unit columns, with `Σᵣ weights[r] · factors[0][:, r] ∘ … ≈ model`.
 
     With orthonormal Tucker factors the distance is that between the cores. Signs are chosen so that columns
     sum to zero or more, in every mode but the first.
@@ -41,18 +41,18 @@ def parafac(model: Tucker, rank: int, rng: np.random.Generator) -> tuple[Array, 
 
 
 def _alternate(unfoldings: list[Array], factors: list[Array], sweeps: int) -> tuple[float, list[Array]]:
-    """The squared distance and the factors after at most `sweeps` over the modes."""
-    factors, squares = list(factors), np.inf
+    """Return the squared distance and the factors after at most `sweeps` of alternating least squares."""
+    factors, distance = list(factors), np.inf
     for _ in range(sweeps):
         for mode, matrix in enumerate(unfoldings):
             factors = [_unit(factor) for factor in factors]
             others = factors[:mode] + factors[mode + 1 :]
             design = reduce(_khatri_rao, others)
             factors[mode] = matrix @ design @ np.linalg.pinv(design.T @ design, hermitian=True)
-        last, squares = squares, float(np.sum((matrix - factors[-1] @ design.T) ** 2))
-        if squares >= (1 - LEAST_GAIN) * last:
+        last, distance = distance, float(np.sum((matrix - factors[-1] @ design.T) ** 2))
+        if distance >= (1 - LEAST_GAIN) * last:
             break
-    return squares, factors
+    return distance, factors
 
 
 def _khatri_rao(first: Array, second: Array) -> Array:

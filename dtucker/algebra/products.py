@@ -15,18 +15,18 @@ NARROW = 8
 
 
 def unfold(tensor: Array, mode: int) -> Array:
-    """The matrix `X₍ₙ₎` whose columns are the fibres along `mode`."""
+    """Return the matrix `X₍ₙ₎` whose columns are the fibres along `mode`."""
     order = [mode, *range(mode), *range(mode + 1, tensor.ndim)]
     return tensor.transpose(order).reshape(tensor.shape[mode], -1)
 
 
 def along(vector: Array, mode: int, order: int) -> Array:
-    """`vector` shaped to broadcast along `mode` of a tensor with `order` modes."""
+    """Return `vector`, shaped to broadcast along `mode` of a tensor with `order` modes."""
     return vector.reshape([-1 if axis == mode else 1 for axis in range(order)])
 
 
 def outer(vectors: Sequence[Array]) -> Array:
-    """The rank-one tensor with one vector for each mode."""
+    """Return the outer product of one vector for each mode."""
     result = vectors[0]
     for vector in vectors[1:]:
         result = np.multiply.outer(result, vector)
@@ -34,13 +34,13 @@ def outer(vectors: Sequence[Array]) -> Array:
 
 
 def around(tensor: Array, mode: int) -> Array:
-    """`tensor` with three modes: all those before `mode`, that one, and all those after it."""
+    """Reshape `tensor` to three modes: all those before `mode`, that one, and all those after it."""
     shape = tensor.shape
     return tensor.reshape(prod(shape[:mode]), shape[mode], prod(shape[mode + 1 :]))
 
 
 def mode_product(tensor: Array, matrix: Array, mode: int) -> Array:
-    """`X ×ₙ A`: every fibre along `mode` is multiplied by `matrix`."""
+    """Return `X ×ₙ A`, in which every fibre along `mode` is multiplied by `matrix`."""
     stack, shape, transposed = _plan_product(tensor.shape, len(matrix), mode)
     result: Array
     if not transposed:
@@ -57,7 +57,7 @@ def mode_product(tensor: Array, matrix: Array, mode: int) -> Array:
 # On small tensors, working out shapes takes longer than multiplying.
 @lru_cache(1024)
 def _plan_product(shape: Shape, rows: int, mode: int) -> tuple[Shape, Shape, bool]:
-    """The shape `around` the mode, that of the result, and whether the fibres are multiplied as rows."""
+    """Return the shape `around` the mode, the result's shape, and whether to multiply fibres as rows."""
     before, length, after = prod(shape[:mode]), shape[mode], prod(shape[mode + 1 :])
     # One wide product and two transposes beat a stack of thin products.
     transposed = after == 1 or (after < NARROW and before > 1 and min(rows, length) > 4 * NARROW)
@@ -65,7 +65,7 @@ def _plan_product(shape: Shape, rows: int, mode: int) -> tuple[Shape, Shape, boo
 
 
 def mode_inner(left: Array, right: Array, mode: int) -> Array:
-    """`X₍ₙ₎ Y₍ₙ₎ᵀ` for two tensors that differ in shape only along `mode`."""
+    """Return `X₍ₙ₎ Y₍ₙ₎ᵀ` for two tensors that differ in shape only along `mode`."""
     first, second = around(left, mode), around(right, mode)
     result: Array
     if first.shape[2] == 1:
@@ -81,7 +81,7 @@ def mode_inner(left: Array, right: Array, mode: int) -> Array:
 
 
 def cheapest_order(matrices: Sequence[Array]) -> tuple[int, ...]:
-    """The order of modes in which multiplying by `matrices` takes the fewest flops.
+    """Return the order of modes in which multiplying by `matrices` takes the fewest flops.
 
     Swapping two neighbours shows that `1/columns − 1/rows` must ascend.
     """
@@ -95,7 +95,7 @@ def _cheapest_order(*shapes: Shape) -> tuple[int, ...]:
 
 
 def multiply(tensor: Array, matrices: Sequence[Array], skip: int | None = None) -> Array:
-    """`X ×₁ A₁ … ×ₙ Aₙ`, leaving out mode `skip`."""
+    """Return `X ×₁ A₁ … ×ₙ Aₙ`, leaving out the mode `skip`."""
     for mode in cheapest_order(matrices):
         if mode != skip:
             tensor = mode_product(tensor, matrices[mode], mode)
@@ -103,7 +103,7 @@ def multiply(tensor: Array, matrices: Sequence[Array], skip: int | None = None) 
 
 
 def rotate(tensor: Array, matrices: Sequence[Array]) -> Array:
-    """`multiply` for square matrices. Each product is one GEMM, which moves its mode to the end."""
+    """Do as `multiply` does for square matrices, with one GEMM a mode, which moves that mode to the end."""
     shape = tensor.shape
     for matrix in matrices:
         tensor = tensor.reshape(len(matrix), -1).T @ matrix.T

@@ -1,4 +1,4 @@
-"""A Tucker tensor with a scalar offset, and the gauges in which it can be written."""
+"""A Tucker tensor with a scalar offset, and the equivalent forms (gauges) in which it can be written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,13 +18,13 @@ def whole_box(shape: Sequence[int]) -> Box:
 
 
 def relative(box: Box, outer: Box) -> Box:
-    """`box` in the coordinates of a box that contains it."""
+    """Return `box` in the coordinates of a box that contains it."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
 
 
 @dataclass(frozen=True)
 class Tucker:
-    """`offset + core ×₁ factors[0] … ×ₙ factors[n−1]`; factor n has shape (shape[n], rank[n])."""
+    """The tensor `offset + core ×₁ factors[0] … ×ₙ factors[n−1]`. Factor n is shape[n] × rank[n]."""
 
     core: Array
     factors: tuple[Array, ...]
@@ -44,7 +44,7 @@ class Tucker:
         return prod(self.rank) + sum(r * max(n - r, 0) for n, r in zip(self.shape, self.rank, strict=True))
 
     def crop(self, rows: Sequence[slice | Array]) -> Self:
-        """The same tensor on the given rows of each mode."""
+        """Return the same tensor on the given rows of each mode."""
         return replace(self, factors=tuple(f[r] for f, r in zip(self.factors, rows, strict=True)))
 
     def astype(self, dtype: DTypeLike) -> Self:
@@ -57,12 +57,12 @@ class Tucker:
         return result
 
     def flatten(self) -> Array:
-        """Core, factors and offset as one vector of the core's type."""
+        """Return the core, the factors and the offset as one vector of the core's type."""
         parts = [self.core, *self.factors, np.array(self.offset, self.core.dtype)]
         return np.concatenate([part.ravel() for part in parts], dtype=self.core.dtype)
 
     def unflatten(self, vector: Array) -> "Tucker":
-        """A tensor of this one's shape and rank that is a view of `vector`."""
+        """Return a tensor of this one's shape and rank that is a view of `vector`."""
         parts, start = [], 0
         for part in (self.core, *self.factors):
             parts.append(vector[start : start + part.size].reshape(part.shape))
@@ -71,7 +71,7 @@ class Tucker:
 
 
 def hosvd(model: Tucker) -> tuple[Tucker, list[Array]]:
-    """The same tensor with orthonormal, ordered factors, and the singular values of each mode."""
+    """Return the same tensor with orthonormal, ordered factors, and the singular values of each mode."""
     bases, triangles = zip(*(np.linalg.qr(factor) for factor in model.factors), strict=True)
     core = multiply(model.core, triangles)
     rotations, spectra = [], []
@@ -86,9 +86,9 @@ def hosvd(model: Tucker) -> tuple[Tucker, list[Array]]:
 
 
 def absorb(model: Tucker, addend: Array) -> Tucker:
-    """`model + addend` with the same offset, for an `addend` that broadcasts, in extra factor columns."""
+    """Return `model + addend`, holding an `addend` that broadcasts in extra columns of the factors."""
     addend = addend.reshape((1,) * (len(model.shape) - addend.ndim) + addend.shape)
-    factors = []
+    bases = []
     for mode, factor in enumerate(model.factors):
         length = addend.shape[mode]
         if length**2 > addend.size:
@@ -97,10 +97,8 @@ def absorb(model: Tucker, addend: Array) -> Tucker:
             addend = mode_product(addend, basis.T, mode)
         else:
             basis = np.ones((len(factor), 1)) if length == 1 else np.eye(length)
-        factors.append(np.hstack([factor, basis]))
-    core = np.pad(model.core, [(0, length) for length in addend.shape])
-    core[tuple(slice(r, None) for r in model.rank)] = addend
-    return Tucker(core, tuple(factors), model.offset)
+        bases.append(basis)
+    return add(model, Tucker(addend, tuple(bases)))
 
 
 def truncate(model: Tucker, rank: Sequence[int]) -> Tucker:
@@ -110,7 +108,7 @@ def truncate(model: Tucker, rank: Sequence[int]) -> Tucker:
 
 
 def balance(model: Tucker, sweeps: int = 3) -> Tucker:
-    """The same tensor in the gauge that minimises `‖G‖² + Σ‖Aₙ‖²`, where `AₙᵀAₙ = G₍ₙ₎G₍ₙ₎ᵀ`.
+    """Return the same tensor in the gauge that minimises `‖G‖² + Σ‖Aₙ‖²`, where `AₙᵀAₙ = G₍ₙ₎G₍ₙ₎ᵀ`.
 
     The factors must have orthogonal columns. Each step is the exact minimum over one mode's basis.
     """
@@ -125,8 +123,8 @@ def balance(model: Tucker, sweeps: int = 3) -> Tucker:
     for _ in range(sweeps):
         for mode, factor in enumerate(factors):
             lengths = np.linalg.norm(factor, axis=0)
-            squares, rotation = np.linalg.eigh(lengths[:, None] * mode_inner(core, core, mode) * lengths)
-            new_lengths = np.maximum(squares[::-1], floor * squares[-1]) ** 0.25
+            eigenvalues, rotation = np.linalg.eigh(lengths[:, None] * mode_inner(core, core, mode) * lengths)
+            new_lengths = np.maximum(eigenvalues[::-1], floor * eigenvalues[-1]) ** 0.25
             rotation = rotation[:, ::-1]
             factors[mode] = factor @ (rotation * new_lengths / lengths[:, None])
             core = mode_product(core, (rotation * lengths[:, None] / new_lengths).T, mode)
@@ -134,13 +132,13 @@ def balance(model: Tucker, sweeps: int = 3) -> Tucker:
 
 
 def constant(shape: Sequence[int], value: float = 0.0) -> Tucker:
-    """`value` everywhere: an offset, a zero core of rank one, and orthonormal factors."""
+    """Return the tensor that is `value` everywhere, as an offset with a zero core of rank one."""
     factors = tuple(np.full((length, 1), length**-0.5) for length in shape)
     return Tucker(np.zeros((1,) * len(shape)), factors, value)
 
 
 def add(first: Tucker, second: Tucker) -> Tucker:
-    """The sum, whose factors have the columns of `first` and then those of `second`."""
+    """Return the sum, whose factors have the columns of `first` and then those of `second`."""
     core = np.pad(first.core, [(0, r) for r in second.rank])
     core[tuple(slice(r, None) for r in first.rank)] = second.core
     factors = tuple(np.hstack(pair) for pair in zip(first.factors, second.factors, strict=True))

@@ -199,7 +199,7 @@ def _read_parts(path: Location, modes: Sequence[int]) -> tuple[Part, ...]:
     for mode in modes:
         folder = path / f"part_{mode}"
         factor, coefficients = (_Checked.open(folder / name) for name in ("factor", "coefficients"))
-        parts.append(Part.of(mode, factor[slice(None), slice(None)], coefficients))
+        parts.append(Part(mode, factor[slice(None), slice(None)], coefficients))
     return tuple(parts)
 
 

@@ -1,1 +1,1 @@
-"""One block in, partial sums out."""
+"""Kernels, which compute partial results from one block of data and join those of neighbouring blocks."""

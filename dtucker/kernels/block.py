@@ -213,12 +213,12 @@ def take(values: Array, grid: Grid) -> Array:
 
 
 def layout_for(shape: Sequence[int]) -> tuple[int, ...]:
-    """Short modes lead, so that as many entries as can share what a pass works out for a slice."""
+    """Return the order of modes for a list. Short ones lead, so that many entries share a slice's work."""
     return tuple(np.argsort(shape, kind="stable").tolist())
 
 
 def lexical_order(indices: Sequence[Array] | Array, shape: Sequence[int], modes: Sequence[int]) -> Array:
-    """The stable order that sorts entries by `modes`, in linear time and however many cells there are."""
+    """Return the stable order that sorts entries by `modes`, in time linear in their number."""
     order = np.arange(len(indices[0]), dtype=INDEX)
     for mode in reversed(modes):
         order = _counting_sort(indices[mode].astype(INDEX, copy=False)[order], order, shape[mode])
@@ -226,7 +226,7 @@ def lexical_order(indices: Sequence[Array] | Array, shape: Sequence[int], modes:
 
 
 def repeats(indices: Iterable[Array]) -> Array:
-    """Which entries have the indices of the one before them."""
+    """Return which entries have the same indices as the one before them."""
     same = reduce(np.logical_and, (rows == np.roll(rows, 1) for rows in indices))
     same[:1] = False
     return np.asarray(same)
@@ -234,7 +234,7 @@ def repeats(indices: Iterable[Array]) -> Array:
 
 @compiled()
 def sum_by_row(rows: Array, amounts: Array, length: int) -> Array:
-    """The sum of the `amounts` of each row, gaps left out. `np.bincount` would copy both in 64 bits."""
+    """Return the sum of the `amounts` of each row, without gaps. `np.bincount` would make 64-bit copies."""
     totals = np.zeros(length)
     for e in range(len(rows)):
         amount = np.float64(amounts[e])

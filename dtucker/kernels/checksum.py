@@ -1,22 +1,18 @@
 """A checksum of a tensor's values, by which a later run knows them again."""
 
-from typing import Self
 from zlib import crc32
 
 import numpy as np
 
-from dtucker.algebra.tucker import Box
 from dtucker.kernels.block import Block
+from dtucker.kernels.protocols import SameInEveryBox
 
 
-class Checksum:
-    """The CRC-32 of the CRC-32s of the blocks. It depends on the blocks, but not on the tasks.
+class Checksum(SameInEveryBox):
+    """The kernel that gives the CRC-32 of the blocks' CRC-32s, however they are shared among tasks.
 
-    A block that is all gaps counts as zero, so that one that a store lacks need not be made.
+    A block that is all gaps counts as zero, so a block that a store lacks need not be made.
     """
-
-    def crop(self, box: Box) -> Self:
-        return self
 
     def __call__(self, block: Block) -> int:
         if not block.values.size or (np.isnan(block.values.flat[0]) and np.isnan(block.values).all()):

@@ -16,7 +16,7 @@ VECTOR_BYTES = 64 if "+avx512f" in TARGET[2].split(",") else 32
 
 
 def compiled(**options: Any) -> Callable[[Function], Function]:
-    """`numba.njit` with these `options`. The kernel releases the GIL, and is cached wherever it can be."""
+    """Compile with `numba.njit` and these `options`, releasing the GIL and caching wherever possible."""
 
     def decorate(function: Function) -> Function:
         # Numba names its cache files after the function and numbers them without a lock, so unlike hosts

@@ -13,7 +13,7 @@ TILE_BYTES = 512
 
 @compiled(error_model="numpy")
 def _aligned(height: int, width: int, like: Array) -> Array:
-    """Zeros whose rows start on a cache line, an odd number of lines apart so that they share no set."""
+    """Return zeros whose rows start on cache lines, an odd number apart so that they share no cache set."""
     line = 64 // like.itemsize
     stride = ((width + line - 1) // line | 1) * line
     flat = np.zeros(height * stride + line, like.dtype)
@@ -39,15 +39,15 @@ def _subtract(
         row = np.uint64(top) + i
         for j in range(np.uint64(width)):
             error = tile[i, j] - ((values[row, start + j] - centre) * inverse_scale - offset)
-            error = pull = error if error == error else zero
+            error = weighted = error if error == error else zero
             # Numba compiles this test away.
             if weights is not None:
                 weight = weights[row, start + j]
                 error = error if weight > zero else zero
-                pull = error * weight
-            tile[i, j] = pull
-            sums[0, j] += pull
-            sums[1, j] += pull * error
+                weighted = error * weight
+            tile[i, j] = weighted
+            sums[0, j] += weighted
+            sums[1, j] += weighted * error
 
 
 @compiled(error_model="numpy")
@@ -64,7 +64,7 @@ def sweep(
     panels = (n * size + TILE_BYTES - 1) // TILE_BYTES
     panel, wide_rank = padded((n + panels - 1) // panels, size), padded(rank, size)
     u_gradient, v_gradient = np.empty((m, wide_rank), u.dtype), np.empty((n, rank), u.dtype)
-    squares = total = 0.0
+    sum_of_squares = total = 0.0
     for left in range(0, n, panel):
         width = min(panel, n - left)
         wide = padded(width, size)
@@ -85,9 +85,9 @@ def sweep(
             if top % (16 * TILE_HEIGHT) == 0 or top + height == m:
                 for j in range(width):
                     total += sums[0, j]
-                    squares += sums[1, j]
+                    sum_of_squares += sums[1, j]
                     sums[0, j] = sums[1, j] = 0
         for j in range(width):
             for k in range(rank):
                 v_gradient[left + j, k] = v_sums[k, j]
-    return squares, total, u_gradient[:, :rank], v_gradient
+    return sum_of_squares, total, u_gradient[:, :rank], v_gradient

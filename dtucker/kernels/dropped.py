@@ -1,19 +1,14 @@
 """Counting the stored values that reading has turned into gaps, in a pass that is made anyway.
 
-Such a value becomes a NaN with a bit of its own. Every kernel takes it for a gap like any other, and the bit
-stays with it through joins, rechunking and a change of precision, up to the kernel that counts.
+Such a value becomes a NaN with a special bit set. Every kernel treats it as a gap like any other. The bit
+survives joins, rechunking and a change of precision, so it reaches the kernel that counts.
 """
-
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.kernels.block import Block
-from dtucker.kernels.protocols import Wrapper
+from dtucker.kernels.protocols import SameInEveryBox, merge_sums
 
 DROPPED = np.uint64(0x7FFC << 48).view(np.float64)
 
@@ -23,19 +18,10 @@ def count_dropped(values: Array) -> int:
     return int(np.count_nonzero(values.view(bits) == DROPPED.astype(values.dtype).view(bits)))
 
 
-@dataclass(frozen=True)
-class CountingDropped(Wrapper):
-    """Gives the result of `kernel`, and the number of dropped values in blocks that are freshly read."""
+class CountDropped(SameInEveryBox):
+    """The kernel that counts the dropped values. Only blocks that are freshly read still show them."""
 
-    def __call__(self, block: Block) -> tuple[Any, int]:
-        return self.kernel(block), count_dropped(block.values)
+    merge = staticmethod(merge_sums)
 
-    @property
-    def merge(self) -> Any:
-        return partial(_merge, self.kernel.merge)
-
-
-def _merge(
-    merge: Callable[[Any, Any, int], Any], first: tuple[Any, int], second: tuple[Any, int], mode: int
-) -> tuple[Any, int]:
-    return merge(first[0], second[0], mode), first[1] + second[1]
+    def __call__(self, block: Block) -> int:
+        return count_dropped(block.values)

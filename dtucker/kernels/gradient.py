@@ -21,7 +21,7 @@ TRAFFIC = 12
 
 @dataclass(frozen=True)
 class LossAndGradient:
-    """`squares = ‖R‖²` for the masked residual R, and the float64 gradient of `½‖R‖²`."""
+    """The sum of squares `‖R‖²` of the masked residual R, and the float64 gradient of `½‖R‖²`."""
 
     sum_of_squares: float
     gradient: Tucker
@@ -98,7 +98,7 @@ def values_of(model: Tucker, block: Block) -> Array:
 
 @lru_cache(256)
 def _swept_mode(shape: tuple[int, ...], rank: tuple[int, ...]) -> int:
-    """The cheaper of the two modes along which a block is a matrix without being transposed."""
+    """Return the cheaper of the two modes along which a block is a matrix without being transposed."""
     long_modes = [mode for mode, length in enumerate(shape) if length > 1] or [0]
 
     def flops_per_entry(mode: int) -> float:

@@ -20,18 +20,20 @@ from dtucker.kernels.compiling import compiled
 from dtucker.kernels.packing import read_only
 from dtucker.kernels.simd import add_row, copy_row, dot_rows, padded, product
 
-# The rows of so many entries stay in the first-level cache.
+# The factor rows of this many entries stay in the first-level cache.
 TILE = 96
 
 
 class Output(IntEnum):
+    """What a sweep over the entries computes."""
+
     PREDICT = 0
     GRADIENT = 1
     CONTRACT = 2
 
 
 def predict(model: Tucker, indices: Array, layout: Sequence[int] | None = None) -> Array:
-    """The model at `indices`, which is (order, entries); fastest if they are in the order of `layout`."""
+    """Return the model at `indices` of shape (order, entries). It is fastest if `layout` sorts them."""
     result = np.empty(indices.shape[1], model.core.dtype)
     entries = Entries(
         result, lengths=model.shape, indices=indices, layout=tuple(layout or layout_for(model.shape))
@@ -43,12 +45,15 @@ def predict(model: Tucker, indices: Array, layout: Sequence[int] | None = None) 
 def loss_and_gradient(
     model: Tucker, entries: Entries, part: slice = slice(None), centre: float = 0.0, scale: float = 1.0
 ) -> tuple[float, Tucker]:
-    """`Σ w R²` and the gradient of half of it, for `R = model − (values − centre) / scale` on a `part`."""
+    """Return `Σ w R²` and half its gradient, for `R = model − (values − centre) / scale` on a `part`."""
     return _run(Output.GRADIENT, model, entries, part, (centre, 1 / scale))
 
 
 def contract(model: Tucker, entries: Entries, part: slice = slice(None)) -> Tucker:
-    """The gradient of `Σ w · values · model`: for each piece, the tensor times all the other pieces."""
+    """Return the gradient of `Σ w · values · model`.
+
+    For the core and for each factor, that is the listed tensor contracted with all the others.
+    """
     return _run(Output.CONTRACT, model, entries, part, (0, 1))[1]
 
 
@@ -76,7 +81,7 @@ def _run(
     firsts = [*np.cumsum([0, *lengths])[: len(rank) - 2], 0, lengths[-2]]
     plan = np.array([layout, rank, firsts, [*np.cumsum([0, *_heights(rank)])]], np.int64)
     start, stop, _ = part.indices(len(entries.values))
-    squares, total = _sweep(
+    sum_of_squares, total = _sweep(
         int(output),
         (read_only(entries.indices), read_only(entries.values)),
         read_only(nothing if entries.weights is None else entries.weights.astype(dtype, copy=False)),
@@ -92,11 +97,11 @@ def _run(
         mode: sums[1 + (n >= len(rank) - 2)][firsts[n] : firsts[n] + lengths[n], : rank[n]]
         for n, mode in enumerate(layout)
     }
-    return squares, Tucker(core, tuple(rows[mode] for mode in sorted(rows)), total).astype(np.float64)
+    return sum_of_squares, Tucker(core, tuple(rows[mode] for mode in sorted(rows)), total).astype(np.float64)
 
 
 def _heights(rank: Sequence[int]) -> list[int]:
-    """The rows of the core when none, one and so on of its leading modes are multiplied out."""
+    """Return the number of the core's rows when none, one and so on of its leading modes are contracted."""
     return [prod(rank[level:-1]) for level in range(len(rank) - 1)]
 
 
@@ -110,7 +115,7 @@ def _stack(matrices: Sequence[Array], width: int, dtype: np.dtype, height: int |
 
 @compiled(error_model="numpy")
 def _zeros(height: int, width: int, dtype: np.dtype) -> Array:
-    """Contiguous zeros that start on a cache line."""
+    """Return contiguous zeros that start on a cache line."""
     flat = np.zeros(height * width + 16, dtype)
     skip = -np.int64(flat.ctypes.data) % 64 // flat.itemsize
     return flat[skip : skip + height * width].reshape(height, width)
@@ -128,7 +133,10 @@ def _sweep(
     units: Array,
     predictions: Array,
 ) -> tuple[float, float]:
-    """`plan` has, for each level: its mode, its rank, and its first rows in the factors and in `levels`."""
+    """Go through the entries slice by slice, and return the residuals' sum of squares and their sum.
+
+    `plan` has, for each level: its mode, its rank, and its first rows in the factors and in `levels`.
+    """
     (indices, values), (start, stop), (levels, leading, factors) = listed, part, model
     depth, dtype, width = plan.shape[1] - 2, values.dtype, factors.shape[1]
     rows, columns, first_column = indices[plan[0, depth]], indices[plan[0, depth + 1]], plan[2, depth + 1]
@@ -137,10 +145,10 @@ def _sweep(
     transposed = _zeros(last_rank, width, dtype)
     gathered = _zeros(TILE, width, dtype)
     fibres = _zeros(TILE, width, dtype)
-    pulls = _zeros(TILE, width, dtype)
+    fibre_gradients = _zeros(TILE, width, dtype)
     fibre_of, row_of, errors = np.empty(TILE, np.int64), np.empty(TILE, np.int64), np.empty(TILE, dtype)
     offset, zero, one = units[2], dtype.type(0), dtype.type(1)
-    flat_pulls, squares, total = pulls.reshape(-1), 0.0, 0.0
+    flat_gradients, sum_of_squares, total = fibre_gradients.reshape(-1), 0.0, 0.0
     changed = 0
     while start < stop:
         end, following = _slice_end(indices, plan, start, stop)
@@ -151,7 +159,7 @@ def _sweep(
                 transposed[k, j] = matrix[j, k]
         for tile in range(start, end, TILE):
             size, count, previous = min(TILE, end - tile), 0, -1
-            # Unsigned, so that no index is checked for counting from the end.
+            # The indices are unsigned, so that Numba does not check whether they count from the end.
             first, entries = np.uint64(tile), np.uint64(size)
             for e in range(entries):
                 count += rows[first + e] != previous
@@ -167,26 +175,28 @@ def _sweep(
                     predictions[first + e] = errors[e] + offset
                 continue
             for k in range(np.uint64(count * width)):
-                flat_pulls[k] = zero
-            tile_squares, tile_total = _pulls(output, errors[:size], values[tile:], weights[tile:], units)
-            squares, total = squares + tile_squares, total + tile_total
+                flat_gradients[k] = zero
+            tile_squares, tile_total = _residuals(output, errors[:size], values[tile:], weights[tile:], units)
+            sum_of_squares, total = sum_of_squares + tile_squares, total + tile_total
             for e in range(entries):
-                pull = errors[e]
-                add_row(pulls, fibre_of[e], factors, first_column + columns[first + e], pull)
-                add_row(factor_sums, first_column + columns[first + e], fibres, fibre_of[e], pull)
-            product(matrix_sum[:, :width], gathered[:count, :rank].T, pulls[:, :width], True)
-            product(fibres[:, :width], pulls[:count, :last_rank], transposed[:, :width], False)
+                weighted = errors[e]
+                add_row(fibre_gradients, fibre_of[e], factors, first_column + columns[first + e], weighted)
+                add_row(factor_sums, first_column + columns[first + e], fibres, fibre_of[e], weighted)
+            product(matrix_sum[:, :width], gathered[:count, :rank].T, fibre_gradients[:, :width], True)
+            product(fibres[:, :width], fibre_gradients[:count, :last_rank], transposed[:, :width], False)
             for fibre in range(count):
                 add_row(factor_sums, row_of[fibre], fibres, fibre, one)
         for level in range(depth - 1, following - 1, -1):
             row = plan[2, level] + indices[plan[0, level], start]
             _ascend(levels, sums[0], leading[row], sums[1][row], plan, level)
         start, changed = end, following
-    return squares, total
+    return sum_of_squares, total
 
 
 @compiled(error_model="numpy", fastmath={"contract"})
-def _pulls(output: int, errors: Array, values: Array, weights: Array, units: Array) -> tuple[float, float]:
+def _residuals(
+    output: int, errors: Array, values: Array, weights: Array, units: Array
+) -> tuple[float, float]:
     """Turn predictions into weighted residuals in place, and return the square sum and the sum."""
     centre, inverse_scale, offset, zero = units[0], units[1], units[2], values.dtype.type(0)
     for e in range(len(errors)):
@@ -201,17 +211,17 @@ def _pulls(output: int, errors: Array, values: Array, weights: Array, units: Arr
 
 @compiled(error_model="numpy", fastmath={"contract", "reassoc"})
 def _weigh(errors: Array, weights: Array) -> tuple[float, float]:
-    squares = total = errors.dtype.type(0)
+    sum_of_squares = total = errors.dtype.type(0)
     for e in range(len(errors)):
-        pull = errors[e] * weights[e] if len(weights) else errors[e]
-        squares, total, errors[e] = squares + pull * errors[e], total + pull, pull
-    return squares, total
+        weighted = errors[e] * weights[e] if len(weights) else errors[e]
+        sum_of_squares, total, errors[e] = sum_of_squares + weighted * errors[e], total + weighted, weighted
+    return sum_of_squares, total
 
 
 @compiled(error_model="numpy")
 def _slice_end(indices: Array, plan: Array, start: int, stop: int) -> tuple[int, int]:
-    """Where the slice of entry `start` ends, and the first level whose index changes there."""
-    # In strides, so that a mode whose index seldom changes is not searched to its end for every slice.
+    """Return where the slice of entry `start` ends, and the first level whose index changes there."""
+    # The search goes in strides, so that a mode whose index seldom changes is not read to its end each time.
     for first in range(start, stop, TILE):
         limit = end = min(first + TILE, stop)
         changed = 0
@@ -240,7 +250,7 @@ def _descend(levels: Array, row: Array, plan: Array, level: int) -> None:
 
 @compiled(error_model="numpy", fastmath={"contract", "reassoc"})
 def _ascend(levels: Array, sums: Array, row: Array, row_sum: Array, plan: Array, level: int) -> None:
-    """The chain rule for `_descend`, which uses up the sums of the lower level."""
+    """Apply the chain rule to `_descend`, which uses up the sums of the lower level."""
     above = levels[plan[3, level] : plan[3, level + 1]].reshape(plan[1, level], -1)
     above_sum = sums[plan[3, level] : plan[3, level + 1]].reshape(plan[1, level], -1)
     below = sums[plan[3, level + 1] : plan[3, level + 2]].reshape(1, -1)

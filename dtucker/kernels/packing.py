@@ -10,7 +10,7 @@ from dtucker.kernels.compiling import compiled
 
 
 def read_only(values: Array) -> Array:
-    """A contiguous, read-only view, so that Numba compiles one signature for every block."""
+    """Return a contiguous, read-only view, so that Numba compiles one signature for every block."""
     view = np.ascontiguousarray(values).view()
     view.flags.writeable = False
     return view
@@ -32,7 +32,7 @@ def unpack(packed: Array, seen: Array) -> Array:
 
 
 def hide(values: Array, mask: Array) -> Array:
-    """A copy of `values` with NaN where the boolean `mask`, which broadcasts, is false."""
+    """Return a copy of `values` with NaN where the boolean `mask`, which broadcasts, is false."""
     result = np.empty(values.shape, values.dtype)
     seen = read_only(np.broadcast_to(mask, values.shape)).view(np.uint8)
     _hide(read_only(values).reshape(-1), seen.reshape(-1), result.reshape(-1))
@@ -40,7 +40,7 @@ def hide(values: Array, mask: Array) -> Array:
 
 
 def zero_gaps(values: Array) -> Array:
-    """`values`, which is contiguous in some order of its modes, changed in place to have zeros for NaN."""
+    """Replace NaN by zero in place, and return `values`, which must be contiguous in some order of modes."""
     _zero(values.transpose(np.argsort(values.strides)[::-1]).reshape(-1, copy=False))
     return values
 

@@ -1,12 +1,13 @@
 """The protocols that join the maths to the data, wherever that lives.
 
 A tensor is cut into blocks by halving it again and again, so a reduction only ever joins the results of two
-neighbouring boxes.
+neighbouring boxes. A method whose state is as large as the data keeps it in a `Workspace`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -17,6 +18,8 @@ from dtucker.algebra.tucker import Box
 from dtucker.kernels.block import Block
 
 Result = TypeVar("Result")
+# A function that joins the results of two boxes, of which the second follows the first along a mode.
+Merge = Callable[[Result, Result, int], Result]
 # A function like `map` that may use several threads.
 Each = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
@@ -31,8 +34,8 @@ class Kernel(Protocol[Result]):
         """Return the result for a tensor that is a single block."""
 
     @property
-    def merge(self) -> Callable[[Result, Result, int], Result]:
-        """The function that joins the results of two boxes, of which the second follows along a mode."""
+    def merge(self) -> Merge[Result]:
+        """The function that joins two results. It is sent to the workers without the kernel."""
 
 
 class Tensor(Protocol):
@@ -69,6 +72,21 @@ class LocalBackend(Protocol):
     def threads(self) -> int: ...
 
 
+class SameInEveryBox:
+    """The base of a kernel that holds nothing that depends on where its block lies."""
+
+    def crop(self, box: Box) -> Self:
+        return self
+
+
+class Writer(SameInEveryBox):
+    """The base of a kernel that writes arrays into a workspace and has no result."""
+
+    @staticmethod
+    def merge(first: None, second: None, mode: int) -> None:
+        return None
+
+
 @dataclass(frozen=True)
 class Wrapper:
     """The base of a kernel that changes a block and hands it to another `kernel`, whose results it has."""
@@ -87,6 +105,23 @@ class Wrapper:
         return gathers(self.kernel)
 
 
+@dataclass(frozen=True)
+class Alongside(Wrapper):
+    """The kernel whose result is the pair of the results of `kernel` and `extra`, from one pass."""
+
+    extra: Any
+
+    def crop(self, box: Box) -> Self:
+        return replace(self, kernel=self.kernel.crop(box), extra=self.extra.crop(box))
+
+    def __call__(self, block: Block) -> tuple[Any, Any]:
+        return self.kernel(block), self.extra(block)
+
+    @property
+    def merge(self) -> Any:
+        return partial(merge_pairs, self.kernel.merge, self.extra.merge)
+
+
 def name_of(kernel: Any) -> str:
     """Return the name that a kernel's tasks have on the dashboard."""
     return name_of(kernel.kernel) if isinstance(kernel, Wrapper) else type(kernel).__name__.strip("_").lower()
@@ -97,8 +132,18 @@ def gathers(kernel: Any) -> bool:
     return bool(getattr(kernel, "gathers", False))
 
 
+def merge_sums(first: Any, second: Any, mode: int) -> Any:
+    """Join two results that simply add up."""
+    return first + second
+
+
+def merge_pairs(left: Merge[Any], right: Merge[Any], first: Any, second: Any, mode: int) -> tuple[Any, Any]:
+    """Join two pairs of results, their first halves with `left` and their second halves with `right`."""
+    return left(first[0], second[0], mode), right(first[1], second[1], mode)
+
+
 def merge_rows(first: Sequence[Array], second: Sequence[Array], mode: int) -> tuple[Array, ...]:
-    """Join two sets of one array a mode: the boxes have different rows in `mode` and share the others."""
+    """Join two results of one array a mode. The boxes have different rows in `mode` and share the others."""
     return tuple(
         np.concatenate([a, b]) if n == mode else a + b
         for n, (a, b) in enumerate(zip(first, second, strict=True))
@@ -112,9 +157,9 @@ def merge_fibres(first: Any, second: Any, mode: int, along: int) -> Array:
 
 @dataclass(frozen=True)
 class ArrayName:
-    """An array of the data's shape, or of that shape with `length` in place of the side of `mode`.
+    """The name of an array in a workspace, which has the data's shape or `length` rows along `mode`.
 
-    A kernel always gets such a replaced side whole.
+    A kernel always gets all the rows of such a `mode`.
     """
 
     name: str
@@ -134,23 +179,12 @@ class StateKernel(Protocol[Result]):
     def __call__(self, blocks: Sequence[Array], /) -> tuple[Result, Sequence[Array]]: ...
 
     @property
-    def merge(self) -> Callable[[Result, Result, int], Result]:
+    def merge(self) -> Merge[Result]:
         """A plain function, since it is sent to the workers without the kernel."""
 
 
-class Writer:
-    """What the kernels that only write have in common."""
-
-    def crop(self, box: Box) -> Self:
-        return self
-
-    @staticmethod
-    def merge(first: None, second: None, mode: int) -> None:
-        return None
-
-
 class Workspace(Tensor, Protocol):
-    """`DATA`, over which `reduce` runs, and the arrays that sweeps have written beside it."""
+    """The data, over which `reduce` runs, and named arrays beside it that are cut into the same blocks."""
 
     @property
     def dtype(self) -> np.dtype: ...
@@ -170,20 +204,20 @@ class Workspace(Tensor, Protocol):
         writes: Sequence[ArrayName] = (),
         whole: int | None = None,
     ) -> Result:
-        """One pass of `kernel`, over blocks that are not cut in the mode `whole`.
+        """Make one pass of `kernel`, over blocks that are not cut along the mode `whole`.
 
-        No slot may be both read and written, so that a task can be run again if its worker dies.
+        No array may be both read and written, so that a task can be run again if its worker dies.
         """
 
-    def save(self, slots: Sequence[ArrayName], name: str) -> int:
+    def save(self, arrays: Sequence[ArrayName], name: str) -> int:
         """Copy the arrays into the checkpoint, over what it held under `name`, and return their checksum."""
 
-    def load(self, slots: Sequence[ArrayName], name: str) -> int:
+    def load(self, arrays: Sequence[ArrayName], name: str) -> int:
         """Undo `save`. The checksum is that of what was found, and differs if anything was lost."""
 
-    def keep(self, slot: ArrayName) -> Readable:
-        """The array in a form that outlives the workspace: NumPy, if there is room for it."""
+    def keep(self, array: ArrayName) -> Readable:
+        """Return the array in a form that outlives the workspace, which is NumPy's if there is room."""
 
 
-# Opens a workspace for so many arrays of the data's size, besides the data.
+# A function that opens a workspace for a given number of arrays of the data's size, besides the data.
 OpenWorkspace = Callable[[int], AbstractContextManager[Workspace]]

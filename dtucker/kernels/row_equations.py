@@ -19,8 +19,9 @@ MOST_MULTIPLIED = 32
 
 @dataclass(frozen=True)
 class Equations:
-    """For each slice: its observed entries, `DᵀWD` and `DᵀWx`, for the design D of its cells.
+    """The normal equations of each slice along `mode`, for the design matrix D of the slice's cells.
 
+    For each slice, `counts` is the number of observed entries, `grams` is `DᵀWD` and `rhs` is `DᵀWx`.
     `weight` and `sum_of_squares` are the sums of W and of `Wx²` over all slices.
     """
 
@@ -34,7 +35,7 @@ class Equations:
 
 @dataclass(frozen=True)
 class RowEquations:
-    """The `Equations` of the rows of `mode`. Memory is r² for each slice, and a bounded design."""
+    """The kernel that gives the `Equations` of `mode`. Its memory is r² a slice, and a bounded design."""
 
     model: Tucker
     mode: int
@@ -115,9 +116,9 @@ class ProjectedSlices:
 
 @dataclass(frozen=True)
 class ProjectSlices:
-    """Each slice along `mode`, weighted and with zeros in its gaps, times the other `factors` transposed.
+    """The kernel that multiplies each weighted, zero-filled slice by the other `factors` transposed.
 
-    With `slices` of a core, what those multiply out to stands in for the observed values.
+    If `slices` of a core are given, the tensor that they make with the factors replaces the observed values.
     """
 
     factors: tuple[Array, ...]

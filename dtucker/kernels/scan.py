@@ -11,7 +11,7 @@ from dtucker.algebra.tucker import Box
 from dtucker.kernels.block import INDEX, Block, Entries, Grid, concatenate
 from dtucker.kernels.compiling import compiled
 from dtucker.kernels.packing import read_only, zero_gaps
-from dtucker.kernels.protocols import merge_fibres, merge_rows
+from dtucker.kernels.protocols import SameInEveryBox, merge_fibres, merge_rows
 
 
 @dataclass(frozen=True)
@@ -109,13 +109,10 @@ def _crop(grid: Grid, box: Box) -> Grid:
 
 
 @dataclass(frozen=True)
-class ListEntries:
+class ListEntries(SameInEveryBox):
     """The kernel that lists the observed entries of a tensor, in no particular order."""
 
     gathers = True
-
-    def crop(self, box: Box) -> Self:
-        return self
 
     def __call__(self, block: Block) -> Entries:
         return Entries.of(block)
@@ -145,15 +142,12 @@ class FibreSums:
 
 
 @dataclass(frozen=True)
-class SumFibres:
+class SumFibres(SameInEveryBox):
     """The kernel that gives the `FibreSums` of `(values − centre) / scale`."""
 
     along: int
     centre: float = 0.0
     scale: float = 1.0
-
-    def crop(self, box: Box) -> Self:
-        return self
 
     def __call__(self, block: Block) -> FibreSums:
         block = block.counted()
@@ -162,8 +156,10 @@ class SumFibres:
         values = block.values
         counts = (values == values).sum(self.along, np.int32, keepdims=True)
         filled = zero_gaps((values - self.centre) / self.scale)
-        squares = float(np.square(filled).sum(dtype=np.float64))
-        return FibreSums(self.along, counts, filled.sum(self.along, np.float64, keepdims=True), squares)
+        sum_of_squares = float(np.square(filled).sum(dtype=np.float64))
+        return FibreSums(
+            self.along, counts, filled.sum(self.along, np.float64, keepdims=True), sum_of_squares
+        )
 
     def _of_entries(self, entries: Entries) -> FibreSums:
         shape = [1 if mode == self.along else length for mode, length in enumerate(entries.shape)]
@@ -195,7 +191,7 @@ class Moments:
 
 
 def moments(values: Array, centre: float = 0.0, scale: float = 1.0) -> Moments:
-    """Those of `values / scale − centre`, in float64."""
+    """Return the moments of `values / scale − centre`, in float64."""
     count, *sums = _sums(read_only(values.ravel("K")), centre, scale)
     return Moments(count, *(total / max(count, 1) for total in sums))
 

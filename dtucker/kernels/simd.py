@@ -19,16 +19,25 @@ from dtucker.kernels.compiling import VECTOR_BYTES, compiled
 TILE_ROWS, TILE_VECTORS = 6, 2
 
 
+def _vector_type(context: Any, matrix: Any) -> Any:
+    """Return the LLVM type of one vector of a matrix's entries."""
+    scalar = context.get_data_type(matrix.dtype)
+    return ir.VectorType(scalar, VECTOR_BYTES // context.get_abi_sizeof(scalar))
+
+
+def _broadcast(builder: Any, value: Any, vector: Any) -> Any:
+    """Emit a vector that has `value` in every lane."""
+    zero, first_lane = vector(None), ir.VectorType(ir.IntType(32), vector.count)(None)
+    return builder.shuffle_vector(builder.insert_element(zero, value, ir.IntType(32)(0)), zero, first_lane)
+
+
 def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any, rows: int, vectors: int) -> None:
     """Emit `c[i:i+rows, j:j+vectors·lanes] (+)= a[i:i+rows] @ b[:, j:j+vectors·lanes]`."""
     c, a, b = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(3))
     i, j, add = arguments[3:]
-    scalar = context.get_data_type(signature.args[0].dtype)
-    size = context.get_abi_sizeof(scalar)
-    lanes = VECTOR_BYTES // size
-    vector = ir.VectorType(scalar, lanes)
-    zero = ir.Constant(vector, None)
-    first_lane = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
+    vector = _vector_type(context, signature.args[0])
+    scalar, lanes, zero = vector.element, vector.count, vector(None)
+    size = VECTOR_BYTES // lanes
 
     def address(array: Any, row: Any, column: Any, kind: Any) -> Any:
         down, across = cgutils.unpack_tuple(builder, array.strides)
@@ -42,9 +51,7 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any, rows:
     with cgutils.for_range(builder, cgutils.unpack_tuple(builder, a.shape)[1]) as loop:
         right = [builder.load(address(b, loop.index, n, vector), align=size) for n in column_indices]
         for row, row_sums in zip(row_indices, sums, strict=True):
-            entry = builder.load(address(a, row, loop.index, scalar))
-            left = builder.insert_element(zero, entry, ir.IntType(32)(0))
-            left = builder.shuffle_vector(left, zero, first_lane)
+            left = _broadcast(builder, builder.load(address(a, row, loop.index, scalar)), vector)
             for operand, total in zip(right, row_sums, strict=True):
                 product = builder.fmul(left, operand, flags=["contract"])
                 builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
@@ -62,7 +69,7 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any, rows:
 
 @intrinsic
 def _tile(_: Any, c: Any, a: Any, b: Any, i: Any, j: Any, add: Any, rows: Any, vectors: Any) -> Any:
-    """One register tile of `product`, with a variant for each size up to the full one."""
+    """Compute one register tile of `product`, with a variant for each size up to the full one."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         height, width = arguments[6:]
@@ -82,14 +89,14 @@ def _tile(_: Any, c: Any, a: Any, b: Any, i: Any, j: Any, add: Any, rows: Any, v
 
 @compiled(error_model="numpy")
 def padded(count: int, itemsize: int) -> int:
-    """`count` rounded up to whole vectors."""
+    """Round `count` up to a whole number of vectors."""
     lanes = VECTOR_BYTES // itemsize
     return (count + lanes - 1) // lanes * lanes
 
 
 @compiled(error_model="numpy")
 def product(c: Array, a: Array, b: Array, add: bool) -> None:
-    """`c = a @ b`, or `c += a @ b`, for the rows of `a` and the columns of `b`.
+    """Compute `c = a @ b`, or `c += a @ b`, for the rows of `a` and the columns of `b`.
 
     The rows of `b` and `c` are contiguous and their length is `padded`; `a` may have any strides.
     """
@@ -101,16 +108,11 @@ def product(c: Array, a: Array, b: Array, add: bool) -> None:
             _tile(c, a, b, row, vector * lanes, add, rows, vectors)  # type: ignore[call-arg]
 
 
-def _lanes(context: Any, matrix: Any) -> Any:
-    scalar = context.get_data_type(matrix.dtype)
-    return ir.VectorType(scalar, VECTOR_BYTES // context.get_abi_sizeof(scalar))
-
-
 def _each_vector(
     context: Any, builder: Any, signature: Any, arguments: Any, body: Callable[[Any, Any], None]
 ) -> None:
     """Emit `body` on the addresses of each vector of `a[i]` and `b[j]`, for the arguments `a, i, b, j`."""
-    vector, starts = _lanes(context, signature.args[0]), []
+    vector, starts = _vector_type(context, signature.args[0]), []
     for n in (0, 2):
         matrix = context.make_array(signature.args[n])(context, builder, arguments[n])
         width = cgutils.unpack_tuple(builder, matrix.shape)[1]
@@ -130,7 +132,7 @@ def _each_vector(
 
 @intrinsic
 def copy_row(_: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
-    """`a[i] = b[j]`, for contiguous matrices of one `padded` width."""
+    """Set `a[i] = b[j]`, for contiguous matrices of one `padded` width."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def body(target: Any, source: Any) -> None:
@@ -143,13 +145,10 @@ def copy_row(_: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
 
 @intrinsic
 def add_row(_: Any, a: Any, i: Any, b: Any, j: Any, scale: Any) -> Any:
-    """`a[i] += scale · b[j]`."""
+    """Add `scale · b[j]` to `a[i]`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = _lanes(context, a)
-        zero, first_lane = ir.Constant(vector, None), ir.VectorType(ir.IntType(32), vector.count)(None)
-        factor = builder.insert_element(zero, arguments[4], ir.IntType(32)(0))
-        factor = builder.shuffle_vector(factor, zero, first_lane)
+        factor = _broadcast(builder, arguments[4], _vector_type(context, a))
 
         def body(target: Any, source: Any) -> None:
             term = builder.fmul(factor, builder.load(source, align=1), flags=["contract"])
@@ -164,10 +163,10 @@ def add_row(_: Any, a: Any, i: Any, b: Any, j: Any, scale: Any) -> Any:
 
 @intrinsic
 def dot_rows(_: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
-    """`a[i] · b[j]`."""
+    """Return the inner product of `a[i]` and `b[j]`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = _lanes(context, a)
+        vector = _vector_type(context, a)
         total = cgutils.alloca_once_value(builder, ir.Constant(vector, None))
 
         def body(left: Any, right: Any) -> None:

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 from math import hypot, isfinite, sqrt
-from typing import Self
 
 import numpy as np
 
-from dtucker.algebra.tucker import Box
 from dtucker.errors import check_finite, check_observed
 from dtucker.kernels.block import Block
-from dtucker.kernels.protocols import Tensor
+from dtucker.kernels.protocols import SameInEveryBox, Tensor
 from dtucker.kernels.scan import Scan, ScanResult
 
 # Rounding errors in one pass, in units of the last place.
@@ -52,13 +50,10 @@ class _Moments:
 
 
 @dataclass(frozen=True)
-class _Measure:
+class _Measure(SameInEveryBox):
     """No value is squared before it is scaled, so the units cannot overflow."""
 
     kernel: Scan
-
-    def crop(self, box: Box) -> Self:
-        return self
 
     def __call__(self, block: Block) -> _Moments:
         values = block.values

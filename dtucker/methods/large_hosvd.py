@@ -9,7 +9,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array, along, mode_inner, mode_product, multiply
 from dtucker.algebra.tucker import Box, Tucker, hosvd
-from dtucker.kernels.protocols import ArrayName, Workspace, Writer
+from dtucker.kernels.protocols import ArrayName, SameInEveryBox, Workspace, Writer, merge_sums
 
 # Up to this length a whole basis, which is exact, costs about as much as a subspace.
 SHORT = 32
@@ -54,8 +54,8 @@ def decompose(
     A basis that is near the singular vectors grades the Gram matrix, so that small values survive in it.
     """
     sketch = space.sweep(Project(mode, basis.astype(space.dtype, copy=False)), [source], into, whole=mode)
-    squares, rotation = np.linalg.eigh(sketch.gram)
-    values, rotation = np.sqrt(np.maximum(squares[::-1], 0)), np.ascontiguousarray(rotation[:, ::-1])
+    eigenvalues, rotation = np.linalg.eigh(sketch.gram)
+    values, rotation = np.sqrt(np.maximum(eigenvalues[::-1], 0)), np.ascontiguousarray(rotation[:, ::-1])
     vectors = basis @ rotation
     if sketch.image is None:
         return Spectrum(values, vectors, rotation, np.zeros_like(vectors))
@@ -106,7 +106,7 @@ class Sketch:
 
 
 @dataclass(frozen=True)
-class Project:
+class Project(SameInEveryBox):
     """One step of subspace iteration from the orthonormal `basis` Q, on blocks that are whole in `mode`.
 
     It writes C. Memory is one block, C for that block, and two arrays of Q's size.
@@ -114,9 +114,6 @@ class Project:
 
     mode: int
     basis: Array
-
-    def crop(self, box: Box) -> Self:
-        return self
 
     def __call__(self, blocks: Sequence[Array]) -> tuple[Sketch, Sequence[Array]]:
         coefficients = mode_product(blocks[0], self.basis.T, self.mode)
@@ -143,10 +140,7 @@ class Core:
     def __call__(self, blocks: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
         return multiply(blocks[0], [factor.T for factor in self.factors]), ()
 
-    @staticmethod
-    def merge(first: Array, second: Array, mode: int) -> Array:
-        total: Array = first + second
-        return total
+    merge = staticmethod(merge_sums)
 
 
 @dataclass(frozen=True)

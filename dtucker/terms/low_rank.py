@@ -35,7 +35,7 @@ class LowRankTerm:
         result = multiply(tucker.core, tucker.factors)
         result += crop_broadcast(self.offset, box).astype(dtype)
         for part in self.parts:
-            result += part.crop(box).dense(dtype)
+            result += part.predict(box, dtype)
         return result
 
     def residual(self, block: Block) -> Array:

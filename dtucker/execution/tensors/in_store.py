@@ -18,7 +18,16 @@ from dtucker.execution.reduction import Reduction, Runner
 from dtucker.execution.tensors.retries import read
 from dtucker.kernels.block import Block, Entries
 from dtucker.kernels.checksum import Checksum
-from dtucker.kernels.protocols import BlockMap, Kernel, Result, Wrapper, gathers, name_of
+from dtucker.kernels.protocols import (
+    Alongside,
+    BlockMap,
+    Kernel,
+    Result,
+    gathers,
+    merge_pairs,
+    merge_sums,
+    name_of,
+)
 
 
 @dataclass(frozen=True)
@@ -41,22 +50,6 @@ class _Reader:
         if cache and keep:
             cache.offer(region.start, values, self.turn)
         return values, region.cells
-
-
-@dataclass(frozen=True)
-class _Checksummed(Wrapper):
-    """The result of `kernel`, and the checksum of the values."""
-
-    def __call__(self, block: Block) -> tuple[Any, int]:
-        return self.kernel(block), Checksum()(block)
-
-    @property
-    def merge(self) -> Any:
-        return partial(_merge_both, self.kernel.merge)
-
-
-def _merge_both(merge: Any, first: tuple[Any, int], second: tuple[Any, int], mode: int) -> tuple[Any, int]:
-    return merge(first[0], second[0], mode), Checksum.merge(first[1], second[1], mode)
 
 
 @dataclass
@@ -83,16 +76,15 @@ class StoredTensor:
     def reduce(self, kernel: Kernel[Result]) -> Result:
         if not self.checksummed or self.checksum is not None:
             return self._reduce(kernel)
-        both: Any = _Checksummed(kernel)
         result: Result
-        result, self.checksum = self._reduce(both)
+        result, self.checksum = self._reduce(Alongside(kernel, Checksum()))
         return result
 
     def _reduce(self, kernel: Kernel[Result]) -> Result:
         work = partial(_reduce, _Reader(self.source, self._token, next(self._turns)))
         name, region = name_of(kernel), self._region(self.source.chunks)
         self.runner.keep(self._token)
-        join = partial(_join, kernel.merge)
+        join = partial(merge_pairs, kernel.merge, merge_sums)
         reduction: Reduction[Any] = Reduction(
             name, region, kernel, work, join, self.progress, gathers=gathers(kernel)
         )
@@ -129,7 +121,7 @@ class StoredTensor:
 
         work = partial(_write, reader, target, done)
         cells = self.runner.run(
-            Reduction("fill", region, function, work, _total, self.progress, finished, crops=False)
+            Reduction("fill", region, function, work, merge_sums, self.progress, finished, crops=False)
         )
         self.reads += cells / region.cells
 
@@ -147,17 +139,8 @@ def _reduce(reader: _Reader, kernel: Kernel[Result], part: Region) -> tuple[Resu
         values, cells = reader.load(block, keep=True)
         return kernel.crop(block.inside(part))(values), cells
 
-    total: tuple[Result, int] = part.fold(leaf, partial(_join, kernel.merge))
+    total: tuple[Result, int] = part.fold(leaf, partial(merge_pairs, kernel.merge, merge_sums))
     return total
-
-
-def _join(
-    merge: Callable[[Result, Result, int], Result],
-    first: tuple[Result, int],
-    second: tuple[Result, int],
-    mode: int,
-) -> tuple[Result, int]:
-    return merge(first[0], second[0], mode), first[1] + second[1]
 
 
 def _mapped(source: Source, function: BlockMap, box: Box) -> Array:
@@ -178,7 +161,3 @@ def _write(reader: _Reader, target: Target, done: Array | None, function: BlockM
         return cells
 
     return sum(map(store, part.parts()))
-
-
-def _total(first: int, second: int, mode: int) -> int:
-    return first + second

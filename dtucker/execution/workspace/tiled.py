@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import prod
-from typing import Any, Self, cast
+from typing import Any, cast
 from uuid import uuid4
 from zlib import crc32
 
@@ -32,7 +32,17 @@ from dtucker.execution.workspace.tile_stores import (
 )
 from dtucker.kernels.block import Block
 from dtucker.kernels.checksum import combined
-from dtucker.kernels.protocols import DATA, ArrayName, Each, Kernel, Result, StateKernel, Wrapper, name_of
+from dtucker.kernels.protocols import (
+    DATA,
+    ArrayName,
+    Each,
+    Kernel,
+    Result,
+    SameInEveryBox,
+    StateKernel,
+    Wrapper,
+    name_of,
+)
 from dtucker.options.fit import Folder
 
 # The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.
@@ -235,11 +245,8 @@ class _Same:
         return block.values
 
 
-class _Copy:
+class _Copy(SameInEveryBox):
     """Its result is a checksum of what it copied, which depends on the tiles but not on the tasks."""
-
-    def crop(self, box: Box) -> Self:
-        return self
 
     def __call__(self, blocks: Sequence[Array]) -> tuple[int, Sequence[Array]]:
         return combined(*(crc32(np.ascontiguousarray(block).data) for block in blocks)), blocks

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from dtucker.io.input.open import Input
 from dtucker.io.stored_array import Access
-from dtucker.kernels.dropped import CountingDropped, count_dropped
+from dtucker.kernels.dropped import CountDropped, count_dropped
+from dtucker.kernels.protocols import Alongside
 from dtucker.kernels.scan import Scan
 from dtucker.report import Report
 
@@ -75,4 +76,4 @@ class _Watched:
         return result
 
     def counted(self, kernel: Any) -> Any:
-        return self.tensor.reduce(CountingDropped(kernel))
+        return self.tensor.reduce(Alongside(kernel, CountDropped()))

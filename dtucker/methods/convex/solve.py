@@ -169,5 +169,5 @@ def _as_parts(
         if rank := len(low.values):
             mode, slot = low.shrinker.mode, replace(spare, mode=low.shrinker.mode, length=rank)
             space.sweep(Extract(mode, low.shrinker.right, scale), [low.coefficients], [slot], mode)
-            parts.append(Part.of(mode, low.shrinker.left, space.keep(slot)))
+            parts.append(Part(mode, low.shrinker.left, space.keep(slot)))
     return tuple(parts), squares

@@ -16,7 +16,7 @@ from dtucker.algebra.products import Array, mode_product
 from dtucker.algebra.tucker import Box
 from dtucker.kernels.compiling import compiled
 from dtucker.kernels.packing import read_only
-from dtucker.kernels.protocols import Writer
+from dtucker.kernels.protocols import Writer, merge_sums
 
 # Sums may be reordered, but NaN must keep its meaning.
 _FAST = {"reassoc", "contract"}
@@ -137,9 +137,7 @@ class Misfit:
         _, (answer,) = self.answer(blocks[1:])
         return float(np.nansum((blocks[0] / self.scale - answer) ** 2, dtype=np.float64)), ()
 
-    @staticmethod
-    def merge(first: float, second: float, mode: int) -> float:
-        return first + second
+    merge = staticmethod(merge_sums)
 
 
 def _total(arrays: Sequence[Array]) -> Array:
