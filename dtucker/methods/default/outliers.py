@@ -15,8 +15,9 @@ from dtucker.methods.default.training_data import FitProblem, Inliers, TrainingD
 from dtucker.methods.solution import WarmStart
 from dtucker.terms.low_rank import LowRankTerm
 
-# An outlier is this many standard deviations away. The median is a cruder reference than a model.
-FROM_MODEL, FROM_MEDIAN = 4.5, 8.0
+# An outlier is this many standard deviations from the last round's model, or at first from the median. A good
+# entry that is left out comes back in the next round, whereas a bad one that is fitted looks good for ever.
+DEVIATIONS = 4.5
 # The first round's model is shrunk this much, or it would grow directions to fit the outliers that are left.
 FIRST_SHRINKAGE = 0.1
 # The rounds end when one narrows the distance by less than the factor NARROWING, and changes its verdict on
@@ -50,7 +51,7 @@ def trim_in_rounds(
     for turn in range(MOST_ROUNDS):
         if (found := fit(replace(data, inliers=inliers), turn)) is None:
             break
-        last, inliers, model = inliers, Inliers(found.model.term, FROM_MODEL * found.deviation), found.model
+        last, inliers, model = inliers, Inliers(found.model.term, DEVIATIONS * found.deviation), found.model
         before, now = kept(last), kept(inliers)
         alike = np.count_nonzero(before != now) <= CHANGED * np.count_nonzero(now)
         if found.is_last or (turn > 0 and alike and inliers.distance > NARROWING * last.distance):
@@ -99,7 +100,7 @@ def _near_the_median(subsample: Subsample, shape: tuple[int, ...]) -> Inliers:
     values = subsample.block.values
     seen = values[values == values].astype(np.float64)
     median = float(np.median(seen)) if len(seen) else 0.0
-    distance = FROM_MEDIAN * standard_deviation(seen - median) or np.inf
+    distance = DEVIATIONS * standard_deviation(seen - median) or np.inf
 
     def counts_within(block: Block, distance: float) -> Array:
         return np.concatenate(
