@@ -20,7 +20,7 @@ from dtucker.execution.tensors.in_memory import ArrayTensor
 from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.workspace.memory_needs import method_needs
-from dtucker.execution.workspace.tiled import open_workspace
+from dtucker.execution.workspace.passes import open_workspace
 from dtucker.fitted.matching import check_same, mode_order, model_form
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input, open_input

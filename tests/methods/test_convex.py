@@ -9,7 +9,7 @@ import pytest
 import dtucker
 from dtucker.algebra.products import unfold
 from dtucker.errors import InputError
-from dtucker.execution.workspace import tiled as state
+from dtucker.execution.workspace import passes as state
 from tests.dense import assert_completes, dense, gap_error, problem, random_model, with_gaps
 
 

@@ -13,8 +13,8 @@ import dtucker
 from dtucker.errors import Stopped
 from dtucker.execution.runners import runner_for
 from dtucker.execution.tensors.in_memory import ArrayTensor
+from dtucker.execution.workspace.passes import open_workspace
 from dtucker.execution.workspace.tile_stores import CheckpointTiles
-from dtucker.execution.workspace.tiled import open_workspace
 from dtucker.io.input.open import open_input
 from dtucker.methods.default.training_data import FitProblem, TrainingData
 from dtucker.methods.monitor import Monitor

@@ -15,8 +15,8 @@ from dtucker.execution.tensors.in_memory import ArrayTensor
 from dtucker.execution.threads import OnThreads
 from dtucker.execution.workspace import tile_stores as tiles
 from dtucker.execution.workspace.memory_needs import method_needs
+from dtucker.execution.workspace.passes import open_workspace
 from dtucker.execution.workspace.scratch_folders import Scratch, check_scratch
-from dtucker.execution.workspace.tiled import open_workspace
 from dtucker.kernels.block import Block
 from dtucker.kernels.protocols import DATA, ArrayName
 from dtucker.methods.data_summary import summarise

@@ -7,8 +7,8 @@ from math import prod
 import numpy as np
 
 from dtucker.execution.reduction import THREADS_SHARE, machine_memory
+from dtucker.execution.workspace.passes import DRIVER_CELLS, scratch_bytes
 from dtucker.execution.workspace.tile_stores import tile_shape
-from dtucker.execution.workspace.tiled import DRIVER_CELLS, scratch_bytes
 from dtucker.methods import block_cg
 from dtucker.methods.convex import solve as convex
 from dtucker.methods.large_hosvd import ALWAYS_HELD, SPARE
