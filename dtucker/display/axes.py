@@ -1,4 +1,4 @@
-"""Figures, and the axes that a dimension's labels make."""
+"""Figures with panels, and plot axes made from a dimension's labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def panels(count: int, inches: tuple[float, float] = PANEL_INCHES) -> tuple[Pict
 
 
 def literal(text: str, letters: int = LINE_LETTERS) -> str:
-    """Text from a user's file, on at most two lines. Matplotlib would read what is between two $ as maths."""
+    """Wrap a user's text onto at most two lines, and keep Matplotlib from reading `$` as maths."""
     return "\n".join(wrap(text, letters, max_lines=2, placeholder="…")).replace("$", r"\$")
 
 
@@ -50,8 +50,11 @@ def whole_numbers(axis: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Scale:
-    """Where the rows of a dimension stand. Labels that are not numbers or times in order are `names`."""
+class DimensionAxis:
+    """The `places` of a dimension's rows on a plot. Labels that are not ordered numbers are `names`.
+
+    Times count as numbers.
+    """
 
     title: str
     places: Array
@@ -69,9 +72,9 @@ class Scale:
             steps = np.diff(np.sort(values))
             if not 2 < len(values) <= MOST_NAMES or steps.max() <= MOST_UNEVEN * steps.min():
                 return cls(title, values)
-        return cls(title, numbers, [spelt(value) for value in values])
+        return cls(title, numbers, [label_text(value) for value in values])
 
-    def dress(self, axis: Any) -> None:
+    def label(self, axis: Any) -> None:
         """Give a Matplotlib axis its title and ticks."""
         axis.set_label_text(literal(self.title))
         if self.names is not None:
@@ -86,7 +89,7 @@ class Scale:
             whole_numbers(axis)
 
 
-def spelt(value: Any) -> str:
+def label_text(value: Any) -> str:
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, "auto"))
     return f"{value:g}" if isinstance(value, float | np.floating) else str(value).removesuffix(" 00:00:00")

@@ -1,4 +1,4 @@
-"""A live page on the scheduler's dashboard, and the driver's feed to it."""
+"""A live page on the scheduler's dashboard, and the driver's updates to it."""
 
 import logging
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ log = logging.getLogger("dtucker")
 
 @dataclass
 class DashboardFeed:
-    """Turns the progress of one fit, of `size` bytes, into the points of the page."""
+    """The sender of one fit's progress to the page. `size` is that of the data, in bytes."""
 
     client: Client
     address: str
@@ -39,7 +39,7 @@ class DashboardFeed:
 
     @classmethod
     def open(cls, client: Client, heading: dict[str, Any], size: int, now: float) -> Self | None:
-        """None if there is no dashboard, or the page cannot be added: Dask documents no way to add one."""
+        """Add the page, or return None if there is no dashboard or that fails. Dask documents no way."""
         try:
             if not client.run_on_scheduler(add_page):
                 return None
@@ -58,7 +58,7 @@ class DashboardFeed:
         self._latest = progress
 
     def send(self, status: str, now: float) -> None:
-        """May be called on another thread than `update`."""
+        """Send what is new. This may be called on another thread than `update`."""
         steps = self._steps[:]
         del self._steps[: len(steps)]
         points = [
@@ -83,12 +83,12 @@ class DashboardFeed:
 
 
 def _number(value: float | None) -> float:
-    """What a logarithmic axis can show."""
+    """Return a value that a logarithmic axis can show, with NaN for zero and None."""
     return float(value or "nan")
 
 
 class Traces(SchedulerPlugin):
-    """On the scheduler: the record of the fit that began last."""
+    """The scheduler's record of the fit that began last."""
 
     name = NAME
 
@@ -114,7 +114,7 @@ class Traces(SchedulerPlugin):
 
 
 def add_page(dask_scheduler: Scheduler) -> bool:
-    """Runs on the scheduler. The page is served by the dashboard's own server, and so has its address."""
+    """Add the page to the dashboard's own server, and return whether there is one. Run on the scheduler."""
     from bokeh.server.tornado import BokehTornado
     from distributed.dashboard.core import BokehApplication
     from tornado.ioloop import IOLoop

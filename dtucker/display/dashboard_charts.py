@@ -13,7 +13,7 @@ from bokeh.plotting import figure
 
 
 class Charts:
-    """Convergence, rank and throughput, in one browser's document."""
+    """The charts of convergence, rank and throughput in one browser's document."""
 
     def __init__(self, document: Document) -> None:
         self._shown: dict[str, Any] | None = None
@@ -61,7 +61,7 @@ def _columns(names: list[str], rows: list[list[float]]) -> dict[str, Any]:
 
 
 def _log_ticks(values: list[float]) -> list[float]:
-    """Over less than two powers of ten, Bokeh would space its ticks evenly, and so leave the low end bare."""
+    """Return ticks for a log axis. Over a short range Bokeh's are even, which leaves the low end bare."""
     powers = range(floor(log10(min(values, default=1))), ceil(log10(max(values, default=1))) + 1)
     return [
         float(f"{first}e{power}") for power in powers for first in ((1, 2, 5) if len(powers) < 6 else (1,))

@@ -21,7 +21,7 @@ CAPTIONS = {
 
 
 def write_report(path: Location, subjects: Sequence[tuple[FittedModel, Input | None]]) -> None:
-    """A model that comes with its data also gets a picture of a slice."""
+    """Write a section for each model. One that comes with its data also gets a picture of a slice."""
     pieces = [piece for subject in subjects for piece in _section(*subject)]
     if isinstance(path, Path):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,10 @@ def link(name: str, address: str) -> str:
 
 
 def table(title: str, rows: Iterable[Sequence[str]]) -> str:
-    """The first cell of each row is its heading. Jupyter would read what lies between two $ as maths."""
+    """Return an HTML table in which the first cell of each row is its heading.
+
+    Its classes keep Jupyter from reading what lies between two `$` as maths.
+    """
     lines = (
         f'<tr><th style="{_CELL};white-space:nowrap">{escape(head)}</th>'
         + "".join(f'<td style="{_CELL}">{escape(cell)}</td>' for cell in cells)
@@ -39,7 +42,7 @@ def image(png: bytes, description: str) -> str:
 
 
 def page(title: str, pieces: Iterable[str]) -> str:
-    """A whole document, which loads nothing and runs nothing."""
+    """Return a whole document, which loads nothing and runs nothing."""
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'

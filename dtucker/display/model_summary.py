@@ -1,4 +1,4 @@
-"""A model in words, as the rows of a table that a terminal and a page both show."""
+"""Describing a model as the rows of a table, which a terminal and a web page both show."""
 
 from dtucker.display.wording import dim_names, times, units_of
 from dtucker.fitted.model import FittedModel

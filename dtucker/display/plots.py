@@ -8,8 +8,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from dtucker.algebra.products import Array, multiply, unfold
-from dtucker.display.axes import Picture, Scale, literal, panels, value_label, whole_numbers
+from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import hosvd
+from dtucker.display.axes import DimensionAxis, Picture, literal, panels, value_label, whole_numbers
 from dtucker.display.slice_plot import draw_slice
 from dtucker.display.wording import dim_names, units_of
 from dtucker.errors import InputError
@@ -18,13 +19,13 @@ from dtucker.io.read_options import ReadKeywords
 
 # Up to this many points, each is marked.
 FEW = 40
-# Equal ranks would hide one another.
+# Each mode has its own dashes, since equal ranks would hide one another.
 DASHES = ("-", "--", ":", "-.")
 
 
 @dataclass(frozen=True, repr=False)
 class Plots:
-    """`model.plot`. Each method returns a Matplotlib figure."""
+    """The plots of a model, as `model.plot`. Each method returns a Matplotlib figure."""
 
     model: FittedModel
 
@@ -32,7 +33,7 @@ class Plots:
         return "Call one of: convergence(), spectra(), factors(), held_out(), slice(data)"
 
     def convergence(self) -> Picture:
-        """The errors and the rank after each pass. A search tries several models, so both can jump."""
+        """Plot the errors and the rank after each pass. A search tries several models, so both can jump."""
         picture, (errors, ranks) = panels(2, (5.25, 3.1))
         model, history = self.model, self.model.report.history
         passes = [step.passes for step in history]
@@ -62,7 +63,7 @@ class Plots:
         return picture
 
     def spectra(self) -> Picture:
-        """The singular values of each mode of the model, without its offset."""
+        """Plot the singular values of each mode of the model, without its offset."""
         picture, axes = panels(len(self._modes))
         for panel, name, values in zip(axes, self._names, self._spectra(), strict=True):
             values = values[values > 0]
@@ -76,13 +77,13 @@ class Plots:
         return picture
 
     def factors(self, count: int = 3) -> Picture:
-        """The first `count` columns of each factor, against the dimension's coordinate."""
+        """Plot the first `count` columns of each factor against the dimension's coordinate."""
         if not (isinstance(count, Integral) and count > 0):
             raise InputError(f"count is {count!r}. Give a whole number of 1 or more.")
         model = self.model
         factors = dict(enumerate(model.low_rank.tucker.factors))
         factors = {part.mode: part.factor for part in model.low_rank.parts} or factors
-        scales = [Scale.of(model.form, model.shape, mode) for mode in factors]
+        scales = [DimensionAxis.of(model.form, model.shape, mode) for mode in factors]
         picture, axes = panels(len(factors), (3.5, 3.7 if any(scale.names for scale in scales) else 2.9))
         lines: dict[int, Any] = {}
         for panel, scale, factor in zip(axes, scales, factors.values(), strict=True):
@@ -92,31 +93,31 @@ class Plots:
                 (lines[k],) = panel.plot(
                     scale.places, column, style, markersize=4, linewidth=1.2, zorder=9 - k / count
                 )
-            scale.dress(panel.xaxis)
+            scale.label(panel.xaxis)
             panel.set_ylabel("loading")
         names = [f"component {k + 1}" for k in lines]
         picture.legend(list(lines.values()), names, loc="outside upper center", ncols=4, frameon=False)
         return picture
 
     def held_out(self) -> Picture:
-        """Entries that the search did not see, against what they were filled with."""
+        """Plot the entries that the search did not see against what they were filled with."""
         if (pairs := self.model.held_out) is None:
             raise InputError(
                 "This model has no held-out entries, which only the default method keeps. "
                 "To measure any method, use dtucker.evaluate."
             )
         form, (observed, filled) = self.model.form, pairs
-        picture, (scatter, misses) = panels(2, (4.2, 3.6))
+        picture, (scatter, differences) = panels(2, (4.2, 3.6))
         scatter.plot(observed, filled, ".", markersize=4, alpha=0.5, markeredgewidth=0)
         scatter.axline((observed[0],) * 2, slope=1, color="0.3", linewidth=1)
         scatter.set(xlabel=value_label(form, "held out"), ylabel=value_label(form, "filled"))
         scatter.set_title(f"{len(observed)} entries")
         errors = np.asarray(filled - observed, float)
-        reach = np.abs(errors).max() or 1.0
-        misses.hist(errors, 41, range=(-reach, reach))
-        misses.locator_params("x", nbins=5)
-        misses.set(xlabel=value_label(form, "filled − held out"), ylabel="entries")
-        misses.set_title(literal(f"RMSE {np.sqrt(np.mean(errors**2)):.3g} {units_of(form)}"))
+        largest = np.abs(errors).max() or 1.0
+        differences.hist(errors, 41, range=(-largest, largest))
+        differences.locator_params("x", nbins=5)
+        differences.set(xlabel=value_label(form, "filled − held out"), ylabel="entries")
+        differences.set_title(literal(f"RMSE {np.sqrt(np.mean(errors**2)):.3g} {units_of(form)}"))
         return picture
 
     def slice(
@@ -127,7 +128,7 @@ class Plots:
         truth: Any = None,
         **reading: Unpack[ReadKeywords],
     ) -> Picture:
-        """A two-way slice of `data` as observed, as filled, and its error.
+        """Plot a two-way slice of `data` as observed, as filled, and its error.
 
         `at` maps dimensions to the row to show: an integer is a position, and anything else a label.
         What it leaves open is chosen. The error is against `truth` if that is given; otherwise it is the
@@ -147,8 +148,4 @@ class Plots:
     def _spectra(self) -> list[Array]:
         if given := self.model.report.spectra:
             return [np.array(values) for values in given]
-        core, factors = self.model.low_rank.tucker.core, self.model.low_rank.tucker.factors
-        # Non-negative factors are not orthonormal, so each one's triangle goes into the core first.
-        triangles: list[Any] = [np.linalg.qr(factor, "r") for factor in factors]
-        core = multiply(core, triangles)
-        return [np.linalg.svd(unfold(core, mode), compute_uv=False) for mode in self._modes]
+        return hosvd(self.model.low_rank.tucker)[1]

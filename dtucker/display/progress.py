@@ -1,4 +1,4 @@
-"""The progress of a run: one table, redrawn in a terminal or a notebook, and plain lines in a log."""
+"""Showing progress as a table that is redrawn in a terminal or a notebook, or as plain lines in a log."""
 
 import sys
 import time
@@ -21,24 +21,24 @@ BAR_WIDTH = 12
 
 @dataclass(frozen=True)
 class PhaseLine:
-    """One phase. `read_from` is when the read in hand began, and `heard` when `progress` came."""
+    """The line of one phase. The current read began at `read_from`, and `progress` came at `updated`."""
 
     progress: Progress
     began: float
     read_from: float
-    heard: float
+    updated: float
 
     def then(self, progress: Progress, now: float) -> "PhaseLine":
         before, done = self.progress.done, progress.done
         going_on = before is not None and done is not None and before <= done and before < 1
-        return PhaseLine(progress, self.began, self.read_from if going_on else self.heard, now)
+        return PhaseLine(progress, self.began, self.read_from if going_on else self.updated, now)
 
     def left(self, now: float) -> float | None:
-        """The seconds to the end of the read. How many passes a fit will take is not known beforehand."""
+        """Return the seconds to the end of the current read. The number of passes cannot be foreseen."""
         done = self.progress.done
         if not done or done >= 1:
             return None
-        return max(self.read_from + (self.heard - self.read_from) / done - now, 0)
+        return max(self.read_from + (self.updated - self.read_from) / done - now, 0)
 
     def state(self, now: float) -> str:
         left = self.left(now)
@@ -55,7 +55,7 @@ class PhaseLine:
 
 @dataclass
 class ProgressState:
-    """What there is to show. The fit replaces `lines` whole, since another thread draws them."""
+    """The progress to show. The fit replaces `lines` whole, since another thread draws them."""
 
     lines: tuple[PhaseLine, ...] = ()
     note: str = ""
@@ -68,8 +68,8 @@ class ProgressState:
             self.lines = (*self.close(now), PhaseLine(progress, now, now, now))
 
     def close(self, now: float) -> tuple[PhaseLine, ...]:
-        """The lines, with the last one ending `now`."""
-        return (*self.lines[:-1], *(replace(line, heard=now) for line in self.lines[-1:]))
+        """Return the lines, with the last one ending `now`."""
+        return (*self.lines[:-1], *(replace(line, updated=now) for line in self.lines[-1:]))
 
     def table(self) -> Table:
         lines, now = self.lines, time.monotonic()
@@ -82,7 +82,7 @@ class ProgressState:
             table.add_row(
                 line.progress.phase,
                 ProgressBar(1, done, BAR_WIDTH, pulse=going and not state),
-                clock((now if going else line.heard) - line.began),
+                clock((now if going else line.updated) - line.began),
                 Text("; ".join(filter(None, (state, line.detail, self.note * going)))),
             )
         return table
@@ -90,14 +90,14 @@ class ProgressState:
 
 class Screen(Protocol):
     def draw(self, board: ProgressState) -> None:
-        """Show the board as it is now; for the last time if it has `ended`."""
+        """Show the progress as it is now. If it has `ended`, this is the last call."""
 
     def link(self, name: str, address: str) -> None: ...
 
 
 @dataclass
 class Log:
-    """A line for each phase, and another every few seconds."""
+    """The screen that prints a line for each phase, and another every few seconds."""
 
     _begun: int = 0
     _printed: float = 0.0
@@ -107,7 +107,7 @@ class Log:
         due = lines[-1:] if now > self._printed + LOG_SECONDS and not board.ended else ()
         for line in lines[self._begun :] or due:
             words = "; ".join(filter(None, (line.state(now), line.detail)))
-            spent = (now if line is lines[-1] else line.heard) - line.began
+            spent = (now if line is lines[-1] else line.updated) - line.began
             print(f"{line.progress.phase} {clock(spent)} {words}".rstrip(), file=sys.stderr, flush=True)
             self._begun, self._printed = len(lines), now
 
@@ -131,7 +131,7 @@ class Terminal:
 
 @dataclass
 class Notebook:
-    """Rich's own live display would need ipywidgets, in the kernel and in the browser."""
+    """The screen of a notebook. Rich's own live display would need ipywidgets in kernel and browser."""
 
     _handle: Any = field(default=None, init=False)
 

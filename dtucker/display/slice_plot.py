@@ -1,4 +1,4 @@
-"""One slice of the data: as observed, as filled, and its error."""
+"""Plotting one slice of the data as observed, as filled, and its error."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from math import prod
@@ -10,7 +10,7 @@ from matplotlib.colors import Normalize
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.display.axes import Picture, Scale, literal, panels, spelt, value_label
+from dtucker.display.axes import DimensionAxis, Picture, label_text, literal, panels, value_label
 from dtucker.display.wording import dim_names, name_of
 from dtucker.errors import InputError
 from dtucker.execution.protocols import DataTensor
@@ -24,7 +24,7 @@ from dtucker.options.dimensions import mode_number
 
 # The most cells to draw, and to read with their halo. Of a larger slice, the middle is shown.
 MOST_SHOWN, MOST_READ = 2**21, 2**26
-# Of this many slices, the one is shown that has the most of both entries and gaps to fill.
+# This many slices are compared, and the one with the best mix of entries and gaps is shown.
 CANDIDATES = 7
 UPRIGHT, ACROSS = {"lat", "latitude", "rlat", "y"}, {"lon", "long", "longitude", "rlon", "x"}
 GAP_COLOUR = "0.85"
@@ -33,7 +33,7 @@ GAP_COLOUR = "0.85"
 def draw_slice(
     model: FittedModel, source: Input, at: Mapping[Hashable, Any], truth: Input | None = None
 ) -> Picture:
-    """See `Plots.slice`."""
+    """Draw the figure that `Plots.slice` describes."""
     if truth is not None:
         _check_truth(truth, source)
     model = model.for_filling(source)
@@ -49,20 +49,22 @@ def draw_slice(
 
     with single_threaded_blas():
         observed = flat(tensor.peek(box).values)
-        filled, *spread = (flat(function(tensor.peek(function.with_halo(box)), box)) for function in maps)
+        filled, *standard_errors = (
+            flat(function(tensor.peek(function.with_halo(box)), box)) for function in maps
+        )
         if truth is not None:
-            misses = filled - flat(truth.tensor(None).peek(box).values)
-            title, error = "filled − truth, in the gaps", np.where(np.isnan(observed), misses, 0)
-        elif spread:
-            title, error = "standard error", spread[0]
+            differences = filled - flat(truth.tensor(None).peek(box).values)
+            title, error = "filled − truth, in the gaps", np.where(np.isnan(observed), differences, 0)
+        elif standard_errors:
+            title, error = "standard error", standard_errors[0]
         else:
             nothing = np.full(
                 [side.stop - side.start for side in maps[0].with_halo(box)], np.nan, observed.dtype
             )
             title, error = "model − observed", flat(maps[0](Block(nothing), box)) - observed
 
-    scales = [Scale.of(source.form, source.shape, mode, box[mode]) for mode in shown]
-    picture = _draw(source.form, scales, observed, filled, error, title, signed=not spread)
+    scales = [DimensionAxis.of(source.form, source.shape, mode, box[mode]) for mode in shown]
+    picture = _draw(source.form, scales, observed, filled, error, title, signed=not standard_errors)
     if place := _place(source, box, shown):
         picture.suptitle(literal(place, 100))
     return picture
@@ -70,14 +72,14 @@ def draw_slice(
 
 def _draw(
     form: OutputKind,
-    scales: Sequence[Scale],
+    scales: Sequence[DimensionAxis],
     observed: Array,
     filled: Array,
     error: Array,
     title: str,
     signed: bool,
 ) -> Picture:
-    """Three panels, of which the first two share their colours. `title` is that of the error."""
+    """Draw three panels, of which the first two share their colours. `title` is that of the error."""
     picture, axes = panels(3, (3.5, 3.7))
     colours = Normalize(*_range(filled))
     largest = _range(np.abs(np.where(error == 0, np.nan, error)))[1]
@@ -107,12 +109,14 @@ def _check_truth(truth: Input, source: Input) -> None:
         raise InputError(f"truth has the dimensions {theirs}. Give it the data's, in their order: {ours}.")
 
 
-def _paint(panel: Any, scales: Sequence[Scale], title: str, values: Array, colours: str, norm: Any) -> Any:
+def _paint(
+    panel: Any, scales: Sequence[DimensionAxis], title: str, values: Array, colours: str, norm: Any
+) -> Any:
     rows, columns = scales
     mesh = panel.pcolormesh(columns.places, rows.places, values, cmap=colours, norm=norm, rasterized=True)
     panel.set(title=title, facecolor=GAP_COLOUR)
-    columns.dress(panel.xaxis)
-    rows.dress(panel.yaxis)
+    columns.label(panel.xaxis)
+    rows.label(panel.yaxis)
     # Rows without a coordinate run downwards, as in an image or a matrix.
     if rows.places.dtype.kind == "i" and rows.title.startswith("axis "):
         panel.invert_yaxis()
@@ -120,14 +124,14 @@ def _paint(panel: Any, scales: Sequence[Scale], title: str, values: Array, colou
 
 
 def _range(values: Array) -> tuple[float, float]:
-    """A few outliers are not to take up the whole scale."""
+    """Return the range of a colour scale, leaving out the few outliers that would take up all of it."""
     finite = values[np.isfinite(values)]
     low, high = np.quantile(finite, (0.005, 0.995)) if len(finite) else (0, 1)
     return float(low), float(high)
 
 
 def _fixed_rows(source: Input, at: Mapping[Hashable, Any]) -> dict[int, int]:
-    """The position in each mode that `at` names."""
+    """Return the position in each mode that `at` names."""
     if not isinstance(at, Mapping):
         raise InputError(f"at is {at!r}. Map dimensions to rows, as in {{'time': 3}}.")
     shape, labels, rows = source.shape, source.form.labels, {}
@@ -150,7 +154,7 @@ def _fixed_rows(source: Input, at: Mapping[Hashable, Any]) -> dict[int, int]:
 
 
 def _shown_modes(source: Input, fixed: Mapping[int, int]) -> tuple[int, int]:
-    """The upright and the level mode: those of a map, or else the longest two."""
+    """Return the vertical and the horizontal mode, which are those of a map or else the longest two."""
     shape, names = source.shape, [name.lower() for name in dim_names(source.raw.dims, len(source.shape))]
     free = [mode for mode in range(len(shape)) if mode not in fixed]
     best = sorted(free, key=lambda mode: (names[mode] in UPRIGHT | ACROSS, shape[mode], mode))[-2:]
@@ -165,7 +169,7 @@ def _choose_box(
     shown: Sequence[int],
     fixed: Mapping[int, int],
 ) -> Box:
-    """The slice to show, cut to its middle if it is too large to draw or to read."""
+    """Return the slice to show, cut to its middle if it is too large to draw or to read."""
     shape, sides = tensor.shape, {mode: tensor.shape[mode] for mode in shown}
 
     def box(share: float) -> Box:
@@ -190,9 +194,9 @@ def _choose_box(
 
 
 def _place(source: Input, box: Box, shown: Sequence[int]) -> str:
-    """Where the slice is along the other modes, in words."""
+    """Describe where the slice lies along the other modes."""
     words = []
     for mode in (mode for mode in range(len(box)) if mode not in shown):
-        scale = Scale.of(source.form, source.shape, mode, box[mode])
-        words.append(f"{scale.title} = {scale.names[0] if scale.names else spelt(scale.places[0])}")
+        scale = DimensionAxis.of(source.form, source.shape, mode, box[mode])
+        words.append(f"{scale.title} = {scale.names[0] if scale.names else label_text(scale.places[0])}")
     return ", ".join(words)

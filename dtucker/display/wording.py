@@ -1,4 +1,4 @@
-"""The words that views use for dimensions, units and shapes."""
+"""The words with which tables and plots name dimensions, units and shapes."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -23,5 +23,5 @@ def with_units(text: str, attrs: Mapping[Any, Any]) -> str:
 
 
 def times(sides: Sequence[int]) -> str:
-    """A shape as text, such as 20x30x40."""
+    """Return a shape as text, such as 20x30x40."""
     return "x".join(map(str, sides))

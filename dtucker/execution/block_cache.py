@@ -1,7 +1,8 @@
-"""Decoded blocks, kept packed in the process that read them.
+"""The cache of decoded blocks, which are kept packed in the process that read them.
 
-Passes visit the blocks in a cycle, so evicting one for another would gain nothing: the cache fills and stays.
-Only when workers come or go do blocks move, and then those that a whole pass did not ask for make room.
+Passes visit the blocks in a cycle, so evicting one block for another would gain nothing. The cache fills up
+and then stays as it is. Blocks move only when workers come or go. Those that a whole pass did not ask for
+then make room for the new ones.
 """
 
 from collections import OrderedDict
@@ -20,10 +21,11 @@ from dtucker.kernels.packing import pack, unpack
 
 # Dask starts to spill at 0.7 of a worker's limit, and pauses the worker at 0.8.
 WORKER_SHARE = 0.65
-# The copies of a block that one thread has while it reads, fills and encodes it.
+# A thread holds this many copies of a block while it reads, fills and encodes it.
 WORKING_COPIES = 4
 
-# A pass over a list is the faster up to about three times this share, but such lists would crowd the cache.
+# A block with less than this share observed is cached as a list. A list is faster up to about three times
+# this share, but such lists would crowd the cache.
 LISTED_SHARE = 0.05
 
 _open: WeakValueDictionary[str, "BlockCache"] = WeakValueDictionary()
@@ -59,35 +61,35 @@ def compact(block: Block) -> PackedBlock | Entries:
 
 @dataclass
 class BlockCache:
-    """Blocks by their first corner. It takes more for as long as the process stays under `ceiling` bytes."""
+    """The cached blocks, by their first corner. It grows while the process is under `ceiling` bytes."""
 
     ceiling: float
     threads: int
     blocks: dict[tuple[int, ...], PackedBlock | Entries] = field(default_factory=dict)
-    # The last pass that asked for each block, the oldest first.
-    _asked: OrderedDict[tuple[int, ...], int] = field(default_factory=OrderedDict)
+    # The last pass that asked for each block, with the oldest first.
+    _last_used: OrderedDict[tuple[int, ...], int] = field(default_factory=OrderedDict)
     _lock: Lock = field(default_factory=Lock)
 
-    def take(self, start: tuple[int, ...], turn: int) -> PackedBlock | Entries | None:
+    def take(self, start: tuple[int, ...], pass_number: int) -> PackedBlock | Entries | None:
         with self._lock:
-            if start in self._asked:
-                self._asked[start] = turn
-                self._asked.move_to_end(start)
+            if start in self._last_used:
+                self._last_used[start] = pass_number
+                self._last_used.move_to_end(start)
             return self.blocks.get(start)
 
-    def offer(self, start: tuple[int, ...], block: Block, turn: int) -> None:
+    def offer(self, start: tuple[int, ...], block: Block, pass_number: int) -> None:
         working = WORKING_COPIES * self.threads * block.values.nbytes
-        if psutil.Process().memory_info().rss + working < self.ceiling or self._evict(turn):
-            held = compact(block)
+        if psutil.Process().memory_info().rss + working < self.ceiling or self._evict(pass_number):
+            cached = compact(block)
             with self._lock:
-                self.blocks[start], self._asked[start] = held, turn
+                self.blocks[start], self._last_used[start] = cached, pass_number
 
-    def _evict(self, turn: int) -> bool:
+    def _evict(self, pass_number: int) -> bool:
         with self._lock:
-            oldest = next(iter(self._asked), None)
-            if oldest is None or self._asked[oldest] >= turn - 1:
+            oldest = next(iter(self._last_used), None)
+            if oldest is None or self._last_used[oldest] >= pass_number - 1:
                 return False
-            del self._asked[oldest], self.blocks[oldest]
+            del self._last_used[oldest], self.blocks[oldest]
             return True
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -96,7 +98,7 @@ class BlockCache:
 
 
 def open_cache(token: str, ceiling: float, threads: int) -> BlockCache:
-    """A cache that tasks can find by `token` for as long as the caller holds it."""
+    """Return a new cache, which tasks can find by `token` for as long as the caller holds it."""
     cache = _open[token] = BlockCache(ceiling, threads)
     return cache
 

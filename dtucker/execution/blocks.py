@@ -1,15 +1,15 @@
-"""How a tensor is cut into blocks, and blocks are grouped into tasks, by repeated halving."""
+"""Cutting a tensor into blocks, and grouping blocks into tasks, by repeated halving."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Self, TypeVar
 
 from dtucker.algebra.tucker import Box
 
-# Large enough to hide the cost of a call, small enough to stay in the last-level cache.
+# A block is large enough to hide the cost of a call, and small enough to stay in the last-level cache.
 BLOCK_BYTES = 8 * 2**20
-# A map with a halo reads and computes the less twice, the larger its blocks are.
+# Neighbouring blocks of a map with a halo repeat some work, and larger blocks repeat less of it.
 HALO_BLOCK_BYTES = 128 * 2**20
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ T = TypeVar("T")
 def block_shape(
     shape: Sequence[int], chunks: Sequence[int], itemsize: int, target: int = BLOCK_BYTES
 ) -> tuple[int, ...]:
-    """Whole chunks that together come to at most `target` bytes, or one chunk if it is larger."""
+    """Return a shape of whole chunks that has at most `target` bytes, or one chunk if that is larger."""
     block = [min(chunk, length) for chunk, length in zip(chunks, shape, strict=True)]
     # Long rows suit the kernel; after that, even sides need the fewest factor rows.
     while open_modes := [mode for mode in reversed(range(len(shape))) if block[mode] < shape[mode]]:
@@ -31,7 +31,7 @@ def block_shape(
 
 
 def slab_shape(shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int, ...]:
-    """The shape of even, contiguous parts of a C-ordered array, of about `target` bytes."""
+    """Return the shape of even, contiguous parts of a C-ordered array, of about `target` bytes each."""
     block, size = list(shape), prod(shape) * itemsize
     for mode, length in enumerate(shape):
         block[mode] = -(-length // min(max(size // target, 1), length))
@@ -42,10 +42,10 @@ def slab_shape(shape: tuple[int, ...], itemsize: int, target: int) -> tuple[int,
 
 
 def map_shape(
-    shape: Sequence[int], unit: Sequence[int], itemsize: int, grain: Sequence[int] | None, room: float
+    shape: Sequence[int], unit: Sequence[int], itemsize: int, preferred: Sequence[int] | None, room: float
 ) -> tuple[int, ...]:
-    """A block of whole units for a map: one that covers `grain`, as far as `room` bytes allow."""
-    counts = [-(-min(side, n) // u) for side, u, n in zip(grain or unit, unit, shape, strict=True)]
+    """Return a block of whole units for a map, which covers `preferred` as far as `room` bytes allow."""
+    counts = [-(-min(side, n) // u) for side, u, n in zip(preferred or unit, unit, shape, strict=True)]
     while max(counts) > 1 and prod(counts) * prod(unit) * itemsize > room:
         mode = max(range(len(counts)), key=lambda m: counts[m] * unit[m] * (counts[m] > 1))
         counts[mode] = (counts[mode] + 1) // 2
@@ -66,7 +66,7 @@ class Region:
 
     @classmethod
     def of(cls, box: Box) -> Self:
-        """`box` as a single block."""
+        """Return `box` as a region of a single block."""
         start, stop = tuple(side.start for side in box), tuple(side.stop for side in box)
         return cls(start, stop, tuple(b - a for a, b in zip(start, stop, strict=True)))
 
@@ -88,7 +88,7 @@ class Region:
         return tuple(-((a - b) // n) for a, b, n in zip(self.start, self.stop, self.block, strict=True))
 
     def inside(self, outer: "Region") -> Box:
-        """This box in the coordinates of a region that contains it."""
+        """Return this box in the coordinates of a region that contains it."""
         return tuple(slice(a - o, b - o) for a, b, o in zip(self.start, self.stop, outer.start, strict=True))
 
     def halve(self) -> tuple[int, "Region", "Region"]:
@@ -110,8 +110,13 @@ class Region:
         mode, first, second = self.halve()
         return join(first.fold(leaf, join, most), second.fold(leaf, join, most), mode)
 
+    def join(self, results: Iterable[T], join: Callable[[T, T, int], T], most: int = 1) -> T:
+        """Join the `results` of `parts(most)` as `fold` would, taking each only when it is needed."""
+        each = iter(results)
+        return self.fold(lambda _: next(each), join, most)
+
     def parts(self, most: int = 1) -> Iterator["Region"]:
-        """The leaves of `fold`, in order."""
+        """Yield the regions that `fold` would give to `leaf`, in order."""
         if prod(self.blocks) <= most:
             yield self
         else:

@@ -1,4 +1,4 @@
-"""What execution asks of storage, and what it offers to the layers above."""
+"""The protocols by which execution reads and writes storage, and by which the layers above use data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,12 +32,12 @@ class Source(Protocol):
     def read(self, box: Box) -> Block: ...
 
     def absent(self, box: Box) -> bool:
-        """Whether `box` is known to be all gaps without reading it."""
+        """Return whether `box` is known to be all gaps without reading it."""
 
 
 @dataclass(frozen=True)
 class WrittenChunks:
-    """Which units of a target are stored. `advanced` hears of each change."""
+    """A flag for each unit of a target that says whether it is stored. `advanced` is called on a change."""
 
     done: Array
     advanced: Callable[[], None]
@@ -47,7 +47,8 @@ class WrittenChunks:
 class Target:
     """A stored array to assign to. Two writers within one `unit` would lose data.
 
-    A tensor may skip what `written` has as done, and then adds to it. The tally stays on the driver.
+    A tensor may skip the units that `written` flags as done, and flags those that it stores. That record
+    stays on the driver.
     """
 
     array: Any
@@ -59,10 +60,15 @@ class Target:
         return Target, (self.array, self.unit, self.path)
 
     def units(self, box: Box) -> Box:
-        """The units that `box` meets."""
+        """Return the units that `box` meets."""
         return tuple(
             slice(side.start // n, -(-side.stop // n)) for side, n in zip(box, self.unit, strict=True)
         )
+
+    def mark_written(self, box: Box) -> None:
+        if self.written:
+            self.written.done[self.units(box)] = True
+            self.written.advanced()
 
     def __setitem__(self, box: Box, values: Array) -> None:
         require_visible(self.path)
@@ -70,17 +76,17 @@ class Target:
 
 
 class DataTensor(Tensor, Protocol):
-    """A tensor with the seam's second verb."""
+    """A tensor of the user's data, which can be mapped to a result as well as reduced."""
 
     @property
     def reads(self) -> float:
-        """How many times over the input has been read."""
+        """The number of times that the whole input has been read."""
 
     def peek(self, box: Box) -> Block:
-        """The values in a small box, here and now."""
+        """Read a small box at once, in this process."""
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
-        """The result, of the tensor's type or `dtype`; lazy if the tensor is chunked."""
+        """Return the map's result, of the tensor's type or `dtype`. It is lazy if the tensor is chunked."""
 
     def write(self, function: BlockMap, target: Target) -> None:
-        """Store the result."""
+        """Store the map's result in `target`."""

@@ -1,4 +1,4 @@
-"""A reduction over blocks, and the protocol of what runs it."""
+"""A reduction over the blocks of a tensor, and the protocol and resources of the runners that do it."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,10 +11,11 @@ from dtucker.execution.shared_folders import FolderToken
 
 T = TypeVar("T")
 
-# Enough tasks to even out the load; more for large tensors, so that progress shows and a lost task is cheap.
+# Each thread gets enough tasks to even out the load. On a large tensor it gets more, so that progress shows
+# and a lost task is cheap to repeat.
 FEWEST_TASKS, MOST_TASKS = 4, 32
 TASK_CELLS = 2**26
-# A pass has more tasks than this only to give each thread its fewest, since the scheduler pays for each.
+# The scheduler pays for each task, so a pass has more than this only to give each thread FEWEST_TASKS.
 MOST_IN_ALL = 1024
 # The share of the machine's memory that a fit on threads may fill with cached blocks.
 THREADS_SHARE = 0.25
@@ -22,7 +23,10 @@ THREADS_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Resources:
-    """`workers` of `threads` threads and `memory` bytes each. Without `processes`, the driver holds them."""
+    """The number of `workers`, and the `threads` and bytes of `memory` that each has.
+
+    Without `processes`, the workers are threads of the driver.
+    """
 
     workers: int
     threads: int
@@ -32,10 +36,11 @@ class Resources:
 
 @dataclass(frozen=True)
 class Reduction(Generic[T]):
-    """`work(kernel, part)` for each part of `region`, with the results joined. All three can be sent.
+    """One pass, which computes `work(kernel, part)` for each part of `region` and joins the results.
 
-    If the job `crops`, the work gets the kernel as cropped to its part. `finished` hears of each part.
-    A job that `gathers` has results that grow when joined, so its last joins are not left to a worker.
+    `kernel`, `work` and `join` can be sent to workers. If the reduction `crops`, the work gets the kernel
+    cropped to its part. `finished` is called with each part that is done. A reduction that `gathers` has
+    results that grow when they are joined, so the driver makes its last joins.
     """
 
     name: str
@@ -59,7 +64,7 @@ class Reduction(Generic[T]):
 
 @dataclass(frozen=True)
 class Assignment(Generic[T]):
-    """What a worker needs of a job. The kernel is that of `region`, or else is not to be cropped."""
+    """What a worker needs of a reduction. The kernel covers `region`, or is never cropped if that is None."""
 
     work: Callable[[Any, Region], T]
     kernel: Any
@@ -75,34 +80,40 @@ class Assignment(Generic[T]):
 
 
 class Runner(Protocol):
+    """Something that runs reductions and keeps caches of blocks: this process's threads, or a cluster."""
+
     def run(self, reduction: Reduction[T]) -> T: ...
 
     def keep(self, token: str) -> None:
-        """Have a cache under `token` wherever tasks run, until this runner is dropped."""
+        """Keep a cache under `token` wherever tasks run, until this runner is dropped or released."""
 
     def sharing(self, token: FolderToken) -> AbstractContextManager[None]:
         """Within the block, refuse workers that cannot find `token`."""
 
+    def with_workers(self) -> AbstractContextManager[None]:
+        """Wait for workers and check them, for a block that computes a Dask graph of its own."""
+
     def resources(self) -> Resources | None:
-        """What the smallest worker has, if there is one yet."""
+        """Return the resources of the smallest worker, or None if there is no worker yet."""
 
     def cache_bytes(self) -> float:
-        """About how much the caches could hold together."""
+        """Return about how many bytes the caches could hold together."""
 
     def release(self) -> None:
         """Drop the caches."""
 
     def block_bytes(self) -> float:
-        """The size of a block that every thread can work on at once, when nothing is cached."""
+        """Return the size of a block that every thread can work on at once, when nothing is cached."""
 
 
 def machine_memory() -> int:
-    """Dask's figure knows of cgroups and ulimits, which is how batch systems limit a job."""
+    """Return the memory that this process may use, within the cgroups and ulimits of a batch system."""
     from distributed.system import MEMORY_LIMIT
 
     return int(MEMORY_LIMIT)
 
 
 def halo_room(cache_bytes: float, threads: int) -> float:
+    """Return the bytes that one block of a map with a halo may have."""
     # A task holds a block with its halo, the result, and the result encoded.
     return min(cache_bytes / max(threads, 1) / 3, HALO_BLOCK_BYTES)

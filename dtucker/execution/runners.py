@@ -1,4 +1,4 @@
-"""Running one task for each part of a tensor and joining the results, here on threads."""
+"""Choosing where reductions run: on a Dask client if there is one, and otherwise on threads."""
 
 import sys
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def active_client() -> "Client | None":
-    """Dask's current client. Without one, `distributed` is not even imported."""
+    """Return Dask's current client, if any, without importing `distributed` to find out."""
     if "distributed" not in sys.modules:
         return None
     from distributed import Client

@@ -17,7 +17,8 @@ _seen: set[Url] = set()
 class FolderToken:
     """Random `text` that the driver wrote into the file at `place`, in the folder that holds `subject`.
 
-    That a worker has a folder of the same name proves nothing, since it may be on the worker's own disk.
+    A worker that finds the text sees the driver's folder. A folder of the same name would prove nothing,
+    since it may be on the worker's own disk.
     """
 
     place: Location
@@ -38,7 +39,7 @@ class FolderToken:
 
 
 def require_visible(path: Location | None) -> None:
-    """Zarr would take a store that a worker cannot see for an empty one, without a word."""
+    """Refuse a path that this worker cannot see, since Zarr would silently take it for an empty store."""
     if path is None or path in _seen:
         return
     if not path.exists():

@@ -1,4 +1,4 @@
-"""The threads of this process: one pool for blocks, and BLAS held to one thread beneath it."""
+"""Running work on this process's threads, with BLAS held to one thread beneath them."""
 
 import os
 import threading
@@ -27,7 +27,7 @@ _limits: list[Any] = []
 
 
 def thread_count() -> int:
-    """Dask's `num_workers` setting, or the cores that this process may use."""
+    """Return Dask's `num_workers` setting, or else the number of cores that this process may use."""
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
@@ -42,7 +42,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def in_threads(function: Callable[[T], U], items: Sequence[T]) -> Generator[U, None, None]:
-    """`map` on the pool. If the caller stops early, no work is left running."""
+    """Map `function` over `items` on the pool. If the caller stops early, no work is left running."""
     if len(items) == 1:
         yield function(items[0])
         return
@@ -62,9 +62,9 @@ def _controller() -> ThreadpoolController:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Blocks already run in parallel, and BLAS threads beneath them only compete.
+    """Hold BLAS to one thread, since blocks already run in parallel and more threads would only compete.
 
-    The limit belongs to the process, so the first thread in sets it and the last one out lifts it.
+    The limit belongs to the process, so the first thread to enter sets it and the last one to leave lifts it.
     """
     with _lock:
         _limits.append(None if _limits else _controller().limit(limits=1, user_api="blas"))
@@ -78,6 +78,8 @@ def single_threaded_blas() -> Iterator[None]:
 
 @dataclass
 class OnThreads:
+    """The runner that works on this process's pool of threads."""
+
     _cache: BlockCache | None = field(default=None, init=False)
 
     def run(self, reduction: Reduction[T]) -> T:
@@ -105,6 +107,9 @@ class OnThreads:
             self._cache = open_cache(token, ceiling, thread_count())
 
     def sharing(self, token: FolderToken) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def with_workers(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def cache_bytes(self) -> float:

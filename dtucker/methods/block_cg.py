@@ -1,4 +1,7 @@
-"""The method of Filipović and Jukić: from an HOSVD, conjugate gradients on one block at a time."""
+"""The method of Filipović and Jukić, which starts from an HOSVD and improves one block at a time.
+
+A block is one factor or the core. The loss is quadratic in each, and is lowered by conjugate gradients.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
@@ -18,14 +21,14 @@ from dtucker.methods.solution import Solution
 from dtucker.report import Phase, StopReason
 from dtucker.terms.low_rank import LowRankTerm
 
-# The filled tensor, of which the first HOSVD is taken.
+# The workspace holds one array besides the data: the filled tensor, of which the first HOSVD is taken.
 COPIES = 1
 # A block is left when its gradient has fallen to this share, or after this many steps. Much closer solves
 # cost more passes, and looser ones let a spare direction settle on a single slice.
 BLOCK_GRADIENT = 0.15
 BLOCK_STEPS = 100
-# A factor that the data determines well is safe to solve more closely: to this many times its unknowns for
-# each observed entry. That drains the spare directions several times sooner.
+# A factor that the data determines well can safely be solved more closely. Its share is this number times its
+# unknowns for each observed entry. Spare directions then vanish several times sooner.
 FACTOR_GRADIENT = 3.0
 # The fit is stationary when a cycle over the blocks gains less than this share of the squared residual.
 LEAST_GAIN = 1e-5
@@ -33,7 +36,7 @@ LEAST_GAIN = 1e-5
 
 @dataclass(frozen=True)
 class BlockSearch:
-    """Conjugate gradients within one block. They end when the squared gradient has fallen to `goal`."""
+    """The conjugate gradients of one block. They end when the squared gradient has fallen to `goal`."""
 
     gradient: Array
     direction: Array
@@ -48,7 +51,7 @@ class BlockSearch:
 
 @dataclass(frozen=True)
 class CgState:
-    """The fit between two passes. The blocks are the factors in turn, and then the core.
+    """The state of the fit between two passes. The blocks are the factors in turn, and then the core.
 
     `before` is the squared residual with which the cycle over them began.
     """
@@ -95,7 +98,7 @@ def solve(
 def begin(
     space: Workspace, summary: DataSummary, rank: tuple[int, ...], random: bool, rng: np.random.Generator
 ) -> Tucker:
-    """The truncated HOSVD of the data with its gaps set to the mean, or to normal draws about it."""
+    """Return the truncated HOSVD of the data with its gaps set to the mean, or to normal draws about it."""
     filled = ArrayName("filled")
     keys = tuple(rng.integers(2**64, size=n, dtype=np.uint64) for n in space.shape)
     space.sweep(Impute(summary.scale, summary.mean, summary.spread * random, keys), [DATA], [filled])
@@ -104,7 +107,7 @@ def begin(
 
 
 def step(state: CgState, tensor: Tensor, summary: DataSummary) -> CgState:
-    """One pass: the gradient of a new block, or a Polak–Ribière step within the present one.
+    """Make one pass, for the gradient of a new block or for a Polak–Ribière step in the present one.
 
     The loss is quadratic in a block, so the gradient at one trial point gives the exact line search, and the
     loss and gradient at its end.
@@ -114,19 +117,19 @@ def step(state: CgState, tensor: Tensor, summary: DataSummary) -> CgState:
     search, block, position = state.search, _span(state), state.model.flatten()
     gradient, direction = search.gradient, search.direction
     # A trial of the block's own length keeps the difference of gradients well above rounding.
-    reach = float(np.linalg.norm(position[block]) / np.linalg.norm(direction)) or 1.0
+    trial_length = float(np.linalg.norm(position[block]) / np.linalg.norm(direction)) or 1.0
     trial = position.copy()
-    trial[block] += reach * direction
-    slope = tensor.reduce(Gradient(state.model.unflatten(trial), 0.0, summary.scale))
-    bend = (slope.gradient.flatten()[block] - gradient) / reach
-    rate, curvature = float(gradient @ direction), float(direction @ bend)
+    trial[block] += trial_length * direction
+    measured = tensor.reduce(Gradient(state.model.unflatten(trial), 0.0, summary.scale))
+    hessian_product = (measured.gradient.flatten()[block] - gradient) / trial_length
+    rate, curvature = float(gradient @ direction), float(direction @ hessian_product)
     if curvature <= 0:
         return replace(state, search=replace(search, steps=BLOCK_STEPS))
     length = -rate / curvature
     position[block] += length * direction
-    following = gradient + length * bend
-    turn = max(length * float(following @ bend) / float(gradient @ gradient), 0)
-    search = BlockSearch(following, turn * direction - following, search.goal, search.steps + 1)
+    following = gradient + length * hessian_product
+    beta = max(length * float(following @ hessian_product) / float(gradient @ gradient), 0)
+    search = BlockSearch(following, beta * direction - following, search.goal, search.steps + 1)
     sum_of_squares = max(state.sum_of_squares + length * rate, 0)
     return replace(state, model=state.model.unflatten(position), sum_of_squares=sum_of_squares, search=search)
 
@@ -135,22 +138,24 @@ def _next_block(state: CgState, tensor: Tensor, summary: DataSummary) -> CgState
     block = 0 if state.search is None else (state.block + 1) % (len(state.model.factors) + 1)
     # Orthonormal factors give the same tensor, and the core's block its best conditioning.
     state = replace(state, block=block, model=state.model if block else hosvd(state.model)[0])
-    slope = tensor.reduce(Gradient(state.model, 0.0, summary.scale))
-    gradient = slope.gradient.flatten()[_span(state)]
+    measured = tensor.reduce(Gradient(state.model, 0.0, summary.scale))
+    gradient = measured.gradient.flatten()[_span(state)]
     share = BLOCK_GRADIENT
     if block < len(state.model.factors):
         share = min(share, FACTOR_GRADIENT * len(gradient) / summary.scan.observed)
     search = BlockSearch(gradient, -gradient, share**2 * float(gradient @ gradient))
-    state = replace(state, sum_of_squares=slope.sum_of_squares, search=search)
+    state = replace(state, sum_of_squares=measured.sum_of_squares, search=search)
     if block:
         return state
     return replace(
-        state, before=slope.sum_of_squares, stationary=slope.sum_of_squares >= (1 - LEAST_GAIN) * state.before
+        state,
+        before=measured.sum_of_squares,
+        stationary=measured.sum_of_squares >= (1 - LEAST_GAIN) * state.before,
     )
 
 
 def _span(state: CgState) -> slice:
-    """Where the present block lies in the flattened model."""
+    """Return where the present block lies in the flattened model."""
     ends = accumulate((part.size for part in (state.model.core, *state.model.factors)), initial=0)
     core, *factors = (slice(*pair) for pair in pairwise(ends))
     return (*factors, core)[state.block]

@@ -16,9 +16,10 @@ ROUNDING = 4
 
 @dataclass(frozen=True)
 class DataSummary:
-    """These methods see `x / scale`, whose observed values have an RMS of one, and this mean and spread.
+    """The scan of the data, and the `mean` and standard deviation (`spread`) of `x / scale`.
 
-    The published models have no offset, so nothing is subtracted.
+    The methods fit `x / scale`, whose observed values have an RMS of one. Nothing is subtracted, since the
+    published models have no offset. `precision` is the rounding error of one pass.
     """
 
     scan: ScanResult
@@ -28,7 +29,7 @@ class DataSummary:
     precision: float
 
     def floor(self, tol: float) -> float:
-        """The RMS residual that counts as exact."""
+        """Return the RMS residual that counts as exact."""
         return max(tol * self.spread, self.precision)
 
 
@@ -51,7 +52,7 @@ class _Moments:
 
 @dataclass(frozen=True)
 class _Measure(SameInEveryBox):
-    """No value is squared before it is scaled, so the units cannot overflow."""
+    """The kernel that gives `_Moments`. It scales values before it squares them, so none can overflow."""
 
     kernel: Scan
 

@@ -13,7 +13,7 @@ from dtucker.kernels.protocols import ArrayName, SameInEveryBox, Workspace, Writ
 
 # Up to this length a whole basis, which is exact, costs about as much as a subspace.
 SHORT = 32
-# A basis may be this wide however long its mode is.
+# A basis may be ALWAYS_HELD columns wide however long its mode is. It has SPARE columns more than are wanted.
 ALWAYS_HELD = 64
 SPARE = 8
 POWER_STEPS = 4
@@ -33,13 +33,13 @@ class Spectrum:
 
 
 def widest(space: Workspace, mode: int) -> int:
-    """The most columns that a basis for `mode` may have."""
+    """Return the most columns that a basis for `mode` may have."""
     length = space.shape[mode]
     return min(length, max(ALWAYS_HELD, min(prod(space.shape) // length + SPARE, space.room // length)))
 
 
 def basis_for(wanted: int, known: Array, most: int, rng: np.random.Generator) -> Array:
-    """An orthonormal basis that starts with the `known` directions, and is wide enough to find `wanted`."""
+    """Return an orthonormal basis that starts with the `known` directions and has room to find `wanted`."""
     length, width = len(known), wanted + max(SPARE, wanted // 4)
     width = length if most == length <= max(SHORT, 2 * width) else min(width, most)
     fresh = rng.standard_normal((length, max(width - known.shape[1], 0)))
@@ -49,9 +49,10 @@ def basis_for(wanted: int, known: Array, most: int, rng: np.random.Generator) ->
 def decompose(
     space: Workspace, source: ArrayName, mode: int, basis: Array, into: Sequence[ArrayName] = ()
 ) -> Spectrum:
-    """One pass, which writes the coefficients of `source` in `basis` `into` a slot if there is one.
+    """Return the SVD of `source` within `basis`, in one pass that writes the coefficients `into` an array.
 
-    A basis that is near the singular vectors grades the Gram matrix, so that small values survive in it.
+    If the basis is near the singular vectors, the Gram matrix is graded, and small values survive rounding in
+    it.
     """
     sketch = space.sweep(Project(mode, basis.astype(space.dtype, copy=False)), [source], into, whole=mode)
     eigenvalues, rotation = np.linalg.eigh(sketch.gram)
@@ -65,7 +66,7 @@ def decompose(
 
 
 def next_basis(spectrum: Spectrum, wanted: int, most: int, rng: np.random.Generator) -> Array:
-    """The basis after a power step, widened or narrowed for `wanted` directions."""
+    """Return the basis after a power step, widened or narrowed for `wanted` directions."""
     if len(spectrum.values) == len(spectrum.vectors) <= max(SHORT, 2 * wanted):
         # One Newton step keeps the rounding of many rotations from adding up, for less than a QR.
         vectors = spectrum.vectors
@@ -76,30 +77,30 @@ def next_basis(spectrum: Spectrum, wanted: int, most: int, rng: np.random.Genera
 def leading(
     space: Workspace, source: ArrayName, mode: int, limit: int, floor: float, rng: np.random.Generator
 ) -> Array:
-    """The singular vectors of `mode` whose values are above `floor`: at least one, at most `limit`."""
-    # With no floor the limit was asked for, and stands whatever the room.
+    """Return the singular vectors of `mode` with values above `floor`: at least one, at most `limit`."""
+    # Without a floor, the user asked for the limit, so it holds however little room there is.
     most, steps = widest(space, mode) if floor else space.shape[mode], 0
     basis = basis_for(min(limit, SHORT) if floor else limit, np.empty((space.shape[mode], 0)), most, rng)
     while True:
         spectrum = decompose(space, source, mode, basis)
         count = int(np.clip(np.sum(spectrum.values >= floor), 1, limit))
-        cramped = count == basis.shape[1] < min(limit, most)
+        at_width_limit = count == basis.shape[1] < min(limit, most)
         # A whole basis needs its second step only to grade the Gram matrix.
-        steps = 0 if cramped else steps + 1
+        steps = 0 if at_width_limit else steps + 1
         if steps >= (2 if basis.shape[0] == basis.shape[1] else POWER_STEPS):
             return spectrum.vectors[:, :count]
-        basis = next_basis(spectrum, min(2 * count, limit) if cramped else count, most, rng)
+        basis = next_basis(spectrum, min(2 * count, limit) if at_width_limit else count, most, rng)
 
 
 def project(space: Workspace, source: ArrayName, factors: Sequence[Array]) -> Tucker:
-    """The part of `source` that the orthonormal `factors` span, in HOSVD form."""
+    """Return the part of `source` that the orthonormal `factors` span, in HOSVD form."""
     core = space.sweep(Core(tuple(factor.astype(space.dtype) for factor in factors)), [source])
     return hosvd(Tucker(core.astype(np.float64), tuple(factors)))[0]
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """`gram = C Cᵀ` and `image = X₍ₖ₎Cᵀ` for `C = QᵀX₍ₖ₎`. A square Q needs no image."""
+    """The products `gram = C Cᵀ` and `image = X₍ₖ₎Cᵀ` for `C = QᵀX₍ₖ₎`. A square Q needs no image."""
 
     gram: Array
     image: Array | None
@@ -107,9 +108,10 @@ class Sketch:
 
 @dataclass(frozen=True)
 class Project(SameInEveryBox):
-    """One step of subspace iteration from the orthonormal `basis` Q, on blocks that are whole in `mode`.
+    """The kernel for one step of subspace iteration from the orthonormal `basis` Q.
 
-    It writes C. Memory is one block, C for that block, and two arrays of Q's size.
+    Its blocks are whole in `mode`, and it writes C. Its memory is one block, C for that block, and two arrays
+    of Q's size.
     """
 
     mode: int
@@ -130,7 +132,7 @@ class Project(SameInEveryBox):
 
 @dataclass(frozen=True)
 class Core:
-    """`X ×₁ A₁ᵀ … ×ₙ Aₙᵀ`. Memory is one block and a few cores."""
+    """The kernel that gives `X ×₁ A₁ᵀ … ×ₙ Aₙᵀ`. Its memory is one block and a few cores."""
 
     factors: tuple[Array, ...]
 
@@ -145,7 +147,7 @@ class Core:
 
 @dataclass(frozen=True)
 class Impute(Writer):
-    """`values / scale`, with normal draws of the given `mean` and `spread` in the gaps.
+    """The kernel that writes `values / scale`, with normal draws of a `mean` and `spread` in the gaps.
 
     `keys` has a random 64-bit number for each row of each mode. A draw is a hash of its cell's keys, so it
     does not depend on the blocks.
@@ -170,7 +172,7 @@ class Impute(Writer):
         bits: Array = np.zeros((), np.uint64)
         for mode, keys in enumerate(self.keys):
             bits = bits + along(keys, mode, len(self.keys))
-        # The finaliser of SplitMix64.
+        # This hash is the finaliser of SplitMix64.
         for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
             bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
         draws: Array = ndtri(((bits >> np.uint64(12)) + 0.5) / 2**52)

@@ -1,4 +1,8 @@
-"""The penalised objective `½‖W ∗ (X − model)‖² + ½λ(‖G‖² + Σ‖Aₙ‖²)` and its gradient."""
+"""Preconditioned L-BFGS for a penalised Tucker model.
+
+The objective is `½‖W ∗ (X − model)‖² + ½λ(‖G‖² + Σ‖Aₙ‖²)`, for the core G and the factors Aₙ. The
+preconditioner inverts the blocks that the Hessian would have if the gaps were scattered.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +17,17 @@ from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.compiling import compiled
 from dtucker.kernels.gradient import LossAndGradient
 
+# The number of steps that are remembered, and the number after which the preconditioner is made anew.
+MEMORY, REFRESH = 8, 5
+# A step must gain this share of what its slope promises, and is shortened up to so many times until it does.
+SUFFICIENT_DECREASE, BACKTRACKS = 1e-4, 4
+# The offset's curvature is a difference of large numbers, and is trusted down to this share of them.
+FLATTEST_OFFSET = 1e-4
+
 
 @dataclass(frozen=True)
 class Problem:
-    """Data as a solver sees it: the observed entries in each slice of each mode, and one pass for a slope."""
+    """The data as a solver sees it: the entries in each slice of each mode, and a pass for the gradient."""
 
     counts: tuple[Array, ...]
     loss_and_gradient: Callable[[Tucker], LossAndGradient]
@@ -47,19 +58,17 @@ class Point:
 
 
 def evaluate(problem: Problem, model: Tucker, position: Array, penalty: float) -> Point:
-    slope = problem.loss_and_gradient(model)
-    pull = penalty * position
-    pull[-1] = 0  # The offset is free.
-    value = 0.5 * (slope.sum_of_squares + float(np.einsum("i,i", pull, position, dtype=np.float64)))
+    measured = problem.loss_and_gradient(model)
+    shrinking = penalty * position
+    shrinking[-1] = 0  # The offset is free.
+    value = 0.5 * (measured.sum_of_squares + float(np.einsum("i,i", shrinking, position, dtype=np.float64)))
     return Point(
-        model, position, slope.sum_of_squares, value, slope.gradient.flatten().astype(position.dtype) + pull
+        model,
+        position,
+        measured.sum_of_squares,
+        value,
+        measured.gradient.flatten().astype(position.dtype) + shrinking,
     )
-
-
-MEMORY = 8
-REFRESH = 5
-SUFFICIENT_DECREASE = 1e-4
-BACKTRACKS = 4
 
 
 @dataclass(frozen=True)
@@ -86,7 +95,7 @@ class _History:
             self.count += 1
 
     def solve(self, gradient: Array, precondition: Callable[[Array], Array]) -> Array:
-        """The two-loop recursion, with the preconditioner as the initial matrix."""
+        """Apply the two-loop recursion, with the preconditioner as the initial matrix."""
         slots = np.arange(max(self.count - MEMORY, 0), self.count) % MEMORY
         vector = gradient.copy()
         shares = _project(
@@ -119,7 +128,7 @@ def descend(
             excess = trial.value - point.value - length * rate
             if trial.value <= point.value + SUFFICIENT_DECREASE * length * rate:
                 break
-            # The minimum of the parabola through what is known.
+            # Go to the minimum of the parabola through the two values and the slope.
             length *= max(0.1, -rate * length / (2 * excess)) if np.isfinite(excess) else 0.1
         else:
             yield Iterate(point.model, point.sum_of_squares, point.model, 0.0)
@@ -148,12 +157,8 @@ def _project(
     return shares
 
 
-# The offset's curvature is a difference of large numbers, trusted down to this share of them.
-FLATTEST_OFFSET = 1e-4
-
-
 @dataclass(frozen=True)
-class _Rows:
+class _FactorBlocks:
     """The inverse blocks of one factor's rows, which share the eigenvectors `rotation`."""
 
     rotation: Array
@@ -171,7 +176,7 @@ class _Rows:
 def preconditioner(
     problem: Problem, model: Tucker, penalty: float, overlap: float, free_offset: bool
 ) -> Callable[[Array], Array]:
-    """The inverse at `model`, as a function of a flattened gradient.
+    """Return the function that applies the approximate inverse Hessian at `model` to a flat gradient.
 
     A factor that moves within its own span repeats what the core's step does, so only the share `overlap`
     of that motion is kept. Zero gives a Gauss-Newton step; a little lets unneeded directions die quickly.
@@ -191,7 +196,7 @@ def preconditioner(
         spans.append(model.factors[mode] @ unweight)
         roots = 1 / np.sqrt(weight * curvature + penalty)
         repeated = (1 - overlap) * curvature / (curvature + penalty)
-        rows.append(_Rows(rotation, roots, spans[-1] * np.sqrt(weight), repeated))
+        rows.append(_FactorBlocks(rotation, roots, spans[-1] * np.sqrt(weight), repeated))
 
     def solve_blocks(gradient: Tucker) -> Array:
         core = rotate(rotate(gradient.core, inverse_bases) * core_inverse, bases)
@@ -202,7 +207,7 @@ def preconditioner(
 
     # The Tucker part can often mimic a constant. Along the direction in which it cancels a rise of the
     # offset, the objective is far flatter than along either alone.
-    constant = _pull_of_constant(model, weights, spans, share)
+    constant = _gradient_of_constant(model, weights, spans, share)
     valley = -solve_blocks(constant)
     flatness = max(problem.observed + float(valley @ constant.flatten()), FLATTEST_OFFSET * problem.observed)
     valley[-1] = 1
@@ -219,10 +224,10 @@ def _eigen(gram: Array) -> tuple[Array, Array]:
     return np.maximum(values, 100 * limits.eps * values[-1] + limits.tiny**0.5), vectors
 
 
-def _pull_of_constant(
+def _gradient_of_constant(
     model: Tucker, weights: Sequence[Array], spans: Sequence[Array], share: float
 ) -> Tucker:
-    """The gradient that a residual of ones gives the core, and the factors outside their own spans."""
+    """Return the gradient that a residual of ones gives the core, and the factors outside their spans."""
     sums = [weight.T @ factor for weight, factor in zip(weights, model.factors, strict=True)]
     factors = tuple(
         share * weight * (1 - span @ (span.T @ weight)) * multiply(model.core, sums, skip=mode).ravel()

@@ -1,4 +1,4 @@
-"""Counting passes, keeping their history, and telling the caller."""
+"""Counting a fit's passes, keeping their history, and reporting its progress to the caller."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ class Journal(Protocol):
     """
 
     def get(self, name: str) -> Any:
-        """The value that an earlier run last put under `name`, or None."""
+        """Return the value that an earlier run last put under `name`, or None."""
 
     def put(self, name: str, value: Any) -> None:
         """Replace the value under `name`. None forgets it."""
@@ -56,7 +56,7 @@ class Monitor:
         log.debug("%s", sentence)
 
     def rng(self, name: str) -> np.random.Generator:
-        """A generator for one step, so that a resumed fit draws what an unbroken one would."""
+        """Return a generator for one step, so that a resumed fit draws what an unbroken one would."""
         return np.random.default_rng([self.options.random_state, crc32(name.encode())])
 
     @contextmanager
@@ -75,7 +75,7 @@ class Monitor:
             self.journal.put(self.scope + name, value)
 
     def recall(self, name: str, compute: Callable[[], T]) -> T:
-        """The result of a step, which is computed unless an earlier run finished it."""
+        """Return the result of a step, computing it unless an earlier run finished it."""
         if (value := self.resume(name)) is None:
             self.note(name, value := compute())
         result: T = value

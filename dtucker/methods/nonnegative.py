@@ -24,11 +24,11 @@ from dtucker.terms.low_rank import LowRankTerm
 ROUND_PASSES = 100
 # A round that gains less than this share of the squared residual is the last.
 LEAST_GAIN = 1e-3
-# On the unconstrained model a pass costs no read, so several starts are tried there first.
+# Approximating the unconstrained model reads no data, so several starts are tried on it first.
 STARTS, START_ROUNDS = 4, 3
-# The best start then runs legs of so many rounds: twice as many legs if it sees only some rows.
+# The best start then runs LEGS legs of LEG_ROUNDS rounds, or twice as many legs if it sees only some rows.
 LEGS, LEG_ROUNDS = 10, 3
-# The rows of a long mode that a start sees at first.
+# A start sees at first this many rows of a long mode, or this many for each column if that is more.
 FEWEST_ROWS, ROWS_PER_COLUMN = 200, 20
 
 
@@ -42,11 +42,11 @@ class RoundState:
 
 
 class _Halt(Exception):
-    """SciPy can be stopped between two passes of a line search in no other way."""
+    """Raised to stop SciPy between two passes of a line search, for which it has no other way."""
 
 
 def without_offset(free: Solution) -> Tucker:
-    """An unconstrained fit as an HOSVD with no offset, whose rank is the one to look for."""
+    """Return an unconstrained fit as an HOSVD with no offset, whose rank is the one to look for."""
     term = free.transform.inverse_term(free.low_rank)
     model = replace(term.tucker, offset=term.offset.item())
     if not model.offset:
@@ -61,7 +61,7 @@ def without_offset(free: Solution) -> Tucker:
 def solve(
     tensor: Tensor, free: Tucker, rank: tuple[int, ...], monitor: Monitor, along: int | None
 ) -> Solution:
-    """The non-negative model of rank `rank`, from an unconstrained HOSVD `free` with no offset."""
+    """Fit a non-negative model of rank `rank`, from an unconstrained HOSVD `free` with no offset."""
     summary = monitor.recall("summary", lambda: summarise(tensor, along))
     monitor.scale, floor = summary.scale, summary.floor(monitor.options.tolerance)
     problem = Problem(summary.scan.counts, lambda model: tensor.reduce(Gradient(model, 0.0, summary.scale)))
@@ -88,7 +88,7 @@ def solve(
 
 
 def advance(state: RoundState, problem: Problem, passed: Callable[[RoundState, float], bool]) -> RoundState:
-    """One round, in units in which the Hessian has about a unit diagonal and the loss starts at one.
+    """Run one round, in units in which the Hessian has about a unit diagonal and the loss starts at one.
 
     `passed` is told the best state and each pass's squared residual, and ends the fit by returning True.
     """
@@ -100,12 +100,12 @@ def advance(state: RoundState, problem: Problem, passed: Callable[[RoundState, f
     def objective(scaled: Array) -> tuple[float, Array]:
         nonlocal best
         trial = model.unflatten(np.append(scaled * unit, 0.0))
-        slope = problem.loss_and_gradient(trial)
-        if slope.sum_of_squares < best.sum_of_squares:
-            best = RoundState(trial, slope.sum_of_squares)
-        if passed(best, slope.sum_of_squares):
+        measured = problem.loss_and_gradient(trial)
+        if measured.sum_of_squares < best.sum_of_squares:
+            best = RoundState(trial, measured.sum_of_squares)
+        if passed(best, measured.sum_of_squares):
             raise _Halt
-        return slope.sum_of_squares / size / 2, slope.gradient.flatten()[:-1] * unit / size
+        return measured.sum_of_squares / size / 2, measured.gradient.flatten()[:-1] * unit / size
 
     limits = {"maxfun": ROUND_PASSES, "ftol": 0, "gtol": 0}
     try:
@@ -116,7 +116,7 @@ def advance(state: RoundState, problem: Problem, passed: Callable[[RoundState, f
 
 
 def _start(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:
-    """The best of several non-negative approximations of `target`.
+    """Return the best of several non-negative approximations of `target`.
 
     A long mode is thinned, so the cost hardly depends on its length. Few of its rows constrain the answer:
     those that would turn negative, which are added after each leg.
@@ -144,7 +144,7 @@ def _start(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> T
 
 
 def _approximate(target: Tucker, state: RoundState, rounds: int) -> RoundState:
-    """Up to `rounds` rounds towards `target`, whose factors are orthonormal."""
+    """Run up to `rounds` rounds towards `target`, whose factors are orthonormal."""
     cells = prod(target.shape)
     problem = Problem(tuple(np.full(n, cells // n) for n in target.shape), partial(_distance, target))
     # The distance is a difference of squares, which rounding hides below about this.
@@ -156,7 +156,7 @@ def _approximate(target: Tucker, state: RoundState, rounds: int) -> RoundState:
 
 
 def _draw(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tucker:
-    """A random model of the target's norm. Skewed draws keep its columns apart."""
+    """Return a random model of the target's norm. Skewed draws keep its columns apart."""
     factors = tuple(rng.random((n, r)) ** 3 for n, r in zip(target.shape, rank, strict=True))
     core = rng.random(rank) ** 3
     sum_of_squares = np.sum(core * multiply(core, [factor.T @ factor for factor in factors]))
@@ -164,7 +164,7 @@ def _draw(target: Tucker, rank: tuple[int, ...], rng: np.random.Generator) -> Tu
 
 
 def _distance(target: Tucker, model: Tucker) -> LossAndGradient:
-    """What `Gradient` would give on all of `target`, from the factors' inner products alone."""
+    """Return what `Gradient` would give on all of `target`, from the factors' inner products alone."""
     grams = [factor.T @ factor for factor in model.factors]
     crosses = [factor.T @ other for factor, other in zip(model.factors, target.factors, strict=True)]
     own, shared = multiply(model.core, grams), multiply(target.core, crosses)
@@ -178,7 +178,7 @@ def _distance(target: Tucker, model: Tucker) -> LossAndGradient:
 
 
 def _curvature(model: Tucker, problem: Problem) -> Array:
-    """The diagonal of the Hessian for scattered gaps, as `flatten` orders it but without the offset."""
+    """Return the Hessian's diagonal for scattered gaps, in the order of `flatten` and without the offset."""
     grams = [factor.T @ factor for factor in model.factors]
     blocks = [outer([np.diag(gram) for gram in grams])]
     for mode, factor in enumerate(model.factors):
@@ -190,7 +190,7 @@ def _curvature(model: Tucker, problem: Problem) -> Array:
 
 
 def _normalise(model: Tucker) -> Tucker:
-    """The same tensor with columns of unit length, in order of the strength of their slices of the core."""
+    """Return the same tensor with columns of unit length, the one with the strongest core slice first."""
     lengths = [np.linalg.norm(factor, axis=0) for factor in model.factors]
     core = model.core * outer(lengths)
     orders = [np.argsort(-np.linalg.norm(unfold(core, n), axis=1), kind="stable") for n in range(core.ndim)]

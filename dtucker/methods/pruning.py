@@ -26,7 +26,7 @@ def prune(model: Tucker, noise: float) -> Tucker:
 
 
 def recentre(model: Tucker, origin: float, noise: float) -> Tucker:
-    """`model` with its offset moved to `origin` if that lowers its rank beside `noise`.
+    """Move the model's offset to `origin` if that lowers its rank, given noise of variance `noise`.
 
     `origin` is the data's own zero. Without this, taking out the mean would add one to an exact rank.
     """
@@ -36,10 +36,10 @@ def recentre(model: Tucker, origin: float, noise: float) -> Tucker:
 
 
 def feasible(rank: Sequence[int]) -> list[int]:
-    """No mode's rank can exceed the product of the others."""
+    """Return `rank`, lowered so that no mode's rank exceeds the product of the others."""
     return [min(r, prod(rank) // r) for r in rank]
 
 
 def limited(model: Tucker, limit: Sequence[int]) -> Tucker:
-    """A model in HOSVD form, cut to a rank of at most `limit`."""
+    """Cut a model in HOSVD form to a rank of at most `limit`."""
     return truncate(model, feasible(list(map(min, model.rank, limit))))

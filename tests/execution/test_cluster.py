@@ -10,6 +10,7 @@ from dtucker.execution import block_cache as cache
 from dtucker.execution.cluster.local_cluster import Cluster, connect
 from dtucker.execution.runners import active_client
 from dtucker.io.input.open import open_input
+from dtucker.kernels.block import Block
 from dtucker.kernels.gradient import Gradient
 from tests.conftest import LOOPBACK
 from tests.dense import problem, random_model
@@ -66,7 +67,7 @@ def test_caches_are_freed_after_a_fit(store, gappy, client):
 def test_a_full_cache_takes_no_more():
     full, roomy = cache.BlockCache(ceiling=0, threads=1), cache.BlockCache(ceiling=np.inf, threads=1)
     for each in (full, roomy):
-        each.offer((0, 0), np.ones((3, 3)), 0)
+        each.offer((0, 0), Block(np.ones((3, 3))), 0)
     assert (len(full.blocks), len(roomy.blocks)) == (0, 1)
 
 
@@ -122,4 +123,4 @@ def test_a_pass_goes_on_when_every_worker_is_replaced_while_the_driver_is_busy(s
 
         found = open_input(store(values, 65)).tensor(client, replace_worker).reduce(kernel)
         assert first not in client.nthreads()
-    assert found.sum_of_squares == pytest.approx(kernel(values).sum_of_squares)
+    assert found.sum_of_squares == pytest.approx(kernel(Block(values)).sum_of_squares)

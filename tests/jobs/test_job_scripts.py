@@ -44,7 +44,14 @@ def test_a_daskjob_that_is_deleted_lets_its_driver_save(entry):
 @pytest.mark.parametrize("script", ["one-node", "many-nodes"])
 @pytest.mark.parametrize(
     "memory",
-    ["SLURM_MEM_PER_NODE=6000", "SLURM_MEM_PER_CPU=2000", "SLURM_MEM_PER_GPU=3000 SLURM_GPUS_ON_NODE=2"],
+    [
+        "SLURM_MEM_PER_NODE=6000",
+        "SLURM_MEM_PER_CPU=2000",
+        "SLURM_MEM_PER_GPU=3000 SLURM_GPUS_ON_NODE=2",
+        # With --mem=0 the script asks Slurm how much the node has.
+        "scontrol() { echo NodeName=node RealMemory=6000 AllocMem=0; };",
+        "scontrol() { echo NodeName=node RealMemory=6000 AllocMem=0; }; SLURM_MEM_PER_NODE=0",
+    ],
 )
 def test_memory_is_shared_however_it_was_asked_for(script, memory):
     text = (DEPLOY / f"slurm/{script}.sbatch").read_text()

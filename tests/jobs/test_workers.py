@@ -16,6 +16,7 @@ from dtucker.execution.protocols import Target, WrittenChunks
 from dtucker.execution.tensors import retries as reading
 from dtucker.io.input.mask_and_weights import StoreSource
 from dtucker.io.input.open import open_input
+from dtucker.kernels.block import Block
 from dtucker.kernels.scan import Scan
 from tests.conftest import LOOPBACK
 
@@ -88,9 +89,9 @@ def test_a_pass_goes_on_after_every_worker_was_gone(blocks, monkeypatch):
 
 
 def test_blocks_that_have_moved_to_another_worker_make_room():
-    kept, block = cache.BlockCache(np.inf, 1), np.ones((3, 3))
+    kept, block = cache.BlockCache(np.inf, 1), Block(np.ones((3, 3)))
     for start in [(0, 0), (3, 0)]:
-        kept.offer(start, block, turn=0)
+        kept.offer(start, block, pass_number=0)
     kept.ceiling = 0
     for turn, expected in [(1, {(0, 0), (3, 0)}), (2, {(0, 0), (6, 0)})]:
         kept.take((0, 0), turn)
@@ -106,6 +107,18 @@ def test_a_write_skips_what_is_done(blocks, client):
     tensor.write(Constant(2), replace(target, written=WrittenChunks(done, lambda: None)))
     np.testing.assert_array_equal(target.array[:, :1, :1], np.where(before, 1, 2))
     assert (tensor.reads, done.all()) == (5 / 8, True)
+
+
+def test_a_checksum_is_the_same_if_its_tasks_are_run_again(store, gappy, monkeypatch):
+    # The NaN of 0/0 has its sign bit set, which a block from the cache no longer shows.
+    source = open_input(store(np.where(np.isnan(gappy), np.copysign(np.nan, -1), gappy)))
+    once, twice = source.tensor(None), source.tensor(None)
+    run = twice.runner.run
+    monkeypatch.setattr(twice.runner, "run", lambda reduction: run(reduction) and run(reduction))
+    for tensor in (once, twice):
+        tensor.checksummed = True
+        tensor.reduce(Scan())
+    assert (twice.checksum, twice.reads) == (once.checksum, 1)
 
 
 def test_a_large_model_is_sent_once_and_without_a_warning(blocks, threads, monkeypatch):

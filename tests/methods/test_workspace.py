@@ -58,7 +58,7 @@ def test_a_straggler_cannot_write_into_a_later_pass(gappy, scratch):
         ArrayTensor(Block(gappy)), gappy.dtype, gappy.shape, OnThreads(), scratch, 1
     ) as space:
         space.sweep(Impute(1.0, 1.0), [DATA], [slot])
-        stale = space.existing(slot)[0]
+        stale = space.existing(slot)
         space.sweep(Impute(1.0, 2.0), [DATA], [slot])
         with pytest.raises(FileNotFoundError):
             stale[box] = np.zeros(gappy.shape)

@@ -1,14 +1,12 @@
-"""The cluster of a command: one that it is given, or its own on loopback."""
+"""Connecting a command to the scheduler that it names, or starting a local cluster on loopback."""
 
 import json
 import logging
 import os
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from multiprocessing import resource_tracker
 from pathlib import Path
 
 import dask.config
@@ -18,6 +16,7 @@ from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from dtucker.errors import InputError
+from dtucker.execution.cluster.interrupts import signals_blocked
 from dtucker.execution.reduction import Resources
 
 # A worker holds about 200 MB before it has any data.
@@ -35,7 +34,7 @@ SETTINGS = {
 
 @dataclass(frozen=True)
 class Cluster:
-    """A scheduler that is running, or else the shape of a local cluster."""
+    """The cluster that a command asks for: a scheduler that is running, or the size of a local one."""
 
     scheduler: str | None = None
     scheduler_file: str | None = None
@@ -58,7 +57,7 @@ class Cluster:
         return self.scheduler is None and self.scheduler_file is None
 
     def resources(self, heavy: bool = False) -> Resources:
-        """The local cluster. Unless its shape is given, it has processes only for a `heavy` job."""
+        """Return the local cluster's size. Unless that is given, only a `heavy` job gets processes."""
         processes = self.workers is not None or self.memory_limit is not None or heavy
         count = self.workers or (min(CPU_COUNT, MOST_PROCESSES) if processes else 1)
         memory = MEMORY_LIMIT // count if self.memory_limit is None else _parse_limit(self.memory_limit)
@@ -67,11 +66,11 @@ class Cluster:
 
 @contextmanager
 def connect(cluster: Cluster, heavy: bool = False) -> Iterator[Client]:
-    """A client for a job. A cluster that was started for it is closed afterwards."""
+    """Yield a client for a job. A cluster that was started for it is closed afterwards."""
     with ExitStack() as stack:
         if cluster.is_local:
             stack.enter_context(dask.config.set(SETTINGS))
-            with _shielded() if os.name == "posix" else nullcontext():
+            with signals_blocked() if os.name == "posix" else nullcontext():
                 local = stack.enter_context(_local_cluster(cluster.resources(heavy)))
             yield stack.enter_context(Client(local, set_as_default=False))
             return
@@ -88,7 +87,7 @@ def connect(cluster: Cluster, heavy: bool = False) -> Iterator[Client]:
 
 
 def _read_address(path: Path) -> str:
-    """Dask's own client would wait for the file for ever."""
+    """Return the address in a scheduler file, for which Dask's own client would wait for ever."""
     patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     deadline = time.monotonic() + patience
     while True:
@@ -114,24 +113,9 @@ def _local_cluster(resources: Resources) -> LocalCluster:
         protocol="tcp://",
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
-        # A task's error reaches the driver, which says it once.
+        # A task's error reaches the driver, which reports it once.
         silence_logs=logging.CRITICAL,
     )
-
-
-@contextmanager
-def _shielded() -> Iterator[None]:
-    """Ctrl-C goes to every process of a terminal, but the driver alone is to act on it.
-
-    Threads that are started here inherit the blocked signals, and so do the workers that they ever start.
-    """
-    # The tracker unblocks SIGINT in the thread that first starts it.
-    resource_tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGUSR1})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _parse_limit(text: str | int) -> int:

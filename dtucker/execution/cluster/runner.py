@@ -1,4 +1,4 @@
-"""Running a job on a Dask cluster: a few tasks a thread, joined on the workers."""
+"""Running a reduction on a Dask cluster, with a few tasks a thread whose results the workers join."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -18,7 +18,7 @@ from distributed.system import MEMORY_LIMIT
 from dtucker.errors import InputError, RunError, Stopped
 from dtucker.execution.block_cache import WORKER_SHARE, BlockCache, open_cache
 from dtucker.execution.cluster.task_graph import TaskGraph
-from dtucker.execution.cluster.workers import WAITING, live_workers, log, sharing, vet
+from dtucker.execution.cluster.workers import WAITING, check_workers, live_workers, log, sharing
 from dtucker.execution.reduction import THREADS_SHARE, Reduction, Resources, halo_room
 from dtucker.execution.shared_folders import FolderToken
 
@@ -27,13 +27,16 @@ T = TypeVar("T")
 STALL_SECONDS = 1.0
 
 
-class _Stranded(Exception):
-    """Tasks wait for workers that are gone, so the job must be placed again."""
+class _PinnedWorkersGone(Exception):
+    """Tasks are waiting for workers that are gone, so the reduction must be submitted again."""
 
 
 @dataclass
 class OnCluster:
-    """Each worker's cache is the result of a task, so the scheduler frees it even if the driver dies."""
+    """The runner that works on a Dask cluster.
+
+    Each worker's cache is the result of a task, so the scheduler frees it even if the driver dies.
+    """
 
     client: Client
     _caches: dict[str, Future[BlockCache]] = field(default_factory=dict, init=False)
@@ -41,7 +44,7 @@ class OnCluster:
 
     def run(self, reduction: Reduction[T]) -> T:
         while True:
-            with naming_failures(self.client), suppress(_Stranded):
+            with _naming_failures(self.client), suppress(_PinnedWorkersGone):
                 workers = live_workers(self.client, lambda: reduction.progress(0.0))
                 self._open_caches(workers)
                 return self._run(reduction, workers)
@@ -52,17 +55,15 @@ class OnCluster:
         )
         watched, done = graph.watched(), 0
         futures, cells = self._submit(graph, [*watched, *graph.tops]), sum(p.cells for p in watched.values())
-        patiently = partial(
-            self._patiently, graph.token, set(workers), lambda: reduction.progress(done / cells)
-        )
+        wait_for = partial(self._wait, graph.token, set(workers), lambda: reduction.progress(done / cells))
         ended: SimpleQueue[Future[T]] = SimpleQueue()
         for future in futures.values():
             future.add_done_callback(ended.put)
         try:
             for _ in range(len(futures)):
-                future = patiently(ended.get)
+                future = wait_for(ended.get)
                 if future.status != "finished":
-                    patiently(partial(_result, future))
+                    wait_for(partial(_result, future))
                 if part := watched.get(future.key):
                     if reduction.finished:
                         reduction.finished(part)
@@ -70,15 +71,19 @@ class OnCluster:
                     reduction.progress(done / cells)
                 if future.key not in graph.tops:
                     futures.pop(future.key).release()
-            results: Iterator[T] = (patiently(partial(_result, futures[key])) for key in graph.tops)
-            return reduction.region.fold(lambda _: next(results), reduction.join, graph.top_blocks)
+            results: Iterator[T] = (wait_for(partial(_result, futures[key])) for key in graph.tops)
+            return reduction.region.join(results, reduction.join, graph.top_blocks)
         finally:
-            # A traceback would keep them, and so their tasks, alive.
+            # A traceback would keep the futures alive, and with them their tasks.
             for future in futures.values():
                 future.release()
 
     def _submit(self, graph: TaskGraph[T], wanted: list[Key]) -> dict[Any, Future[T]]:
-        """The pins are soft and name live workers, so a lost one stalls nothing and a new one has a share."""
+        """Submit the graph, and return the futures of the `wanted` keys.
+
+        Each task prefers the live worker that it is pinned to, but may run on another. So a lost worker
+        stalls nothing, and a new one gets a share of the next pass.
+        """
         # Dask would hash a plain dict, and with it the whole kernel.
         keys, tasks = list(dict.fromkeys(wanted)), HighLevelGraph.from_collections(graph.token, graph.tasks)
         with (
@@ -87,14 +92,14 @@ class OnCluster:
         ):
             return dict(zip(keys, self.client.get(tasks, keys, sync=False), strict=True))
 
-    def _patiently(
-        self, token: str, pinned: set[str], waiting: Callable[[], None], wait: Callable[..., Any]
+    def _wait(
+        self, token: str, pinned: set[str], waiting: Callable[[], None], get: Callable[..., Any]
     ) -> Any:
-        """What `wait` returns, unless the job with `token` has stopped for want of its `pinned` workers."""
+        """Return what `get` returns, unless the graph with `token` is stuck for want of `pinned` workers."""
         idle, live = False, pinned
         while True:
             try:
-                return wait(timeout=STALL_SECONDS)
+                return get(timeout=STALL_SECONDS)
             except Empty:
                 before, live = live, set(self.client.nthreads())
                 if not live:
@@ -106,13 +111,19 @@ class OnCluster:
                 was_idle = idle
                 idle = bool(busy) and not any(token in str(key) for keys in busy.values() for key in keys)
                 if idle and was_idle:
-                    raise _Stranded from None
+                    raise _PinnedWorkersGone from None
 
     def keep(self, token: str) -> None:
         self._token = token
 
     def sharing(self, token: FolderToken) -> AbstractContextManager[None]:
         return sharing(self.client, token)
+
+    @contextmanager
+    def with_workers(self) -> Iterator[None]:
+        with _naming_failures(self.client):
+            live_workers(self.client, lambda: None)
+            yield
 
     def _open_caches(self, workers: dict[str, int]) -> None:
         self._caches = {
@@ -149,8 +160,8 @@ class OnCluster:
 
 
 @contextmanager
-def naming_failures(client: Client) -> Iterator[None]:
-    """Turn the errors that come of the cluster, and not of the work, into ones that name their cause."""
+def _naming_failures(client: Client) -> Iterator[None]:
+    """Turn errors that come from the cluster, and not from the work, into ones that name their cause."""
     try:
         yield
     except (InputError, RunError, Stopped):
@@ -168,12 +179,12 @@ def naming_failures(client: Client) -> Iterator[None]:
                 "Run again with a client that is running."
             ) from error
         # A worker without dtucker may have joined since the pass began.
-        vet(client, list(client.nthreads()))
+        check_workers(client, list(client.nthreads()))
         raise
 
 
 def _result(future: Future[T], timeout: float) -> T:
-    """Like a queue's `get`. A task's own timeout is its error, and no reason to go on waiting."""
+    """Return a future's result, or raise `Empty` on a timeout as a queue does. A task's own is an error."""
     try:
         result: T = future.result(timeout)
     except TimeoutError:

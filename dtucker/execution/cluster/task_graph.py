@@ -1,4 +1,4 @@
-"""The Dask graph of one job: its kernel goes down a tree of tasks, and their results come back up it."""
+"""The Dask graph of one reduction. The kernel goes down a tree of tasks, and the results come back up."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,16 +19,19 @@ T = TypeVar("T")
 
 # A join waits for about this many results, which its worker must hold at once.
 FAN = 4
-# The driver follows about this many parts to show progress, and fetches this many of a job that gathers.
+# The driver follows about MOST_WATCHED parts to show progress. Of a reduction that gathers, it fetches about
+# MOST_GATHERED results.
 MOST_WATCHED, MOST_GATHERED = 64, 16
 
 
 @dataclass
 class TaskGraph(Generic[T]):
-    """`thread_owners` names each thread's worker. A part always goes to the same one, which caches it.
+    """The `tasks` of a reduction, and the workers that `pins` prefers for them.
 
-    The driver sends the kernel once. Tasks crop it on the way down, so that a worker gets only the rows near
-    its parts. The driver fetches the results of `tops`, which have at most `top_blocks` blocks each.
+    `thread_owners` names the worker of each thread. A part goes to the same worker on every pass, since that
+    worker has it in its cache. The driver sends the kernel once. Tasks crop it on the way down, so that a
+    worker gets only the rows near its parts. The driver fetches the results of `tops`, which have at most
+    `top_blocks` blocks each.
     """
 
     reduction: Reduction[T]
@@ -48,7 +51,7 @@ class TaskGraph(Generic[T]):
         self.tops = [self._build(part, whole) for part in reduction.region.parts(self.top_blocks)]
 
     def watched(self) -> dict[Key, Region]:
-        """Every part if the job wants to hear of them, and otherwise an even choice."""
+        """Return the parts to follow: all if the reduction asks for that, and otherwise an even choice."""
         # An odd stride meets early and late parts of the workers alike.
         stride = 1 if self.reduction.finished else len(self.parts) // MOST_WATCHED | 1
         return dict(list(self.parts.items())[::stride])
@@ -75,7 +78,7 @@ class TaskGraph(Generic[T]):
         return key
 
     def _owner(self, region: Region) -> list[str]:
-        """That of the middle of `region`, which is the next to be placed."""
+        """Return the worker for the middle of `region`, which is the next region to be placed."""
         place = len(self.thread_owners) * (self._placed + region.cells // 2) // self.reduction.region.cells
         return [self.thread_owners[min(place, len(self.thread_owners) - 1)]]
 
@@ -91,5 +94,4 @@ def _work(version: str, part: Region, assignment: Assignment[T]) -> T:
 
 
 def _join(join: Callable[[T, T, int], T], region: Region, size: int, *results: T) -> T:
-    each = iter(results)
-    return region.fold(lambda _: next(each), join, size)
+    return region.join(results, join, size)

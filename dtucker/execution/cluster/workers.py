@@ -1,4 +1,4 @@
-"""The workers of a cluster: waiting for them, and checking their dtucker and their view of the files."""
+"""Waiting for a cluster's workers, and checking their version of dtucker and their view of the files."""
 
 import asyncio
 import logging
@@ -19,13 +19,13 @@ SCHEDULER = "The scheduler"
 WAITING = "Waiting for workers to join the scheduler."
 
 log = logging.getLogger("dtucker")
-_vetted: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
+_checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 # The tokens that the workers of each client must find, and the workers that have found each.
 _shared: WeakKeyDictionary[Client, dict[FolderToken, set[str]]] = WeakKeyDictionary()
 
 
 def live_workers(client: Client, waiting: Callable[[], None]) -> dict[str, int]:
-    """The threads of each worker, once there is one."""
+    """Wait for a worker, check any new ones, and return the number of threads of each."""
     if not (workers := client.nthreads()):
         log.warning(WAITING)
         # An adaptive cluster starts workers only for tasks that wait.
@@ -36,7 +36,7 @@ def live_workers(client: Client, waiting: Callable[[], None]) -> dict[str, int]:
                 time.sleep(POLL_SECONDS)
         finally:
             demand.release()
-    vet(client, list(workers))
+    check_workers(client, list(workers))
     return dict(workers)
 
 
@@ -46,16 +46,16 @@ def sharing(client: Client, token: FolderToken) -> Iterator[None]:
     tokens = _shared.setdefault(client, {})
     tokens[token] = set()
     try:
-        vet(client, list(client.nthreads()))
+        check_workers(client, list(client.nthreads()))
         yield
         # A worker may have joined during the last pass.
-        vet(client, list(client.nthreads()))
+        check_workers(client, list(client.nthreads()))
     finally:
         del tokens[token]
 
 
-def vet(client: Client, workers: list[str]) -> None:
-    """Ask each process once. The scheduler needs dtucker too, since it unpacks the tasks."""
+def check_workers(client: Client, workers: list[str]) -> None:
+    """Check each process once. The scheduler needs dtucker too, since it unpacks the tasks."""
 
     # A local function is sent by value, and so runs where there is no dtucker.
     def installed() -> str | None:
@@ -64,7 +64,7 @@ def vet(client: Client, workers: list[str]) -> None:
         except ImportError:
             return None
 
-    known = _vetted.setdefault(client, set())
+    known = _checked.setdefault(client, set())
     if SCHEDULER not in known:
         require_version(client.run_on_scheduler(installed), SCHEDULER)
         known.add(SCHEDULER)

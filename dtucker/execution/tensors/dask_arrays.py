@@ -1,7 +1,6 @@
-"""Dask arrays: as results, and as inputs that are computed and not simply read."""
+"""Dask arrays as lazy results, and as inputs that are computed and not simply read from a store."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -27,10 +26,10 @@ if TYPE_CHECKING:
 def generate(
     function: Callable[[Box], Array], shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype
 ) -> da.Array:
-    """The lazy array whose values in each box are `function(box)`."""
+    """Return the lazy array whose values in each box are `function(box)`."""
     result: da.Array = da.map_blocks(
-        _generate,
-        _shared(function),
+        _generate_block,
+        _shared_node(function),
         chunks=da.core.normalize_chunks(tuple(chunks), tuple(shape)),
         meta=np.empty((0,) * len(shape), dtype),
         dtype=dtype,
@@ -40,25 +39,32 @@ def generate(
 
 
 def guarded(array: da.Array, once: Callable[[], None], each: Callable[[Box], None]) -> da.Array:
-    """`array`, which gives out a block only if `once` has passed, and `each` has after the block was made."""
-    passed = delayed(_call, name="dtucker-check")(_shared(once), dask_key_name=f"dtucker-check-{uuid4().hex}")
+    """Return `array` with checks: `once` runs before any block is given out, and `each` after it is made."""
+    passed = delayed(_call, name="dtucker-check")(
+        _shared_node(once), dask_key_name=f"dtucker-check-{uuid4().hex}"
+    )
     result: da.Array = da.map_blocks(
-        _guard, array, _shared(each), passed, meta=array._meta, name=f"dtucker-checked-{uuid4().hex}"
+        _checked_block,
+        array,
+        _shared_node(each),
+        passed,
+        meta=array._meta,
+        name=f"dtucker-checked-{uuid4().hex}",
     )
     return result
 
 
 @dataclass
 class GraphTensor:
-    """`arrays` are the values, with NaN gaps, and then any weights, in the same chunks.
+    """A tensor of Dask `arrays`: the values with NaN gaps, and then any weights in the same chunks.
 
-    Their chunks may depend on each other, so Dask schedules them, and not dtucker's reader.
+    The chunks may depend on each other, so Dask's scheduler computes them and dtucker's reader does not.
     """
 
     arrays: Sequence[da.Array]
     client: "Client | None"
     reads: float = field(default=0.0, init=False)
-    _held: Sequence[da.Array] = field(default=(), init=False)
+    _persisted: Sequence[da.Array] = field(default=(), init=False)
 
     @property
     def array(self) -> da.Array:
@@ -69,23 +75,25 @@ class GraphTensor:
         return tuple(self.array.shape)
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        with self._on_workers():
+        with runner_for(self.client).with_workers():
             return self._reduce(kernel)
 
     def _reduce(self, kernel: Kernel[Result]) -> Result:
         block = block_shape(self.shape, [max(side) for side in self.array.chunks], self.array.itemsize)
-        if not self._held:
+        if not self._persisted:
             self.reads += 1
             arrays = [array.rechunk(block) for array in self.arrays]
             if sum(array.nbytes for array in arrays) < runner_for(self.client).cache_bytes():
-                self._held = persist(*arrays, scheduler=self._scheduler)
-        chunks = [array.to_delayed() for array in self._held or arrays]
-        shared, name = _shared(kernel), f"dtucker-{name_of(kernel)}"
+                self._persisted = persist(*arrays, scheduler=self._scheduler)
+        chunks = [array.to_delayed() for array in self._persisted or arrays]
+        shared, name = _shared_node(kernel), f"dtucker-{name_of(kernel)}"
 
         def leaf(part: Region) -> Any:
             index = tuple(start // length for start, length in zip(part.start, block, strict=True))
             own = (each[index] for each in chunks)
-            return delayed(_apply, name=name)(shared, part.box, *own, dask_key_name=f"{name}-{uuid4().hex}")
+            return delayed(_reduce_block, name=name)(
+                shared, part.box, *own, dask_key_name=f"{name}-{uuid4().hex}"
+            )
 
         total = Region.whole(self.shape, block).fold(leaf, delayed(kernel.merge))
         result: Result = total.compute(scheduler=self._scheduler)
@@ -99,17 +107,17 @@ class GraphTensor:
         return self._map(self.arrays, function, dtype or self.array.dtype)
 
     def write(self, function: BlockMap, target: Target) -> None:
-        self.reads += not self._held
+        self.reads += not self._persisted
         block = block_shape(self.shape, target.unit, self.array.itemsize)
         result = self._map(
-            [array.rechunk(block) for array in self._held or self.arrays], function, target.array.dtype
+            [array.rechunk(block) for array in self._persisted or self.arrays], function, target.array.dtype
         )
-        with self._on_workers():
+        with runner_for(self.client).with_workers():
             da.store(result, target, lock=False, scheduler=self._scheduler)  # type: ignore[arg-type]
 
     def _map(self, arrays: Sequence[da.Array], function: BlockMap, dtype: np.dtype) -> da.Array:
         array = arrays[0]
-        shared, meta = _shared(function), np.empty((0,) * array.ndim, dtype)
+        shared, meta = _shared_node(function), np.empty((0,) * array.ndim, dtype)
 
         def on(parts: Sequence[da.Array], **where: Any) -> da.Array:
             name = f"dtucker-fill-{uuid4().hex}"
@@ -135,31 +143,20 @@ class GraphTensor:
         joined = joined.rechunk(array.chunks)
         return joined
 
-    @contextmanager
-    def _on_workers(self) -> Iterator[None]:
-        """Wait for workers and check them, as for any other pass."""
-        if self.client is None:
-            yield
-            return
-        from dtucker.execution.cluster.runner import naming_failures
-        from dtucker.execution.cluster.workers import live_workers
-
-        with naming_failures(self.client):
-            live_workers(self.client, lambda: None)
-            yield
-
     @property
     def _scheduler(self) -> Any:
         return self.client or "threads"
 
 
-def _shared(value: Any) -> Delayed:
-    """One node of the graph for a value that every task needs, and that Dask does not look into."""
+def _shared_node(value: Any) -> Delayed:
+    """Return one node of the graph for a value that every task needs, and that Dask does not look into."""
     node: Delayed = delayed(_Opaque(value), name=f"dtucker-model-{uuid4().hex}", traverse=False)
     return node
 
 
 class _Opaque:
+    """A box for a value. Dask would take apart a dataclass, and would call a function."""
+
     def __init__(self, value: Any) -> None:
         self.value = value
 
@@ -168,7 +165,7 @@ def _box(block_info: Any) -> Box:
     return tuple(slice(*side) for side in block_info[None]["array-location"])
 
 
-def _generate(function: _Opaque, block_info: Any = None) -> Any:
+def _generate_block(function: _Opaque, block_info: Any = None) -> Any:
     with single_threaded_blas():
         return function.value(_box(block_info))
 
@@ -177,7 +174,7 @@ def _call(function: _Opaque) -> None:
     function.value()
 
 
-def _guard(values: Array, check: _Opaque, passed: None, block_info: Any = None) -> Array:
+def _checked_block(values: Array, check: _Opaque, passed: None, block_info: Any = None) -> Array:
     check.value(_box(block_info))
     return values
 
@@ -187,6 +184,6 @@ def _map_block(function: _Opaque, *arrays: Array, box: Box | None = None, block_
         return function.value(Block(*arrays), box or _box(block_info))
 
 
-def _apply(function: _Opaque, box: Box, *arrays: Array) -> Any:
+def _reduce_block(function: _Opaque, box: Box, *arrays: Array) -> Any:
     with single_threaded_blas():
         return function.value.crop(box)(Block(*arrays))

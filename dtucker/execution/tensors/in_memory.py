@@ -1,4 +1,4 @@
-"""The simplest tensor: an array in this process."""
+"""A tensor that is an array in this process."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,7 @@ GATHERED_CELLS = 2**23
 
 @dataclass(frozen=True)
 class ArrayTensor:
-    """One dense block in memory, which is cut into views."""
+    """A tensor of one dense block in memory, which is cut into views. The class is a `LocalBackend`."""
 
     block: Block
     reads = 0.0
@@ -43,7 +43,7 @@ class ArrayTensor:
             return kernel(self.block)
         parts = list(self._region.parts())
         results = in_threads(lambda part: kernel.crop(part.box)(self.block.crop(part.box)), parts)
-        return self._region.fold(lambda _: next(results), kernel.merge)
+        return self._region.join(results, kernel.merge)
 
     def peek(self, box: Box) -> Block:
         return self.block.crop(box)

@@ -32,31 +32,33 @@ from dtucker.kernels.protocols import (
 
 @dataclass(frozen=True)
 class _Reader:
-    """Gives a task its blocks in pass number `turn`, from the cache named `token` or else from `source`."""
+    """What gives a task its blocks in one pass, from the cache named `token` or else from `source`."""
 
     source: Source
     token: str
-    turn: int
+    pass_number: int
 
     def load(self, region: Region, keep: bool) -> tuple[Block, int]:
-        """The values, and the number of them that came from the store."""
+        """Return the block of `region`, and the number of its cells that came from the store."""
         cache = find_cache(self.token)
-        held = cache.take(region.start, self.turn) if cache else None
-        if held is not None and held.shape == region.shape:
-            return held if isinstance(held, Entries) else held.dense(), 0
+        # The first pass sees the values as they are stored, even in a task that is run again. It may take a
+        # checksum or count dropped values, and the cache does not keep the bits of a NaN.
+        cached = cache.take(region.start, self.pass_number) if cache and self.pass_number else None
+        if cached is not None and cached.shape == region.shape:
+            return cached if isinstance(cached, Entries) else cached.dense(), 0
         if self.source.absent(region.box):
             return Entries.empty(region.shape, self.source.dtype, self.source.weighted), region.cells
         values = read(self.source, region.box)
         if cache and keep:
-            cache.offer(region.start, values, self.turn)
+            cache.offer(region.start, values, self.pass_number)
         return values, region.cells
 
 
 @dataclass
 class StoredTensor:
-    """`lazy_chunks`, if given, are the chunks of what `map` returns.
+    """A tensor that `runner` reads from `source`. `lazy_chunks` are the chunks of what `map` returns.
 
-    If the tensor is `checksummed`, its first reduction takes its `checksum` on the way.
+    If the tensor is `checksummed`, its first reduction also takes its `checksum`.
     """
 
     source: Source
@@ -67,7 +69,7 @@ class StoredTensor:
     checksummed: bool = field(default=False, init=False)
     checksum: int | None = field(default=None, init=False)
     _token: str = field(default_factory=lambda: uuid4().hex, init=False)
-    _turns: Iterator[int] = field(default_factory=count, init=False)
+    _passes: Iterator[int] = field(default_factory=count, init=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,7 +83,7 @@ class StoredTensor:
         return result
 
     def _reduce(self, kernel: Kernel[Result]) -> Result:
-        work = partial(_reduce, _Reader(self.source, self._token, next(self._turns)))
+        work = partial(_reduce, _Reader(self.source, self._token, next(self._passes)))
         name, region = name_of(kernel), self._region(self.source.chunks)
         self.runner.keep(self._token)
         join = partial(merge_pairs, kernel.merge, merge_sums)
@@ -108,18 +110,11 @@ class StoredTensor:
         if function.preferred_block:
             # Blocks with a halo are not those in the caches, and need their room.
             self.runner.release()
-        reader = _Reader(self.source, self._token, next(self._turns))
+        reader = _Reader(self.source, self._token, next(self._passes))
         whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
         region = self._map_region(function, tuple(whole_units))
-        written = target.written
-        done = written.done.copy() if written and written.done.any() else None
-
-        def finished(part: Region) -> None:
-            if written:
-                written.done[target.units(part.box)] = True
-                written.advanced()
-
-        work = partial(_write, reader, target, done)
+        done = target.written.done.copy() if target.written and target.written.done.any() else None
+        work, finished = partial(_write, reader, target, done), lambda part: target.mark_written(part.box)
         cells = self.runner.run(
             Reduction("fill", region, function, work, merge_sums, self.progress, finished, crops=False)
         )
@@ -148,7 +143,7 @@ def _mapped(source: Source, function: BlockMap, box: Box) -> Array:
 
 
 def _write(reader: _Reader, target: Target, done: Array | None, function: BlockMap, part: Region) -> int:
-    """Store the blocks of `part`, but for those whose units are `done`, and return the cells read."""
+    """Store the blocks of `part` whose units are not yet `done`, and return the number of cells read."""
 
     def store(block: Region) -> int:
         if done is not None and done[target.units(block.box)].all():

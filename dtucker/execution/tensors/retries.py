@@ -13,6 +13,7 @@ PAUSE_SECONDS = (0.1, 1.0, 4.0, 15.0)
 
 
 def read(source: Source, box: Box) -> Block:
+    """Read a box, trying again after a failure that may pass, and naming the chunk of one that lasts."""
     pauses = iter(PAUSE_SECONDS)
     while True:
         try:
@@ -27,7 +28,7 @@ def read(source: Source, box: Box) -> Block:
 
 
 def _may_pass(error: Exception) -> bool:
-    """Clients of object stores raise errors of their own, but decoders keep to a few built-in ones."""
+    """Return whether a later try may succeed. Decoders raise a few known errors, and stores their own."""
     decoding = isinstance(error, RuntimeError | ValueError | EOFError) or type(error).__module__ in (
         "gzip",
         "zlib",
@@ -36,6 +37,7 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _name_chunk(source: Source, box: Box, error: Exception) -> RunError:
+    """Return an error that names the first chunk of `box` that cannot be read, or else the whole box."""
     start = tuple(side.start // n * n for side, n in zip(box, source.chunks, strict=True))
     what, store = "Cells", " and ".join(map(str, getattr(source, "paths", ()))) or "the data"
     for chunk in Region(start, tuple(side.stop for side in box), source.chunks).parts():

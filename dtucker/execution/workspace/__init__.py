@@ -1,1 +1,1 @@
-"""State as large as the data, which the papers' methods need."""
+"""The workspace in which the convex methods and block-cg keep arrays that are as large as the data."""

@@ -9,7 +9,7 @@ from dtucker.paths import Location, filesystem
 
 
 class SharedCheckpointStore(FSMap):  # type: ignore[misc]
-    """Bytes by name in `folder`, for workers that find the driver's `token`."""
+    """A mapping from names to bytes in `folder`. Only workers that see the driver's `token` may write."""
 
     def __init__(self, folder: Location, token: FolderToken) -> None:
         files, key = filesystem(folder)

@@ -1,4 +1,4 @@
-"""What a method's workspace will take, from the shape and the options alone."""
+"""Estimating the memory and disk that a workspace will take, from the shape and the options alone."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dtucker.methods.convex import solve as convex
 from dtucker.methods.large_hosvd import ALWAYS_HELD, SPARE
 from dtucker.options.fit import Options
 
-# The float64 arrays of a basis's size that are alive at once, in a task's partial sums or in a power step.
+# This many float64 arrays of a basis's size are alive at once in a task, and in the driver's power step.
 TASK_BASES, DRIVER_BASES = 5, 8
 # Up to this size, scheduling a pass takes longer than the pass.
 FETCHED_BYTES = 2**26
@@ -43,7 +43,7 @@ def method_needs(
     limit: Sequence[int],
     dims: Sequence[Hashable] | None,
 ) -> MemoryNeeds:
-    """Beyond what reading the data and taking gradients need."""
+    """Return what the method needs beyond reading the data and taking gradients."""
     size = prod(shape) * dtype.itemsize
     if chunked and not options.is_plain and options.scratch is None and size <= FETCHED_BYTES:
         held = _workspace_needs(options, shape, dtype, False, limit, dims)

@@ -1,4 +1,4 @@
-"""The workspace of a method with tensor-sized state: in memory for an array, in scratch files for chunks."""
+"""Opening a workspace and making passes over its arrays, which are in memory or in scratch files."""
 
 import shutil
 import sys
@@ -48,9 +48,6 @@ from dtucker.options.fit import Folder
 # The most cells of an array on the driver, with chunked input. Each worker also holds a few sums this large.
 DRIVER_CELLS = 2**22
 
-# An array, and the mode in which it is taken whole.
-_Aligned = tuple[TiledArray, int | None]
-
 
 def _ignore(done: float) -> None:
     pass
@@ -58,7 +55,7 @@ def _ignore(done: float) -> None:
 
 @dataclass(frozen=True)
 class TiledWorkspace:
-    """With no `scratch` the arrays are in this process."""
+    """A `Workspace` of tiled arrays. They are in this process if there is no `scratch`."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -81,7 +78,7 @@ class TiledWorkspace:
         return self.checkpoint_store is not None
 
     def reduce(self, kernel: Kernel[Result]) -> Result:
-        reading: StateKernel[Result] = _Reading(kernel)
+        reading: StateKernel[Result] = _ReadOnly(kernel)
         return self.sweep(reading, [DATA])
 
     def sweep(
@@ -96,15 +93,15 @@ class TiledWorkspace:
         inputs, outputs = list(map(self.existing, reads)), list(map(self.fresh, writes))
         return self.run(kernel, inputs, outputs, self.progress, whole)
 
-    def save(self, slots: Sequence[ArrayName], name: str) -> int:
+    def save(self, keys: Sequence[ArrayName], name: str) -> int:
         # No progress is reported, since the caller may already have been told to stop.
-        return self.run(_Copy(), list(map(self.existing, slots)), self._saved(slots, name), _ignore)
+        return self.run(_Copy(), list(map(self.existing, keys)), self._saved(keys, name), _ignore)
 
-    def load(self, slots: Sequence[ArrayName], name: str) -> int:
-        return self.run(_Copy(), self._saved(slots, name), list(map(self.fresh, slots)), self.progress)
+    def load(self, keys: Sequence[ArrayName], name: str) -> int:
+        return self.run(_Copy(), self._saved(keys, name), list(map(self.fresh, keys)), self.progress)
 
-    def keep(self, slot: ArrayName) -> Readable:
-        array = self.existing(slot)[0]
+    def keep(self, key: ArrayName) -> Readable:
+        array = self.existing(key)
         if self.scratch is None or prod(array.shape) <= self.room:
             return array[whole_box(array.shape)]
         return replace(
@@ -114,53 +111,51 @@ class TiledWorkspace:
     def run(
         self,
         kernel: StateKernel[Result],
-        inputs: Sequence[_Aligned],
-        outputs: Sequence[_Aligned],
+        inputs: Sequence[TiledArray],
+        outputs: Sequence[TiledArray],
         progress: Callable[[float], None],
         whole: int | None = None,
     ) -> Result:
         block = [self.shape[mode] if mode == whole else side for mode, side in enumerate(self.tile)]
-
         work, region = partial(_sweep, inputs=inputs, outputs=outputs), Region.whole(self.shape, block)
         return self.runner.run(Reduction(name_of(kernel), region, kernel, work, kernel.merge, progress))
 
-    def existing(self, slot: ArrayName) -> _Aligned:
-        return self._on(self.stores[slot.name], slot)
+    def existing(self, key: ArrayName) -> TiledArray:
+        return self._on(self.stores[key.name], key)
 
-    def fresh(self, slot: ArrayName) -> _Aligned:
-        """`slot`, to be written anew.
+    def fresh(self, key: ArrayName) -> TiledArray:
+        """Return the array `key`, ready to be written anew.
 
         Its files get a new address, so a worker that was given up for dead cannot write into them.
         """
-        old, name = self.stores.get(slot.name), f"{slot.name}-{uuid4().hex}"
-        self.stores[slot.name] = (
+        old, name = self.stores.get(key.name), f"{key.name}-{uuid4().hex}"
+        self.stores[key.name] = (
             ScratchTiles.create(self.scratch, name, old) if self.scratch else old or MemoryTiles()
         )
-        return self.existing(slot)
+        return self.existing(key)
 
     def _sweep_one_tile(
         self, kernel: StateKernel[Result], reads: Sequence[ArrayName], writes: Sequence[ArrayName]
     ) -> Result:
-        """For a small array, planning tasks would take a third of the time."""
-        key = ".".join("0" * len(self.shape))
-        result, made = kernel([cast(MemoryTiles, self.stores[slot.name]).tiles[key] for slot in reads])
-        for slot, values in zip(writes, made, strict=False):
-            self.stores[slot.name] = MemoryTiles({key: np.ascontiguousarray(values, self.dtype)})
+        """Apply the kernel directly, since planning tasks would take a third of a small array's time."""
+        tile = ".".join("0" * len(self.shape))
+        result, made = kernel([cast(MemoryTiles, self.stores[key.name]).tiles[tile] for key in reads])
+        for key, values in zip(writes, made, strict=False):
+            self.stores[key.name] = MemoryTiles({tile: np.ascontiguousarray(values, self.dtype)})
         return result
 
-    def _saved(self, slots: Sequence[ArrayName], name: str) -> list[_Aligned]:
+    def _saved(self, keys: Sequence[ArrayName], name: str) -> list[TiledArray]:
         assert self.checkpoint_store is not None
         return [
-            self._on(CheckpointTiles(self.checkpoint_store, f"{name}/{k}"), slot)
-            for k, slot in enumerate(slots)
+            self._on(CheckpointTiles(self.checkpoint_store, f"{name}/{k}"), key) for k, key in enumerate(keys)
         ]
 
-    def _on(self, store: TileStore, slot: ArrayName) -> _Aligned:
+    def _on(self, store: TileStore, key: ArrayName) -> TiledArray:
         shape, tile = (
-            tuple(slot.length if mode == slot.mode else side for mode, side in enumerate(sides))
+            tuple(key.length if mode == key.mode else side for mode, side in enumerate(sides))
             for sides in (self.shape, self.tile)
         )
-        return TiledArray(store, shape, tile, self.dtype), slot.mode
+        return TiledArray(store, shape, tile, self.dtype, key.mode)
 
 
 @contextmanager
@@ -175,14 +170,14 @@ def open_workspace(
     progress: Callable[[float], None] = _ignore,
     checkpoint_store: CheckpointStore | None = None,
 ) -> Iterator[TiledWorkspace]:
-    """Read `tensor` once into a workspace for `copies` more arrays. It has no `chunks` if it is in memory."""
+    """Read `tensor` once into a workspace for `copies` more arrays. `chunks` is None if it is in memory."""
     shape = tensor.shape
     if chunks is None:
         space = TiledWorkspace(shape, dtype, OnThreads(), checkpoint_store=checkpoint_store)
-        tensor.write(_Same(), Target(space.fresh(DATA)[0], space.tile, None))
+        tensor.write(_Identity(), Target(space.fresh(DATA), space.tile, None))
         yield space
         return
-    # A job that was killed may be resumed on another host, which only the checkpoint can tell of its files.
+    # A killed job may be resumed on another host, which can learn of its files only from the checkpoint.
     abandoned = (
         None if checkpoint_store is None else checkpoint_store.get("scratch", b"").decode(errors="replace")
     )
@@ -194,12 +189,12 @@ def open_workspace(
         if checkpoint_store is not None:
             checkpoint_store["scratch"] = files.folder.name.encode()
         space = TiledWorkspace(shape, dtype, runner, files, checkpoint_store, progress)
-        # Chunks and tiles may cross so that only the whole tensor is made of both. Decoded blocks can be
-        # read in part, so they are stored first and then cut again.
+        # Chunks and tiles may be cut so differently that no box smaller than the tensor is whole in both. A
+        # decoded chunk can be read in part, so the chunks are stored first and then cut into tiles.
         store = ScratchTiles.create(files, "decoded")
         decoded = TiledArray(store, shape, chunks, dtype)
-        tensor.write(_Same(), Target(decoded, chunks, None))
-        space.run(_Copy(), [(decoded, None)], [space.fresh(DATA)], progress)
+        tensor.write(_Identity(), Target(decoded, chunks, None))
+        space.run(_Copy(), [decoded], [space.fresh(DATA)], progress)
         shutil.rmtree(store.folder)
         yield space
 
@@ -209,16 +204,13 @@ def scratch_bytes(shape: Sequence[int], dtype: np.dtype, copies: int) -> int:
 
 
 def _sweep(
-    kernel: StateKernel[Result], part: Region, inputs: Sequence[_Aligned], outputs: Sequence[_Aligned]
+    kernel: StateKernel[Result], part: Region, inputs: Sequence[TiledArray], outputs: Sequence[TiledArray]
 ) -> Result:
     def leaf(block: Region) -> Result:
-        def box(array: TiledArray, whole: int | None) -> Box:
-            return tuple(slice(0, array.shape[n]) if n == whole else s for n, s in enumerate(block.box))
-
-        result, made = kernel.crop(block.inside(part))([array[box(array, whole)] for array, whole in inputs])
+        result, made = kernel.crop(block.inside(part))([array[array.aligned(block.box)] for array in inputs])
         # A caller that names no output wants only the result.
-        for (array, whole), values in zip(outputs, made, strict=False):
-            array[box(array, whole)] = values
+        for array, values in zip(outputs, made, strict=False):
+            array[array.aligned(block.box)] = values
         return result
 
     total: Result = part.fold(leaf, kernel.merge)
@@ -226,14 +218,14 @@ def _sweep(
 
 
 @dataclass(frozen=True)
-class _Reading(Wrapper):
-    """A plain kernel as one that reads a single array and writes none."""
+class _ReadOnly(Wrapper):
+    """A plain kernel, made into a workspace's kernel that reads a single array and writes none."""
 
     def __call__(self, blocks: Sequence[Array]) -> tuple[Any, Sequence[Array]]:
         return self.kernel(Block(blocks[0])), ()
 
 
-class _Same:
+class _Identity:
     """The map that changes nothing."""
 
     preferred_block = None
@@ -246,7 +238,7 @@ class _Same:
 
 
 class _Copy(SameInEveryBox):
-    """Its result is a checksum of what it copied, which depends on the tiles but not on the tasks."""
+    """The kernel that copies arrays and returns their checksum, which depends on tiles but not on tasks."""
 
     def __call__(self, blocks: Sequence[Array]) -> tuple[int, Sequence[Array]]:
         return combined(*(crc32(np.ascontiguousarray(block).data) for block in blocks)), blocks

@@ -1,4 +1,4 @@
-"""Folders of working files that every worker sees, and that do not outlive their job even if it is killed.
+"""Folders of working files that every worker sees, and that are removed even after their job is killed.
 
 Cluster file systems often lack file locks, so the name of a folder says which process owns it.
 """
@@ -27,7 +27,7 @@ REMEDY = "Give another folder, which every worker sees, as scratch (--scratch)."
 
 
 class Scratch:
-    """A new folder inside `parent`, which goes on `remove`, or else with this object or this process."""
+    """A new folder inside `parent`. It is deleted by `remove`, or when this object or process ends."""
 
     def __init__(self, parent: Path) -> None:
         pid, born = this_process()
@@ -48,9 +48,10 @@ class Scratch:
 
 
 def check_scratch(given: Folder | None, needed: int, abandoned: str | None = None) -> Path:
-    """The folder for scratch files, if `needed` bytes can be written there.
+    """Return the folder for scratch files, after checking that `needed` bytes can be written there.
 
-    What killed jobs of this host left in it is removed first, and so is the folder named `abandoned`.
+    The folders that killed jobs of this host left in it are removed first, and so is the one named
+    `abandoned`.
     """
     if "://" in str(given):
         raise InputError(f"scratch is a URL, but working files need a file system. {REMEDY}")
@@ -75,7 +76,7 @@ def check_scratch(given: Folder | None, needed: int, abandoned: str | None = Non
 
 
 def _prefix() -> str:
-    """Jobs with the same prefix can see each other's processes: they share a host, a user and a container."""
+    """Return a prefix that only jobs of one host, user and container share, so they see each other run."""
     namespace = Path("/proc/self/ns/pid").resolve().name
     where = f"{socket.gethostname()} {psutil.Process().username()} {namespace}"
     return f"dtucker-{crc32(where.encode()):08x}-"

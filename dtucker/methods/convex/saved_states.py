@@ -1,7 +1,8 @@
-"""Copies of the ADMM state in the checkpoint, taken as often as the journal is written.
+"""Saving the ADMM state in the checkpoint, as often as the journal is written, and restoring it.
 
-The arrays go under two names in turn, and the journal holds the rest with their checksum. So whenever a job
-is killed, the copy that was not being written is whole, and a damaged one is never taken for whole.
+The arrays are saved under two names in turn, and the journal holds the rest of the state with their checksum.
+So whenever a job is killed, the copy that was not being written is whole, and a damaged copy is never taken
+for a whole one.
 """
 
 import logging
@@ -39,7 +40,7 @@ class SavedState:
 
 @dataclass
 class StateSaver:
-    """`saved` and `offered` are the times of the last calls of `save` and `offer`."""
+    """What saves and restores states. `saved` and `offered` are the times of the last such calls."""
 
     space: Workspace
     monitor: Monitor
@@ -52,11 +53,11 @@ class StateSaver:
         return cast(DurableJournal | None, self.monitor.journal) if self.space.durable else None
 
     def restore(self) -> AdmmState | None:
-        """The newest state that is whole, with its arrays back in the workspace."""
-        for snapshot in (self.journal and self.journal.get(NOTE)) or ():
-            state: AdmmState = snapshot.state
-            if self.space.load(state.slots, snapshot.name) == snapshot.checksum:
-                self.latest = snapshot
+        """Return the newest state that is whole, with its arrays back in the workspace."""
+        for saved in (self.journal and self.journal.get(NOTE)) or ():
+            state: AdmmState = saved.state
+            if self.space.load(state.arrays, saved.name) == saved.checksum:
+                self.latest = saved
                 self.monitor.rewind(state.iteration)
                 return state
             logger.warning("The saved state of iteration %d is damaged, and is passed over.", state.iteration)
@@ -75,7 +76,7 @@ class StateSaver:
         if journal is None or state.iteration == (before.state.iteration if before else 0):
             return
         name = "odd" if before and before.name == "even" else "even"
-        self.latest = SavedState(state, name, self.space.save(state.slots, name))
+        self.latest = SavedState(state, name, self.space.save(state.arrays, name))
         journal.put(NOTE, (self.latest, before) if before else (self.latest,))
         journal.flush()
         self.saved = time.monotonic()

@@ -11,7 +11,7 @@ from dtucker.algebra.tucker import Tucker, constant
 from dtucker.errors import InputError, Stopped
 from dtucker.kernels.gradient import Gradient
 from dtucker.kernels.protocols import DATA, ArrayName, OpenWorkspace, Workspace
-from dtucker.methods.convex.admm import AdmmState, ConvexProblem, Outcome, begin, iterate
+from dtucker.methods.convex.admm import AdmmState, ConvexProblem, IterationResult, begin, iterate
 from dtucker.methods.convex.saved_states import StateSaver
 from dtucker.methods.convex.threshold import Thresholded
 from dtucker.methods.convex.update_step import Assemble, Extract, Misfit
@@ -22,13 +22,14 @@ from dtucker.methods.solution import Solution
 from dtucker.report import Phase, StopReason
 from dtucker.terms.low_rank import LowRankTerm
 
-# For each penalised mode: its old and new state, and coefficients that may grow as large.
+# Each penalised mode has three arrays: its old and new state, and coefficients that may grow as large.
 COPIES = 3
 # The distance that is left to the optimum, in lengths of the last step.
 REMAINING_STEPS = 10
 # The first iterations may pass through a higher rank than the answer has.
-CRAMPED_ITERATIONS = 50
-# Steps that are within this factor of rounding, and have not shortened for so many iterations, are rounding.
+WIDTH_LIMIT_ITERATIONS = 50
+# A step is put down to rounding if it is within this factor of it, and has not shortened for so many
+# iterations.
 NEAR_ROUNDING, STALLED_ITERATIONS = 30, 3
 
 
@@ -46,7 +47,7 @@ def solve(
         shape, summary = space.shape, monitor.recall("summary", lambda: summarise(space, along))
         # A mode of length one has no rank to lower, and would only pull the gaps to zero.
         modes = tuple(mode for mode in modes if shape[mode] > 1) or modes
-        program = ConvexProblem(
+        problem = ConvexProblem(
             options.method == "constraint",
             modes,
             tuple(weights[k] for k in modes),
@@ -54,26 +55,26 @@ def solve(
             options.penalty * summary.spread,
         )
         monitor.scale = summary.scale
-        state, outcome, reason = _run(space, program, summary, monitor)
+        state, outcome, reason = _run(space, problem, summary, monitor)
 
-        # What is weaker than the error of the solution says nothing of its rank.
+        # A singular value below the error of the solution says nothing of its rank.
         norm = _norm(outcome.lows) or 1.0
         error = min(REMAINING_STEPS * state.residual, options.tolerance * norm)
         floor = max(error, REMAINING_STEPS * summary.precision * norm)
         lows = [low.cut(int(np.sum(low.values > floor))) for low in outcome.lows]
-        model = _as_tucker(space, program, state.slots[0], lows, limit, floor, monitor.rng("answer"))
+        model = _as_tucker(space, problem, state.arrays[0], lows, limit, floor, monitor.rng("answer"))
         if model is None:
             model = constant(shape)
-            parts, squares = _as_parts(space, program, state.slots, lows, limit, summary.scale)
+            parts, sum_of_squares = _as_parts(space, problem, state.arrays, lows, limit, summary.scale)
         else:
-            parts, squares = (), space.reduce(Gradient(model, 0.0, summary.scale)).sum_of_squares
+            parts, sum_of_squares = (), space.reduce(Gradient(model, 0.0, summary.scale)).sum_of_squares
     spectra = {low.shrinker.mode: tuple(map(float, summary.scale * low.values)) for low in lows}
     observed = summary.scan.observed
     return Solution(
         LowRankTerm.of(replace(model, core=model.core * summary.scale), parts=parts),
         observed,
         reason,
-        summary.scale * sqrt(squares / observed),
+        summary.scale * sqrt(sum_of_squares / observed),
         spectra=tuple(spectra.get(mode, ()) for mode in range(len(shape))),
         duality_gap=outcome.gap,
         scan=summary.scan,
@@ -81,31 +82,31 @@ def solve(
 
 
 def _run(
-    space: Workspace, program: ConvexProblem, summary: DataSummary, monitor: Monitor
-) -> tuple[AdmmState, Outcome, StopReason]:
-    """An iteration leaves the arrays of the state that it began with intact, so those can be saved."""
-    seed, snapshots = monitor.options.random_state, StateSaver(space, monitor)
-    state = snapshots.restore() or begin(space, program, summary, seed)
+    space: Workspace, problem: ConvexProblem, summary: DataSummary, monitor: Monitor
+) -> tuple[AdmmState, IterationResult, StopReason]:
+    """Iterate until a stop. An iteration leaves the arrays of its first state intact, so it can be saved."""
+    seed, saver = monitor.options.random_state, StateSaver(space, monitor)
+    state = saver.restore() or begin(space, problem, summary, seed)
     monitor.enter(Phase.POLISH)
     while True:
         try:
-            following, outcome = iterate(state, space, program, summary, seed)
+            following, outcome = iterate(state, space, problem, summary, seed)
             rank = {low.shrinker.mode: len(low.values) for low in outcome.lows}
             error = sqrt(outcome.sum_of_squares / summary.scan.observed)
             monitor.passed(tuple(rank.get(mode, 0) for mode in range(len(space.shape))), error)
         except Stopped:
-            snapshots.save(state)
+            saver.save(state)
             raise
         if reason := _stop_reason(following, outcome, summary, monitor, prod(space.shape)):
             # The answer is in the scratch files, so a resumed job makes it again from the state before.
-            snapshots.save(state)
+            saver.save(state)
             return following, outcome, reason
         state = following
-        snapshots.offer(state)
+        saver.offer(state)
 
 
 def _stop_reason(
-    state: AdmmState, outcome: Outcome, summary: DataSummary, monitor: Monitor, cells: int
+    state: AdmmState, outcome: IterationResult, summary: DataSummary, monitor: Monitor, cells: int
 ) -> StopReason | None:
     tol, rounding = monitor.options.tolerance, summary.precision * _norm(outcome.lows)
     if outcome.gap is not None and outcome.gap <= tol:
@@ -115,7 +116,7 @@ def _stop_reason(
     stalled = state.iteration - state.improved >= STALLED_ITERATIONS
     if state.residual <= short or (stalled and state.residual <= NEAR_ROUNDING * rounding):
         return StopReason.STATIONARY
-    if state.cramped > CRAMPED_ITERATIONS and not monitor.halted:
+    if state.at_width_limit > WIDTH_LIMIT_ITERATIONS and not monitor.halted:
         full = next(low for low in outcome.lows if np.isinf(low.excess))
         raise InputError(
             f"The answer has a rank above {len(full.values)} in mode {full.shrinker.mode}, too high to hold "
@@ -130,17 +131,17 @@ def _norm(lows: Sequence[Thresholded]) -> float:
 
 def _as_tucker(
     space: Workspace,
-    program: ConvexProblem,
+    problem: ConvexProblem,
     spare: ArrayName,
     lows: Sequence[Thresholded],
     limit: Sequence[int],
     floor: float,
     rng: np.random.Generator,
 ) -> Tucker | None:
-    """The HOSVD of the answer, unless the driver has no room for its core or one of its factors."""
-    assemble = Assemble(tuple(low.shrinker for low in lows), 1 / len(lows) if program.tied else 1.0)
+    """Return the answer's HOSVD, or None if the driver has no room for its core or one of its factors."""
+    assemble = Assemble(tuple(low.shrinker for low in lows), 1 / len(lows) if problem.tied else 1.0)
     space.sweep(assemble, [low.coefficients for low in lows], [spare])
-    found = {low.shrinker.mode: max(len(low.values), 1) for low in lows if program.tied or len(lows) == 1}
+    found = {low.shrinker.mode: max(len(low.values), 1) for low in lows if problem.tied or len(lows) == 1}
     factors = []
     for mode, most in enumerate(limit):
         most = min(most, found.get(mode, most), prod(space.shape) // space.shape[mode])
@@ -153,21 +154,21 @@ def _as_tucker(
 
 def _as_parts(
     space: Workspace,
-    program: ConvexProblem,
+    problem: ConvexProblem,
     spares: Sequence[ArrayName],
     lows: Sequence[Thresholded],
     limit: Sequence[int],
     scale: float,
 ) -> tuple[tuple[Part, ...], float]:
-    """The Z that are not zero, and the squared error of their sum. Of tied Z, the smallest is enough."""
+    """Return the Z that are not zero, and their sum's squared error. Of tied Z, the smallest is enough."""
     lows, parts = [low.cut(limit[low.shrinker.mode]) for low in lows], []
-    if program.tied:
+    if problem.tied:
         lows = [min(lows, key=lambda low: len(low.values) / len(low.basis))]
     misfit = Misfit(Assemble(tuple(low.shrinker for low in lows), 1.0), scale)
-    squares = space.sweep(misfit, [DATA, *(low.coefficients for low in lows)])
+    sum_of_squares = space.sweep(misfit, [DATA, *(low.coefficients for low in lows)])
     for low, spare in zip(lows, spares, strict=False):
         if rank := len(low.values):
-            mode, slot = low.shrinker.mode, replace(spare, mode=low.shrinker.mode, length=rank)
-            space.sweep(Extract(mode, low.shrinker.right, scale), [low.coefficients], [slot], mode)
-            parts.append(Part(mode, low.shrinker.left, space.keep(slot)))
-    return tuple(parts), squares
+            mode, array = low.shrinker.mode, replace(spare, mode=low.shrinker.mode, length=rank)
+            space.sweep(Extract(mode, low.shrinker.right, scale), [low.coefficients], [array], mode)
+            parts.append(Part(mode, low.shrinker.left, space.keep(array)))
+    return tuple(parts), sum_of_squares

@@ -15,7 +15,7 @@ MOST_STEPS = 5
 
 @dataclass(frozen=True)
 class Thresholded:
-    """`Z = softth(V)`, as `shrinker` and the slot of its `coefficients`; `values` are Z's singular values.
+    """The tensor `Z = softth(V)`, as a `shrinker` of stored `coefficients`, and its singular `values`.
 
     `V − Z` has a spectral norm of at most the threshold plus `excess`, which is zero for a whole basis and
     infinite if the subspace may have missed a direction. `basis` is the one for the next V.
@@ -28,7 +28,7 @@ class Thresholded:
     basis: Array
 
     def cut(self, rank: int) -> Self:
-        """With only the first `rank` singular values."""
+        """Return the same with only the first `rank` singular values."""
         shrinker = replace(self.shrinker, left=self.shrinker.left[:, :rank], right=self.shrinker.right[:rank])
         return replace(self, shrinker=shrinker, values=self.values[:rank])
 
@@ -48,8 +48,8 @@ def threshold(
     A subspace that lags behind V makes ADMM oscillate, so it is iterated until `excess` is within `accuracy`.
     """
     for _ in range(MOST_STEPS):
-        slot = ArrayName(f"coefficients{mode}", mode, basis.shape[1])
-        spectrum = decompose(space, source, mode, basis, [slot])
+        array = ArrayName(f"coefficients{mode}", mode, basis.shape[1])
+        spectrum = decompose(space, source, mode, basis, [array])
         rank = int(np.sum(spectrum.values > level))
         excess = _excess(spectrum, rank, level)
         basis = next_basis(spectrum, 2 * rank if np.isinf(excess) else rank, widest(space, mode), rng)
@@ -59,10 +59,11 @@ def threshold(
     values = kept - level * (np.arange(rank) >= unshrunk)
     right = (spectrum.rotation[:, :rank] * (values / kept)).T
     shrinker = Shrinker(mode, spectrum.vectors[:, :rank].astype(space.dtype), right.astype(space.dtype))
-    return Thresholded(shrinker, slot, values, excess, basis)
+    return Thresholded(shrinker, array, values, excess, basis)
 
 
 def _excess(spectrum: Spectrum, rank: int, level: float) -> float:
+    """Return a bound on how far the spectral norm of `V − Z` exceeds the threshold."""
     length, width = spectrum.vectors.shape
     if width == length:
         return 0.0

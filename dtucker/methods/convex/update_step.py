@@ -26,7 +26,7 @@ RUN = 2**15
 
 @dataclass(frozen=True)
 class Shrinker:
-    """`Z = C ×ₖ left·right`, for the coefficients C that `Project` wrote; the inner side is Z's rank."""
+    """The map `Z = C ×ₖ left·right` from the coefficients C that `Project` wrote to the low-rank Z."""
 
     mode: int
     left: Array
@@ -44,8 +44,10 @@ class Shrinker:
 
 @dataclass(frozen=True)
 class StepSums:
-    """`‖Pₖ‖²` and `‖Dₖ‖²`; and over the observed entries y, with a the scaled multiplier of the data,
-    `⟨a, y⟩`, `‖a‖²`, the squared error of the Z, and that of the Z + P.
+    """The sums of one step: `primal` has each `‖Pₖ‖²`, and `dual` has each `‖Dₖ‖²`.
+
+    `observed` has four sums over the observed entries y, where a is the scaled multiplier of the data: `⟨a,
+    y⟩`, `‖a‖²`, the squared error of the Z, and that of the Z + P.
     """
 
     primal: Array
@@ -55,7 +57,7 @@ class StepSums:
 
 @dataclass(frozen=True)
 class Update:
-    """One step. It reads the data, every V and every C, and writes every new V.
+    """The kernel of one step. It reads the data, every V and every C, and writes every new V.
 
     `tied` chooses Constraint over Mixture, and `slack` is λ over the threshold. The multipliers are
     multiplied by `rescale`, as the threshold will be. Memory is three blocks a mode.
@@ -81,13 +83,13 @@ class Update:
         constants = np.array(terms, number)
         steps = np.array([self.tied, self.relaxation, self.rescale], number)
         values = read_only(data).reshape(-1)
-        observed, squares = np.zeros(4), np.zeros((count, 2))
+        observed, sum_of_squares = np.zeros(4), np.zeros((count, 2))
         for start in range(0, len(values), RUN):
             zs, vs = ([array[start : start + RUN] for array in arrays] for arrays in (lows, states))
             primal, dual = _total(zs), _total(vs)
             observed += _agree(values[start : start + RUN], primal, dual, constants)
-            squares += [_step(z, v, primal, dual, steps) for z, v in zip(zs, vs, strict=True)]
-        sums = StepSums(squares[:, 0], squares[:, 1], observed)
+            sum_of_squares += [_step(z, v, primal, dual, steps) for z, v in zip(zs, vs, strict=True)]
+        sums = StepSums(sum_of_squares[:, 0], sum_of_squares[:, 1], observed)
         return sums, [low.reshape(data.shape) for low in lows]
 
     @staticmethod
@@ -99,7 +101,7 @@ class Update:
 
 @dataclass(frozen=True)
 class Assemble(Writer):
-    """`weight · ΣZₖ`, from every C."""
+    """The kernel that reads every C and writes `weight · ΣZₖ`."""
 
     shrinkers: tuple[Shrinker, ...]
     weight: float
@@ -113,7 +115,7 @@ class Assemble(Writer):
 
 @dataclass(frozen=True)
 class Extract(Writer):
-    """`scale · C ×ₖ right`, the long side of one Z."""
+    """The kernel that writes `scale · C ×ₖ right`, which is the long side of one Z."""
 
     mode: int
     right: Array
@@ -125,7 +127,10 @@ class Extract(Writer):
 
 @dataclass(frozen=True)
 class Misfit:
-    """The squared error of `answer` against `data / scale`, from the data and every C."""
+    """The kernel that reads the data and every C, and gives the squared error of `answer`.
+
+    The error is against `data / scale`.
+    """
 
     answer: Assemble
     scale: float
@@ -141,7 +146,7 @@ class Misfit:
 
 
 def _total(arrays: Sequence[Array]) -> Array:
-    """The sum, as a new array."""
+    """Return the sum as a new array."""
     total: Array = arrays[0] + (arrays[1] if len(arrays) > 1 else 0)
     return reduce(lambda partial, array: np.add(partial, array, out=partial), arrays[2:], total)
 
@@ -156,16 +161,16 @@ def _agree(data: Array, primal: Array, dual: Array, terms: Array) -> tuple[float
         seen = data[i] == data[i]
         fit, multipliers = primal[i] * to_fit, dual[i] - primal[i]
         value = data[i] * unit if seen else zero
-        miss = value - fit if seen else zero
-        pull = multipliers * to_part if seen else zero
-        move = (miss - slack * pull) * give
+        residual = value - fit if seen else zero
+        multiplier = multipliers * to_part if seen else zero
+        move = (residual - slack * multiplier) * give
         mean = multipliers * to_mean
         primal[i] = tied * fit + move * to_part
         dual[i] = (mean if seen else zero) - tied * mean
-        reward += pull * value
-        size += pull * pull
-        error += miss * miss
-        loss += (miss - move) * (miss - move)
+        reward += multiplier * value
+        size += multiplier * multiplier
+        error += residual * residual
+        loss += (residual - move) * (residual - move)
     return reward, size, error, loss
 
 
