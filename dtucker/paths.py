@@ -1,10 +1,13 @@
 """Where something is stored: a path on a file system, or a URL that fsspec opens."""
 
+import atexit
 import errno
 import os
 import re
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import IO, Any, TypeVar
 from uuid import uuid4
 
@@ -166,3 +169,10 @@ def redact(text: str) -> str:
         if len(value) >= SHORTEST_SECRET and _SECRET_NAMES.search(name) and not value.startswith("/"):
             text = text.replace(value, "***")
     return _QUERY.sub(r"\1***", _PASSWORD.sub("***@", text))
+
+
+def temporary_path(name: str) -> Path:
+    """Return a place on this machine for a file that is kept for as long as the process lives."""
+    folder = mkdtemp(prefix="dtucker-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder, name)

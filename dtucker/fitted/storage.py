@@ -17,10 +17,10 @@ from dtucker.execution.shared_folders import require_visible
 from dtucker.execution.workspace.tile_stores import tile_shape
 from dtucker.fitted.model import FittedModel
 from dtucker.fitted.stored_labels import plain_coordinates, read_first_form, read_form, write_form
+from dtucker.io.attributes import as_json
+from dtucker.io.formats.zarr import quiet_zarr
 from dtucker.io.output.atomic_write import lock_output
 from dtucker.io.output.destinations import check_model_path
-from dtucker.io.output.provenance import as_json
-from dtucker.io.output.write import quiet_zarr
 from dtucker.io.output_kind import OutputKind
 from dtucker.paths import Location, locate
 from dtucker.report import Report

@@ -9,9 +9,9 @@ import xarray as xr
 import zarr
 
 from dtucker.fitted.typed_values import Packer, unpack
+from dtucker.io.attributes import as_json
 from dtucker.io.cf_decoding import decode_dataset
 from dtucker.io.coordinates import plain_labels
-from dtucker.io.output.provenance import as_json
 from dtucker.io.output_kind import Labels, OutputKind, PandasKind
 from dtucker.paths import Location
 

@@ -1,8 +1,8 @@
-"""From stored values to floats with NaN gaps."""
+"""Decoding stored values to floats with NaN gaps, by the CF conventions as netCDF4-python applies them."""
 
 import logging
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from math import inf
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +11,7 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
+from dtucker.io.attributes import GAP_KEYS, PACKING_KEYS, RANGE_KEYS, Attrs, without
 from dtucker.io.stored_array import StoredArray
 from dtucker.kernels.dropped import DROPPED
 from dtucker.kernels.packing import hide
@@ -18,9 +19,6 @@ from dtucker.kernels.packing import hide
 if TYPE_CHECKING:
     import xarray as xr
 
-GAP_KEYS = ("_FillValue", "missing_value")
-PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
-RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
 # Every whole number up to this size is a float64.
 EXACT_INTEGERS = 2**53
 
@@ -29,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Packing:
-    """CF packing: values of type `stored` are read as `meant`, scaled and offset, in floats of `dtype`."""
+    """CF packing. Values of type `stored` are read as type `meant`, and then scaled and offset in `dtype`."""
 
     stored: np.dtype
     meant: np.dtype
@@ -38,7 +36,7 @@ class Packing:
     dtype: np.dtype
 
     @classmethod
-    def of(cls, attrs: Mapping[Hashable, Any], stored: np.dtype) -> Self:
+    def of(cls, attrs: Attrs, stored: np.dtype) -> Self:
         scale, offset = (_one_number(attrs, key) for key in ("scale_factor", "add_offset"))
         kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
         meant = np.dtype(f"{kind}{stored.itemsize}") if kind and stored.kind in "iu" else stored
@@ -55,11 +53,11 @@ class Packing:
         return self.scale is not None or self.offset is not None
 
     def signed(self, stored: Array) -> Array:
-        """Stored values with the sign that they are meant to have."""
+        """Return stored values with the sign that `_Unsigned` says they are meant to have."""
         return stored if self.meant == self.stored else stored.astype(self.meant)
 
     def unpack(self, meant: Array) -> Array:
-        """`meant` itself if there is nothing to do."""
+        """Scale and offset values. Return `meant` itself if there is nothing to do."""
         values = meant.astype(self.dtype, copy=self.scales)
         if self.scale is not None:
             values *= self.scale
@@ -68,7 +66,7 @@ class Packing:
         return values
 
     def as_meant(self, numbers: Array) -> Array:
-        """The numbers of an attribute as the values that they stand for.
+        """Return the numbers of an attribute as the stored values that they stand for.
 
         A double must match the float32 values that were rounded from it, and -1 the unsigned byte 255.
         """
@@ -82,10 +80,11 @@ class Packing:
         wrapped = self.signed(np.where(fits, numbers, 0).astype(self.stored))
         return wrapped if fits.all() else np.where(fits, wrapped, numbers)
 
-    def range_attrs(self, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Array]:
-        """The attributes of the valid range in the data's units.
+    def range_attrs(self, attrs: Attrs) -> dict[Hashable, Array]:
+        """Return the attributes of the valid range in the data's units.
 
-        CF gives them in the stored units. Floats cannot be meant so if whole numbers are stored and scaled.
+        CF gives them in the stored units. A range of floats on packed integers cannot be meant so, and is
+        taken to be in the data's units already.
         """
         result: dict[Hashable, Array] = {}
         for key, opposite in zip(RANGE_KEYS, ("valid_range", "valid_max", "valid_min"), strict=True):
@@ -103,13 +102,21 @@ class Packing:
 
 @dataclass(frozen=True)
 class Decoder:
-    """`codes` are the stored values that mark a gap, and `packing` says what the others stand for.
+    """A function from stored values to floats with NaN gaps.
 
-    Decoded values outside the range `allowed` are gaps too, unless `slack` is infinite. They may have been
-    meant as observations, so they are marked as dropped, to be counted.
-    Attributes are in the units of `original`, which differs from `packing` if xarray has unpacked the values.
-    Values that are `joined` come from other decoders, which may have dropped some. An `exact` decoder refuses
-    integers that no float can hold.
+    Attributes
+    ----------
+    codes, packing
+        The stored values that mark a gap, and how the others are unpacked.
+    original
+        The packing whose units the attributes are in. It differs from `packing` if xarray has unpacked.
+    allowed, slack
+        The valid range. If `slack` is 0, values outside it become gaps, and are marked as dropped so that
+        they can be counted. If it is infinite, the range may be stale and only bounds the fill.
+    joined
+        Whether the values come from the decoders of several files, which may have dropped some.
+    exact
+        Whether integers that no float can hold are refused.
     """
 
     codes: tuple[Any, ...]
@@ -122,11 +129,12 @@ class Decoder:
 
     @classmethod
     def of(cls, raw: StoredArray, missing_value: float | None = None, masked: bool = False) -> Self:
-        stored = np.dtype(raw.array.dtype)
+        """Return the decoder of `raw`. `masked` says that a mask tells its gaps."""
+        stored = np.dtype(raw.dtype)
         _check_type(stored)
         if raw.decoded:
             plain = Packing.of({}, stored)
-            return cls((), plain, plain, _valid_range(raw.attrs, plain), inf, joined=bool(raw.more_paths))
+            return cls((), plain, plain, _valid_range(raw.attrs, plain), inf, joined=bool(raw.files))
         packing = Packing.of(raw.attrs, stored)
         original = _applied_packing(raw, packing) or packing
         codes = [packing.as_meant(np.ravel(code))[0] for code in _stated_codes(raw, missing_value, masked)]
@@ -159,7 +167,7 @@ class Decoder:
         return self.joined or self.enforces_range
 
     def __call__(self, stored: Array, mask: Array | None = None) -> Array:
-        """`stored` itself if there is nothing to do; it is never changed."""
+        """Decode values, with gaps where `mask` is false. `stored` is never changed, but may be returned."""
         if isinstance(stored, np.ma.MaskedArray):
             mask, stored = _both(mask, ~np.ma.getmaskarray(stored)), stored.data
         meant = self.packing.signed(np.asarray(stored))
@@ -180,25 +188,25 @@ class Decoder:
         return values
 
     def for_mask(self) -> "Decoder":
-        """The decoder of an array of which it only matters where it is not zero."""
+        """Return the decoder of a mask, for which it only matters where a value is not zero."""
         # A store whose unwritten chunks are true says so with its fill value.
         codes = tuple(code for code in self.codes if code not in (0, 1))
         return Decoder(codes, self.packing, self.original, exact=False)
 
     def truth(self, stored: Array) -> Array:
-        """Where an array that serves as a mask is true."""
+        """Return where an array that serves as a mask is true."""
         if stored.dtype == bool and not isinstance(stored, np.ma.MaskedArray):
             return stored
         true: Array = np.abs(self(stored)) > 0
         return true
 
-    def attrs(self, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        """The attributes that hold for the decoded values."""
-        kept = {key: value for key, value in attrs.items() if key not in (*GAP_KEYS, *PACKING_KEYS)}
+    def attrs(self, attrs: Attrs) -> dict[Hashable, Any]:
+        """Return the attributes that hold for the decoded values."""
+        kept = without(attrs, (*GAP_KEYS, *PACKING_KEYS))
         if not self.original.scales and self.original.meant == self.original.stored:
             return kept
         ranges = self.original.range_attrs(attrs)
-        kept = {key: value for key, value in kept.items() if key not in RANGE_KEYS}
+        kept = without(kept, RANGE_KEYS)
         return kept | {key: ends if key == "valid_range" else ends[0] for key, ends in ranges.items()}
 
 
@@ -219,6 +227,7 @@ def check_exact(values: Array, observed: Array | None = None) -> None:
 
 
 def decode_dataset(dataset: Any) -> "xr.Dataset":
+    """Decode a dataset with xarray, leaving as numbers the times that have no calendar date."""
     import xarray as xr
 
     # Labels that xarray wrote as durations are such again. Data that is to be filled stays numbers.
@@ -233,8 +242,8 @@ def decode_dataset(dataset: Any) -> "xr.Dataset":
             return xr.decode_cf(dataset, decode_times=False, decode_timedelta=durations)
 
 
-def _numbers(attrs: Mapping[Hashable, Any], key: str) -> Array:
-    """The numbers of an attribute, which some writers give as text. What holds none is passed over."""
+def _numbers(attrs: Attrs, key: str) -> Array:
+    """Return the numbers of an attribute, which some writers give as text. Other text is passed over."""
     values = np.ravel(attrs.get(key, []))
     try:
         return (
@@ -247,7 +256,7 @@ def _numbers(attrs: Mapping[Hashable, Any], key: str) -> Array:
         return np.empty(0)
 
 
-def _one_number(attrs: Mapping[Hashable, Any], key: str) -> Any:
+def _one_number(attrs: Attrs, key: str) -> Any:
     if key not in attrs:
         return None
     if len(number := _numbers(attrs, key)) != 1 or not np.isfinite(number[0]):
@@ -256,7 +265,7 @@ def _one_number(attrs: Mapping[Hashable, Any], key: str) -> Any:
 
 
 def _applied_packing(raw: StoredArray, packing: Packing) -> Packing | None:
-    """The packing by which xarray has already unpacked the values, so that stored codes no longer occur."""
+    """Return the packing that xarray has already applied, if any. Stored codes then no longer occur."""
     if packing.scales or "dtype" not in raw.encoding:
         return None
     applied = Packing.of(raw.encoding, np.dtype(raw.encoding["dtype"]))
@@ -273,6 +282,7 @@ def _applied_packing(raw: StoredArray, packing: Packing) -> Packing | None:
 
 
 def _stated_codes(raw: StoredArray, missing_value: float | None, masked: bool) -> list[Any]:
+    """Return the gap codes that the attributes, the store's fill value or the caller state."""
     codes = [code for key in GAP_KEYS for code in _numbers(raw.attrs, key)]
     # Zarr fills unwritten chunks with zeros unless told otherwise, so only another value is a statement.
     if raw.encoding.get("fill_value") and raw.encoding.keys().isdisjoint(("_FillValue", *PACKING_KEYS)):
@@ -287,9 +297,10 @@ def _stated_codes(raw: StoredArray, missing_value: float | None, masked: bool) -
 
 
 def _unwritten_codes(raw: StoredArray, packing: Packing) -> list[Any]:
-    """What NetCDF gives for cells that were never written, unless they have a usable fill value or are bytes.
+    """Return NetCDF's value for cells that were never written, if it marks a gap in this array.
 
-    Only xarray's readers of NetCDF put `original_shape` in the encoding.
+    It does not if the array has a usable fill value, or holds bytes. Only readers of NetCDF put
+    `original_shape` in the encoding.
     """
     stored = packing.stored
     if "original_shape" not in raw.encoding or stored.itemsize == 1:
@@ -303,14 +314,13 @@ def _unwritten_codes(raw: StoredArray, packing: Packing) -> list[Any]:
     return [] if code is None else [packing.signed(np.array([code], stored))[0]]
 
 
-def _valid_range(attrs: Mapping[Hashable, Any], packing: Packing) -> tuple[float, float]:
+def _valid_range(attrs: Attrs, packing: Packing) -> tuple[float, float]:
     ends = packing.range_attrs(attrs)
     limits: Any = ends.get("valid_range", np.r_[ends.get("valid_min", -inf), ends.get("valid_max", inf)])
     if len(limits) == 2 and (limits[0] < limits[1] or (limits[0] == limits[1] and packing.scales)):
         return float(limits[0]), float(limits[1])
     logger.warning("The valid range is %s, which is not a range, and is not used.", limits.tolist())
-    others = {key: value for key, value in attrs.items() if key != "valid_range"}
-    return _valid_range(others, packing) if "valid_range" in ends else (-inf, inf)
+    return _valid_range(without(attrs, ["valid_range"]), packing) if "valid_range" in ends else (-inf, inf)
 
 
 def _both(first: Array | None, second: Array) -> Array:
@@ -325,6 +335,7 @@ def _check_type(dtype: np.dtype) -> None:
 
 
 def _check_zero_fill(raw: StoredArray, missing_value: float | None, masked: bool) -> None:
+    """Refuse a Zarr v2 fill value of 0, unless the caller has said whether zeros are gaps."""
     cause = "The data comes from a Zarr v2 store with a fill value of 0, which may mean a gap or a true zero."
     if "_FillValue" in raw.encoding and missing_value != 0:
         raise InputError(

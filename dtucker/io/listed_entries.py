@@ -1,7 +1,8 @@
-"""From listed entries, however they were given, to one sorted and checked form."""
+"""Sorting and checking listed entries, whether they come from a table, a FROSTT file or a sparse array."""
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
+from dtucker.io.cf_decoding import check_exact
 from dtucker.io.limits import MOST_ENTRIES, check_shape
 from dtucker.io.read_options import AGGREGATES, ReadOptions
-from dtucker.io.stored_array import Access, StoredArray
+from dtucker.io.stored_array import StoredArray, is_a
 from dtucker.kernels.block import INDEX, Entries, layout_for, lexical_order, repeats
 
 # Up to here a grid is cheap whatever it holds, and up to the second figure if it is not mostly gaps.
@@ -26,13 +28,13 @@ Describe = Callable[[Sequence[int]], str]
 def from_indices(
     indices: Sequence[Array] | Array, values: Array, shape: Sequence[int], reading: ReadOptions, base: int = 0
 ) -> StoredArray:
-    """A sparse tensor whose indices are shown to its owner as counted from `base`."""
+    """Return a sparse tensor. Messages show its indices as counted from `base`."""
 
     def describe(index: Sequence[int]) -> str:
         return str(tuple(int(row) + base for row in index))
 
     reading.check_unnamed()
-    return settle(arrange(indices, {None: values}, shape, reading, describe)[None])
+    return as_grid_if_cheap(arrange(indices, {None: values}, shape, reading, describe)[None])
 
 
 def arrange(
@@ -42,7 +44,7 @@ def arrange(
     reading: ReadOptions,
     describe: Describe,
 ) -> dict[Hashable, Entries]:
-    """Each column as sorted entries that share their indices, none of which occurs twice."""
+    """Return each column as sorted entries that share their indices, none of which occurs twice."""
     shape = tuple(map(int, shape))
     check_shape(shape, listed=True)
     if len(indices[0]) > MOST_ENTRIES:
@@ -75,6 +77,7 @@ def arrange(
 
 
 def _aggregate(values: Array, groups: Array, reading: ReadOptions) -> Array:
+    """Combine the values of each group of repeated entries. Text keeps its first value."""
     import pandas as pd
 
     if values.dtype.kind not in "biuf":
@@ -87,24 +90,32 @@ def _aggregate(values: Array, groups: Array, reading: ReadOptions) -> Array:
 
 
 def as_listed(entries: Entries, **fields: Any) -> StoredArray:
-    """Whole numbers become floats, since the cells that are not listed have to read as NaN."""
+    """Return entries as an array. Integers become floats, since cells that are not listed read as NaN."""
     if entries.dtype.kind in "biu":
         entries = entries.with_values(entries.values.astype(float))
-    return StoredArray(entries, Access.LISTED, **fields)
+    return StoredArray(entries, **fields)
 
 
-def settle(entries: Entries, **fields: Any) -> StoredArray:
-    """Entries whose grid is cheap become that grid, and are from then on like any other array."""
+def as_grid_if_cheap(entries: Entries, **fields: Any) -> StoredArray:
+    """Return entries as a grid if that is cheap, so that they are like any other array, or else as a list."""
     raw, cells = as_listed(entries, **fields), prod(entries.shape)
     cheap = cells <= SMALL_CELLS or cells <= min(MEMORY_CELLS, len(entries.values) / MEMORY_SHARE)
-    return (
-        StoredArray(raw.array.dense().values, Access.MEMORY, **fields)
-        if cheap and raw.array.dtype.kind == "f"
-        else raw
-    )
+    return replace(raw, array=raw.array.dense().values) if cheap and raw.dtype.kind == "f" else raw
 
 
 def natural(text: str) -> tuple[list[Any], str]:
-    """A key by which s2 comes before s10."""
+    """Return a sort key by which s2 comes before s10."""
     parts = re.split(r"([0-9]{1,100})", text.casefold())
     return [int(part) if n % 2 else part for n, part in enumerate(parts)], text
+
+
+def is_sparse(value: Any) -> bool:
+    kinds = ("sparse", "SparseArray"), ("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix")
+    return any(is_a(value, *kind) for kind in kinds)
+
+
+def from_sparse(array: Any, reading: ReadOptions) -> StoredArray:
+    """Return the stored entries of a sparse array as the observed ones, whatever its fill value is."""
+    listed = array.asformat("coo")
+    check_exact(listed.data, listed.data != reading.missing_value)
+    return from_indices(listed.coords, listed.data, listed.shape, reading)

@@ -89,7 +89,7 @@ class ReadOptions:
         return self.value if self.var is None else self.var
 
     @property
-    def companions(self) -> list[str]:
+    def aligned_names(self) -> list[str]:
         """The names that may be those of variables which go with the data."""
         return [given for given in (self.mask, self.weights, self.domain) if isinstance(given, str)]
 

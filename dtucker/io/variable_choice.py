@@ -1,16 +1,18 @@
 """Choosing the variable to complete, among those that a file or a dataset holds."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dtucker.errors import InputError
-from dtucker.io.cf_decoding import GAP_KEYS, PACKING_KEYS, decode_dataset
+from dtucker.io.attributes import GAP_KEYS, PACKING_KEYS, only
+from dtucker.io.cf_decoding import decode_dataset
 from dtucker.io.output_kind import Labels
 from dtucker.io.read_options import ReadOptions
-from dtucker.io.stored_array import Access, StoredArray
+from dtucker.io.stored_array import StoredArray
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -33,16 +35,19 @@ class SeveralVariables(InputError):
 
 
 def main_variables(dataset: "xr.Dataset", reading: ReadOptions) -> list[Hashable]:
-    """The numeric variables of two or more dimensions, except the mask, weights and domain.
+    """Return the numeric variables of two or more dimensions, except the mask, weights and domain.
 
-    Those that CF gives as descriptions of others are left out too, unless they are asked for or are all.
+    Those that CF names as descriptions of others are left out too, unless they are asked for or there is
+    nothing else.
     """
     variables, asked = dataset.variables.values(), str(reading.name).rpartition("/")[2]
     bounds = {name for variable in variables for name in _named_by(variable, "bounds", "climatology")}
     arrays = [
         name
         for name, variable in dataset.data_vars.items()
-        if variable.ndim > 1 and variable.dtype.kind in "biufc" and name not in {*bounds, *reading.companions}
+        if variable.ndim > 1
+        and variable.dtype.kind in "biufc"
+        and name not in {*bounds, *reading.aligned_names}
     ]
     describing = {
         other
@@ -55,7 +60,7 @@ def main_variables(dataset: "xr.Dataset", reading: ReadOptions) -> list[Hashable
 
 
 def _named_by(variable: "xr.Variable", *keys: str) -> list[Hashable]:
-    """The variables that attributes name. A word before a colon is a role, except in `grid_mapping`."""
+    """Return variables that attributes name. A word before a colon is a role, but not in `grid_mapping`."""
     names: list[Hashable] = []
     for key in keys:
         text = " ".join(map(str, np.ravel(variable.attrs.get(key, variable.encoding.get(key) or ""))))
@@ -64,15 +69,15 @@ def _named_by(variable: "xr.Variable", *keys: str) -> list[Hashable]:
 
 
 def with_grid_mapping(dataset: "xr.Dataset", name: Hashable) -> "xr.DataArray":
-    """A variable with its CRS among its coordinates, without which it could not stand alone."""
+    """Return a variable with its CRS among its coordinates, so that it can stand alone."""
     mappings = set(_named_by(dataset.variables[name], "grid_mapping")) & set(dataset.data_vars)
     return dataset.set_coords([key for key in mappings if not dataset[key].dims])[name]
 
 
 def lasting_encoding(array: "xr.DataArray", chunks: Any) -> dict[Hashable, Any]:
-    """The part of the encoding that holds for the filled values, whose Dask chunks are `chunks` if known.
+    """Return the encoding that still holds for the filled values, given their Dask `chunks` or None.
 
-    Packing and rounding do not, since they would change a fill or wrap it round.
+    Packing and rounding do not hold, since they would change a fill or wrap it round.
     """
     encoding = array.encoding
     kept = {*LINK_KEYS, *NETCDF_LAYOUT_KEYS}
@@ -89,13 +94,13 @@ def lasting_encoding(array: "xr.DataArray", chunks: Any) -> dict[Hashable, Any]:
         else not encoding.get("shards")
     ):
         kept |= {"chunks", "shards"}
-    return {key: value for key, value in encoding.items() if key in kept}
+    return only(encoding, kept)
 
 
 def choose_name(
     arrays: Sequence[Hashable], known: Sequence[Hashable], var: Hashable | None, where: str
 ) -> Hashable:
-    """`var` if it is `known`, or else the only one of `arrays`."""
+    """Return `var` if it is `known`, or without a `var` the only one of `arrays`."""
     names = ", ".join(map(str, arrays))
     if var is not None and var not in known:
         raise InputError(
@@ -111,7 +116,7 @@ def choose_name(
 
 
 def choose_group(arrays: Sequence[str], known: Sequence[str], reading: ReadOptions, where: str) -> str:
-    """The group that holds the variable, or "" for the root.
+    """Return the group that holds the variable, or "" for the root.
 
     `known` are the paths of all variables, and `arrays` those that could be the data. `reading` may name any
     variable by its path, and one of `arrays` by its last part alone or by a group that holds no other.
@@ -121,13 +126,34 @@ def choose_group(arrays: Sequence[str], known: Sequence[str], reading: ReadOptio
         if name:
             matches = [path for path in arrays if path.startswith(f"{name}/") or path.endswith(f"/{name}")]
         else:
-            matches = arrays = [path for path in arrays if path not in reading.companions]
+            matches = arrays = [path for path in arrays if path not in reading.aligned_names]
         name = matches[0] if len(matches) == 1 else str(choose_name(arrays, known, name or None, where))
     return name.rpartition("/")[0]
 
 
+def choose_array(arrays: Mapping[str, StoredArray], reading: ReadOptions, where: str) -> StoredArray:
+    """Return one of several arrays that have no coordinates, with the rest as its other variables."""
+    others: dict[Hashable, StoredArray] = dict(arrays.items())
+    grids = [
+        name
+        for name, raw in arrays.items()
+        if sum(length > 1 for length in raw.shape) > 1 and name not in reading.aligned_names
+    ]
+    var = reading.name.lstrip("/") if isinstance(reading.name, str) else reading.name
+    # A group that holds only one array stands for it.
+    within = [name for name in grids if name.startswith(f"{var}/")]
+    name = within[0] if len(within) == 1 else choose_name(grids, list(arrays), var, where)
+    raw = others.pop(name)
+    # An array loses the names of its dimensions if they stand for other lengths here, as in a pyramid.
+    sizes = dict(zip(raw.dims or (), raw.shape, strict=False))
+    for key, other in others.items():
+        if any(sizes.setdefault(dim, n) != n for dim, n in zip(other.dims or (), other.shape, strict=False)):
+            others[key] = replace(other, dims=None)
+    return replace(raw, name=name, other_variables=others)
+
+
 def from_undecoded(dataset: "xr.Dataset", group: str, reading: ReadOptions, where: str) -> StoredArray:
-    """The variable of a dataset that was opened from `group` without CF decoding. Its labels are decoded."""
+    """Return the chosen variable of a dataset that was opened undecoded. Only its labels are decoded."""
     decoded = decode_dataset(dataset)
     wanted = str(reading.name).rpartition("/")[2] if reading.name else None
     # The name may be that of the group, which then holds only one variable.
@@ -137,11 +163,11 @@ def from_undecoded(dataset: "xr.Dataset", group: str, reading: ReadOptions, wher
     array, variable = with_grid_mapping(decoded, name), dataset.variables[name]
     return StoredArray(
         variable,
-        Access.STORE,
+        array.dims,
         variable.attrs,
         {"dtype": variable.dtype, **variable.encoding},
-        array.dims,
         Labels(array.dims, array.coords.copy(), name, array.attrs, lasting_encoding(array, None)),
-        dataset=dataset,
-        group=group,
+        name,
+        group,
+        dataset,
     )

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
 from dtucker.cli.commands import main
-from dtucker.io.formats import netcdf_writer as netcdf_output
+from dtucker.io.formats import netcdf
 from tests.io import stored
 from tests.io.stored import DIMS, cf_variables, exact, pick
 
@@ -152,7 +152,7 @@ def test_land_keeps_the_gap_code_of_floats(tmp_path, complete):
 def test_an_output_that_outgrows_netcdf_3_is_netcdf_4(tmp_path, complete, monkeypatch):
     rng = np.random.default_rng(0)
     stored.write_netcdf(tmp_path / "in.nc", cf_variables(rng)[0], rng, "NETCDF3_CLASSIC")
-    monkeypatch.setitem(netcdf_output.MOST_BYTES, "NETCDF3_CLASSIC", 100)
+    monkeypatch.setitem(netcdf.MOST_BYTES, "NETCDF3_CLASSIC", 100)
     complete("in.nc", "out.nc")
     assert stored.netcdf_state("out.nc")[""]["model"] == "NETCDF4_CLASSIC"
 

@@ -6,124 +6,78 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Box, whole_box
-from dtucker.execution.blocks import BLOCK_BYTES, Region, block_shape, slab_shape
+from dtucker.algebra.tucker import Box
+from dtucker.io.attributes import Attrs
+from dtucker.io.stored_array import StoredArray
+
+# Every reader of NetCDF 4 and HDF5 has this compression, so it stands in for that of another format.
+DEFLATE = {"compression": "zlib", "complevel": 1, "shuffle": True}
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Member:
-    """A variable with its values as they are stored. `values` has a shape and a type, and is read by box.
-
-    `encoding` may have `chunks`, NetCDF's `filters` and `datatype`, and Zarr's `compressors`. The values of a
-    `result` are decoded, with NaN for what stays missing.
-    """
-
-    dims: tuple[str, ...]
-    values: Any
-    attrs: Mapping[Any, Any]
-    encoding: Mapping[str, Any] = field(default_factory=dict)
-    result: bool = False
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.values.shape)
-
-    @property
-    def dtype(self) -> np.dtype:
-        dtype: np.dtype = self.values.dtype
-        return dtype
-
-    @property
-    def chunks(self) -> tuple[int, ...] | None:
-        """The stored chunks, cut to the shape."""
-        chunks = self.encoding.get("chunks")
-        return tuple(map(min, chunks, self.shape)) if chunks and all(self.shape) else None
-
-    @property
-    def block(self) -> tuple[int, ...]:
-        """The shape of the parts in which the values are copied."""
-        if self.chunks:
-            return block_shape(self.shape, self.chunks, self.dtype.itemsize)
-        return slab_shape(self.shape, self.dtype.itemsize, BLOCK_BYTES)
-
-    def boxes(self) -> Iterator[Box]:
-        if not self.shape:
-            yield ()
-        elif all(self.shape):
-            yield from (part.box for part in Region.whole(self.shape, self.block).parts())
-
-    def read(self, box: Box | None = None) -> Array:
-        values = self.values[whole_box(self.shape) if box is None else box]
-        return np.asarray(values.compute(scheduler="sync") if isinstance(values, da.Array) else values)
-
-    def lazy(self) -> Any:
-        if isinstance(self.values, da.Array):
-            return self.values
-        meta = np.empty((0,) * len(self.shape), self.dtype)
-        return da.from_array(self.values, self.block if all(self.shape) else -1, name=False, meta=meta)
 
 
 @dataclass(frozen=True)
 class Group:
     """A group's attributes and, in NetCDF, its dimensions (None if unlimited) and its types."""
 
-    attrs: Mapping[Any, Any] = field(default_factory=dict)
+    attrs: Attrs = field(default_factory=dict)
     dims: Mapping[str, int | None] = field(default_factory=dict)
     types: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
 class FileContents:
-    """Groups and members by their paths. The root is "", and a group comes before those within it.
+    """Groups and variables by their paths. The root is "", and a group comes before those within it.
 
+    The encoding of a variable may have `chunks`, NetCDF's `filters` and `datatype`, and Zarr's `compressors`.
     `data_model` is NetCDF's name for the format, if the contents come from NetCDF.
     """
 
     groups: Mapping[str, Group]
-    members: Mapping[str, Member]
+    variables: Mapping[str, StoredArray]
     data_model: str | None = None
 
 
-def enclosing(path: str) -> Iterator[str]:
-    """The groups that hold `path`, from its own up to the root."""
+def enclosing_groups(path: str) -> Iterator[str]:
+    """Yield the groups that hold `path`, from its own up to the root."""
     while path:
         yield (path := posixpath.dirname(path))
 
 
-def left_out(path: str, reason: str) -> None:
+def warn_left_out(path: str, reason: str) -> None:
     logger.warning("The variable %s is not in the output, since %s.", path, reason)
 
 
-def store(member: Member, target: Any, lock: Any) -> dict[str, Any]:
-    """Copy the values in bounded memory, and return the attributes that only now are known.
+def copy_values(variable: StoredArray, target: Any) -> dict[str, Any]:
+    """Copy values into a NetCDF or HDF5 file in bounded memory. Return the attributes measured meanwhile.
 
-    One process at a time can have a single file open for writing, so the driver's threads do the work.
+    Only one process can have such a file open for writing, so the driver's threads do the work.
     """
-    if not member.result:
-        for box in member.boxes():
-            values = member.read(box)
-            with lock:
+    import dask.array as da
+    from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+    if not variable.decoded:
+        for box in variable.boxes():
+            values = variable.read(box)
+            with NETCDF4_PYTHON_LOCK:
                 target[box or ...] = values
         return {}
-    writer = _ResultWriter(target, gap_code(member.attrs), "actual_range" in member.attrs)
-    da.store(member.lazy(), writer, lock=lock, scheduler="threads")  # type: ignore[arg-type]
-    return {"actual_range": np.array(writer.ends, member.dtype)} if writer.measures else {}
+    writer = _ResultWriter(target, gap_code(variable.attrs), "actual_range" in variable.attrs)
+    da.store(variable.lazy(), writer, lock=NETCDF4_PYTHON_LOCK, scheduler="threads")  # type: ignore[arg-type]
+    return {"actual_range": np.array(writer.ends, variable.dtype)} if writer.measures else {}
 
 
-def gap_code(attrs: Mapping[Any, Any]) -> float:
-    """The number that a result has in its gaps."""
+def gap_code(attrs: Attrs) -> float:
+    """Return the number that a result with these attributes has in its gaps."""
     return float(np.ravel(attrs.get("_FillValue", attrs.get("missing_value", np.nan)))[0])
 
 
 @dataclass
 class _ResultWriter:
-    """Writes `code` for NaN. If it `measures`, `ends` are the least and the greatest value so far."""
+    """A target that stores `code` for NaN. If it `measures`, `ends` are the least and greatest value yet."""
 
     target: Any
     code: float

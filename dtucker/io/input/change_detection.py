@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +13,8 @@ from dtucker.errors import RunError
 from dtucker.execution.protocols import DataTensor
 from dtucker.io.file_types import is_metadata
 from dtucker.io.input.open import Input
-from dtucker.io.stored_array import Access, StoredArray, is_a
+from dtucker.io.input.python_objects import graph_sources, unwrapped
+from dtucker.io.stored_array import Access, StoredArray, chunk_keys, is_a
 from dtucker.kernels.protocols import BlockMap
 from dtucker.paths import Location, Url, at_once, filesystem, locate
 
@@ -25,7 +25,7 @@ FEW_FILES = 16
 
 
 class Stamp(NamedTuple):
-    """`version` is the time at which a file was written, or its ETag.
+    """The state of a file. `version` is the time at which it was written, or its ETag.
 
     `touched` is a local file's ctime. Unlike the time of writing it cannot be set back, but a new owner or
     link changes it too, so it is a reason to compare checksums and not to stop a job.
@@ -52,6 +52,7 @@ class FileListing:
         return self.root / name if name else self.root
 
     def check(self, metadata: bool = True) -> None:
+        """Raise a RunError if a file was added, deleted or rewritten. Zarr's `metadata` may be left out."""
         now = self.of(self.root).stamps
         for name in now.keys() | self.stamps.keys():
             if metadata or not is_metadata(name):
@@ -81,9 +82,9 @@ class Snapshot:
 
     @classmethod
     def of(cls, *sources: Input, carried: bool = False) -> Self:
-        """The files of the data, mask and weights, and those of other variables if these are `carried`."""
-        wholes = {path for source in sources for path in _paths(source.raw)} if carried else set()
-        own = {path for source in sources for raw in raws_of(source) for path in places_of(raw)}
+        """List the files of the data, mask and weights, and of other variables if these are `carried`."""
+        wholes = {path for source in sources for path in source.raw.paths} if carried else set()
+        own = {path for source in sources for raw in source.arrays for path in _places(raw)}
         roots = wholes | {path for path in own if wholes.isdisjoint(_parents(path))}
         listings = []
         for root in sorted(roots, key=str):
@@ -98,9 +99,9 @@ class Snapshot:
             listing.check()
 
     def covers(self, source: Input) -> bool:
-        """Whether the stamps would show any change to the stored arrays of `source`."""
+        """Return whether the stamps would show any change to the stored arrays of `source`."""
         roots = {listing.root for listing in self.listings if listing.stamps}
-        places = [places_of(raw) for raw in raws_of(source) if raw.access is not Access.MEMORY]
+        places = [_places(raw) for raw in source.arrays if raw.access is not Access.MEMORY]
         return (
             all(places)
             and all(not roots.isdisjoint([path, *_parents(path)]) for paths in places for path in paths)
@@ -108,11 +109,11 @@ class Snapshot:
         )
 
     def files_beside(self, raw: StoredArray) -> list[tuple[str, Location]]:
-        """The files of the input `raw` but for its own Zarr chunks, each with a name that a copy has too."""
+        """Return the files of `raw` except its own Zarr chunks, with names that a copy has too."""
         listings, chunks = {one.root: one for one in self.listings}, _zarr_folder(raw)
         return [
             (f"{number}/{name}", listing.place(name))
-            for number, path in enumerate(_paths(raw))
+            for number, path in enumerate(raw.paths)
             if (listing := listings.get(path))
             for inside in [f"{chunks}/".removeprefix(f"{path}/") if chunks else None]
             for name in sorted(listing.stamps)
@@ -123,7 +124,10 @@ class Snapshot:
 def checked_map(
     source: Input, tensor: DataTensor, function: BlockMap, snapshot: Snapshot | None = None
 ) -> Any:
-    """`tensor.map(function)`. A lazy result fails if the input is no longer that of `snapshot`, or of now."""
+    """Return `tensor.map(function)`. A lazy result fails if the input changes before it is computed.
+
+    The input is compared with `snapshot`, or else with its state now.
+    """
     result = tensor.map(function)
     if not is_a(result, "dask.array", "Array") or not (
         listings := (snapshot or Snapshot.of(source)).listings
@@ -132,32 +136,15 @@ def checked_map(
     from dtucker.execution.tensors.dask_arrays import guarded
 
     raw, folder = source.raw, _zarr_folder(source.raw)
-    stored = _stored_under(raw.array)
+    stored = unwrapped(raw.array)
     chunks = next((one for one in listings if one.root == folder and stored.shape == raw.shape), None)
     singles = [one for one in listings if "" in one.stamps]
     singles = singles if len(singles) <= FEW_FILES else []
     # Where it is known which files a block comes from, a part of a large result costs only its own.
     settled = {one.root for one in singles} | ({folder} if chunks and stored is raw.array else set())
     others = [one for one in listings if one.root not in settled]
-    grid = None
-    if chunks:
-        grid = _Chunks(chunks, stored.shards or stored.chunks, stored.metadata.encode_chunk_key)
-    return guarded(
-        result, partial(_check_all, others), partial(_check_block, singles, grid, function.with_halo)
-    )
-
-
-@dataclass(frozen=True)
-class _Chunks:
-    """The files of a Zarr array, each of which holds a `unit` of it and is named by `key`."""
-
-    listing: FileListing
-    unit: tuple[int, ...]
-    key: Any
-
-    def check(self, box: Box) -> None:
-        spans = (range(s.start // n, -(-s.stop // n)) for s, n in zip(box, self.unit, strict=True))
-        self.listing.check_files([self.key(index) for index in product(*spans)])
+    check_block = partial(_check_block, singles, chunks, chunks and stored, function.with_halo)
+    return guarded(result, partial(_check_all, others), check_block)
 
 
 def _check_all(listings: Iterable[FileListing]) -> None:
@@ -166,31 +153,24 @@ def _check_all(listings: Iterable[FileListing]) -> None:
         listing.check(metadata=False)
 
 
-def _check_block(singles: Iterable[FileListing], chunks: _Chunks | None, reach: Any, box: Box) -> None:
+def _check_block(
+    singles: Iterable[FileListing], chunks: FileListing | None, array: Any, with_halo: Any, box: Box
+) -> None:
+    """Check the files that a block was read from: whole files, and its `chunks` of the Zarr `array`."""
     for listing in singles:
         listing.check_files([""])
     if chunks:
-        chunks.check(reach(box))
+        chunks.check_files(list(chunk_keys(array, with_halo(box))))
 
 
-def raws_of(source: Input) -> list[StoredArray]:
-    return [raw for raw in (source.raw, source.raw_mask, source.raw_weights) if raw]
-
-
-def places_of(raw: StoredArray) -> list[Location]:
-    """The files and folders that the values of `raw` have yet to be read from."""
+def _places(raw: StoredArray) -> list[Location]:
+    """Return the files and folders that the values of `raw` have yet to be read from."""
     if raw.access is Access.GRAPH:
-        graph = raw.array.__dask_graph__()
-        leaves = [graph.get(name) for name in getattr(graph, "layers", ()) if name.startswith("original-")]
-        return list(filter(None, (_place(_stored_under(leaf)) for leaf in leaves)))
+        return list(filter(None, (_place(unwrapped(one)) for one in graph_sources(raw.array).values())))
     if raw.access is not Access.STORE:
         return []
-    place = _zarr_folder(raw) or (None if raw.path else _place(_stored_under(raw.array)))
-    return [place] if place else _paths(raw)
-
-
-def _paths(raw: StoredArray) -> list[Location]:
-    return [path for path in (raw.path, *raw.more_paths) if path]
+    place = _zarr_folder(raw) or (None if raw.path else _place(unwrapped(raw.array)))
+    return [place] if place else raw.paths
 
 
 def _parents(path: Location) -> Iterator[Location]:
@@ -199,8 +179,8 @@ def _parents(path: Location) -> Iterator[Location]:
 
 
 def _zarr_folder(raw: StoredArray) -> Location | None:
-    """The folder of the array itself, which other variables of its store may be added beside."""
-    stored = _stored_under(raw.array) if raw.access is Access.STORE else None
+    """Return the folder of a Zarr array itself, since other variables may be added to its store."""
+    stored = unwrapped(raw.array) if raw.access is Access.STORE else None
     if stored is None or not is_a(stored, "zarr", "Array"):
         return None
     if isinstance(raw.path, Url) and not raw.private:
@@ -208,16 +188,8 @@ def _zarr_folder(raw: StoredArray) -> Location | None:
     return _place(stored)
 
 
-def _stored_under(array: Any) -> Any:
-    """The array at the bottom of xarray's lazy wrappers."""
-    array = array._data if is_a(array, "xarray", "Variable") else array
-    while type(array).__module__.startswith("xarray.") and hasattr(array, "array"):
-        array = array.array
-    return array.get_array() if is_a(array, "xarray.backends.zarr", "ZarrArrayWrapper") else array
-
-
 def _place(stored: Any) -> Location | None:
-    """Where an array that Zarr or xarray has opened lies, unless it was opened with options of its own."""
+    """Return where an array that Zarr or xarray has opened lies, unless it has options of its own."""
     store: Any = getattr(stored, "store", None)
     if is_a(store, "zarr.storage", "LocalStore"):
         return Path(store.root, stored.path).resolve()
@@ -232,12 +204,12 @@ def _place(stored: Any) -> Location | None:
 
 
 def _is_content(name: str) -> bool:
-    """Folder markers are not, and nor are the hidden files that file managers and NFS leave about."""
+    """Return False for folder markers, and for the hidden files that file managers and NFS leave."""
     return is_metadata(name) or not (name.endswith("/") or "/." in f"/{name}")
 
 
 def _walk(path: str, name: str = "") -> Iterator[tuple[str, Stamp]]:
-    """fsspec's own listing takes several times as long, and has neither nanoseconds nor linked folders."""
+    """Yield local stamps. fsspec's listing is slower, and has neither nanoseconds nor linked folders."""
     with suppress(FileNotFoundError):
         if not os.path.isdir(path):  # noqa: PTH112
             yield name, _local(os.stat(path))  # noqa: PTH116

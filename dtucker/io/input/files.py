@@ -1,6 +1,6 @@
-"""Data that is given by a path, a URL or a pattern.
+"""Opening data that is given by a path, a URL or a pattern, with the reader that its format needs.
 
-The readers that need xarray or pandas are imported on use, since those take longer than a small fit.
+Readers are imported on use, since xarray, pandas and Zarr take longer to import than a small fit takes.
 """
 
 import csv
@@ -14,41 +14,37 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import zarr
-
 from dtucker.errors import InputError
 from dtucker.execution.blocks import block_shape
-from dtucker.io.file_types import SUFFIXES, TABLES, Format, format_of
-from dtucker.io.formats import numpy_matlab_hdf5 as containers
-from dtucker.io.formats.groups import from_group, from_members
-from dtucker.io.formats.zarr_stores import StoreUrl, open_zipped, temporary_path
-from dtucker.io.input.python_objects import from_zarr
+from dtucker.io.file_types import SUFFIXES, TABLES, Format, format_of, require
+from dtucker.io.formats.numpy_and_matlab import read_matlab, read_npy, read_npz
 from dtucker.io.listed_entries import from_indices, natural
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import Access, StoredArray
-from dtucker.paths import Location, Url, filesystem, locate
+from dtucker.paths import Location, Url, filesystem, locate, temporary_path
 
 UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error)
 
 
 def from_paths(given: Sequence[Any], reading: ReadOptions) -> StoredArray:
-    """One file, several tables, or several grids that are joined along time. Each may be a pattern."""
+    """Open one file, several tables, or several grids that are joined along time. Any may be a pattern."""
     paths = [path for one in given for path in _expand(str(one))]
     if all(format_of(path) in (Format.CSV, Format.PARQUET) for path in paths):
         from dtucker.io.tables.long_table import from_tables
 
-        return _settled(
+        return _with_paths(
             from_tables([(str(path), read_table(path, reading)) for path in paths], reading), paths
         )
     if len(paths) == 1:
         return _from_path(paths[0], reading)
-    from dtucker.io.input.many_files import join
+    from dtucker.io.input.many_files import join_files
 
-    return join([_from_path(path, reading) for path in paths], reading)
+    return join_files([_from_path(path, reading) for path in paths], reading)
 
 
 def _expand(given: str) -> list[Location]:
     # fsspec's prefix says nothing new of a local file.
+    """Return the paths that a path or a pattern stands for, in natural order."""
     given = given if "://" in given else given.removeprefix("zip::")
     place = locate(given)
     if isinstance(place, Url):
@@ -66,7 +62,7 @@ def _expand(given: str) -> list[Location]:
 
 
 def named(given: Any) -> Location:
-    """As `locate`, but a link keeps its own name if that tells its format, as in the caches of DVC."""
+    """Return `locate(given)`, except that a link whose name tells its format keeps it, as in DVC's caches."""
     place = locate(given)
     if isinstance(place, Url) or format_of(given) is None or place.is_dir():
         return place
@@ -79,20 +75,24 @@ def _from_path(path: Location, reading: ReadOptions) -> StoredArray:
     if kind not in TABLES and kind is not Format.MATLAB:
         reading.check_gridded()
     with readable(path):
-        if isinstance(path, Url) and kind in (None, Format.ZARR) and not _is_zip(path):
-            return replace(_from_zarr_store(path, reading), path=StoreUrl(path))
-        local = fetched(path)
-        raw = _from_local(local, Format.ZARR if local.is_dir() or _is_zip(path) else kind, reading)
-        return _settled(raw if local is path else replace(raw, path=path, private=True), [path])
+        remote_store = isinstance(path, Url) and kind in (None, Format.ZARR) and not _is_zip(path)
+        local = path if remote_store else fetched(path)
+        if isinstance(local, Url) or local.is_dir() or _is_zip(path) or kind is Format.ZARR:
+            from dtucker.io.formats.zarr import read_zarr
+
+            raw = read_zarr(local, reading)
+        else:
+            raw = _read_file(local, kind, reading)
+        return _with_paths(raw if local is path else replace(raw, path=path, private=True), [path])
 
 
 def _is_zip(path: Location) -> bool:
-    """fsspec itself looks into the file of a URL that starts with `zip:`."""
+    """Return whether `path` is a zip file. fsspec itself looks into that of a URL that starts with `zip:`."""
     return path.suffix.lower() == ".zip" and not str(path).startswith("zip:")
 
 
 def fetched(path: Location) -> Path:
-    """A single file at a URL is copied to this machine, for as long as the process lives."""
+    """Return a local path. A file at a URL is copied to this machine for as long as the process lives."""
     if isinstance(path, Path):
         return path
     files, key = filesystem(path)
@@ -102,7 +102,7 @@ def fetched(path: Location) -> Path:
 
 @contextmanager
 def readable(path: Location) -> Iterator[None]:
-    """What a library finds wrong with a file is bad input."""
+    """Turn what a library finds wrong with a file into an InputError that names the file."""
     try:
         yield
     except InputError:
@@ -118,18 +118,17 @@ def readable(path: Location) -> Iterator[None]:
         ) from error
 
 
-def _settled(raw: StoredArray, paths: Sequence[Location]) -> StoredArray:
-    """`raw` with its paths. What comes from a path goes back lazily, even if it had to be loaded."""
+def _with_paths(raw: StoredArray, paths: Sequence[Location]) -> StoredArray:
+    """Return `raw` with its paths. What comes from a path goes back lazily, even if it had to be loaded."""
     first, *others = map(locate, paths)
     if raw.access is Access.MEMORY and all(raw.shape):
         raw = replace(raw, lazy_chunks=block_shape(raw.shape, (1,) * len(raw.shape), 8))
     return replace(raw, path=raw.path or first, more_paths=(*others, *raw.more_paths))
 
 
-def _from_local(path: Path, kind: Format | None, reading: ReadOptions) -> StoredArray:
+def _read_file(path: Path, kind: Format | None, reading: ReadOptions) -> StoredArray:
+    """Read a single file. One with an unknown suffix is taken for NetCDF."""
     match kind:
-        case Format.ZARR:
-            return _from_zarr_store(path, reading)
         case Format.CSV | Format.PARQUET:
             raise InputError(
                 f"{path} is a table, and cannot be joined with files that are not. Give one kind."
@@ -142,36 +141,23 @@ def _from_local(path: Path, kind: Format | None, reading: ReadOptions) -> Stored
             shape = [max(rows.max() + 1, reading.grid.length(mode)) for mode, rows in enumerate(indices)]
             return from_indices(indices, values, shape, reading, base=1)
         case Format.NPY:
-            reading.check_unnamed(str(path))
-            return containers.read_npy(path)
+            return read_npy(path, reading)
         case Format.NPZ:
-            return from_members(containers.npz_members(path), reading, str(path))
-        case Format.HDF5:
-            return from_members(
-                containers.hdf5_members(path, [reading.name, *reading.companions]), reading, str(path)
-            )
+            return read_npz(path, reading)
         case Format.MATLAB:
-            return from_members(containers.matlab_members(path), reading, str(path))
-    from dtucker.io.formats.netcdf import from_netcdf
+            return read_matlab(path, reading)
+        case Format.HDF5:
+            require("h5py")
+            from dtucker.io.formats.hdf5 import read_hdf5
 
-    return from_netcdf(path, reading)
+            return read_hdf5(path, reading)
+    from dtucker.io.formats.netcdf import read_netcdf
 
-
-def _from_zarr_store(path: Location, reading: ReadOptions) -> StoredArray:
-    store: Any = path
-    if isinstance(path, str) and path.startswith("zip:"):
-        # Before 2026.9, fsspec raises KeyError for a file that the archive lacks.
-        absent = (FileNotFoundError, KeyError)
-        store = zarr.storage.FsspecStore.from_url(path, read_only=True, allowed_exceptions=absent)
-    node = open_zipped(path) if isinstance(path, Path) and path.is_file() else zarr.open(store, mode="r")
-    if isinstance(node, zarr.Group):
-        return from_group(node, reading, str(path))
-    reading.check_unnamed(str(path))
-    return from_zarr(node)
+    return read_netcdf(path, reading)
 
 
 def read_table(given: Location, reading: ReadOptions) -> Any:
-    """A CSV or Parquet file as a table."""
+    """Read a CSV or Parquet file."""
     from dtucker.io.tables.csv_and_frostt import read_csv
     from dtucker.io.tables.long_table import read_parquet
 

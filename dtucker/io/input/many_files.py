@@ -1,7 +1,9 @@
-"""Many files as one array, joined along time. Each file is decoded by its own packing and gap codes."""
+"""Opening many files as one array, joined along time. Each is decoded by its own packing and gap codes."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,51 +12,36 @@ import xarray as xr
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
-from dtucker.io.cf_decoding import RANGE_KEYS, Decoder, decode_dataset
+from dtucker.io.attributes import RANGE_KEYS, only, without
+from dtucker.io.cf_decoding import Decoder, decode_dataset
 from dtucker.io.coordinates import check_coordinates, check_units
-from dtucker.io.input.mask_and_weights import StoreSource, own_chunks
+from dtucker.io.input.mask_and_weights import StoreSource
 from dtucker.io.output_kind import Labels
 from dtucker.io.read_options import ReadOptions
-from dtucker.io.stored_array import Access, StoredArray
+from dtucker.io.stored_array import LazyArray, StoredArray
 
 
-@dataclass(frozen=True)
-class Joined:
-    """Part k has the rows from `starts[k]` along `mode`. If `stacked`, the parts lack that mode."""
-
-    parts: tuple[StoreSource, ...]
-    starts: tuple[int, ...]
-    mode: int
-    stacked: bool
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def __getitem__(self, box: Box) -> Array:
-        sides = [range(length)[side] for side, length in zip(box, self.shape, strict=True)]
-        result, wanted = np.empty(list(map(len, sides)), self.dtype), sides[self.mode]
-        before, after = box[: self.mode], box[self.mode + 1 :]
-        for part, start, stop in zip(self.parts, self.starts, self.starts[1:], strict=False):
-            if (first := max(start, wanted.start)) < (last := min(stop, wanted.stop)):
-                rows = () if self.stacked else (slice(first - start, last - start),)
-                place = (slice(None),) * self.mode + (slice(first - wanted.start, last - wanted.start),)
-                result[place] = part.read((*before, *rows, *after)).values
-        return result
+def _read_joined(
+    parts: Sequence[StoreSource],
+    starts: Sequence[int],
+    mode: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    box: Box,
+) -> Array:
+    """Read a box. Part k has the rows from `starts[k]` along `mode`, or lacks that mode and is one row."""
+    sides = [range(length)[side] for side, length in zip(box, shape, strict=True)]
+    result, wanted = np.empty(list(map(len, sides)), dtype), sides[mode]
+    for part, (start, stop) in zip(parts, pairwise(starts), strict=True):
+        if (first := max(start, wanted.start)) < (last := min(stop, wanted.stop)):
+            rows = (slice(first - start, last - start),) if len(part.shape) == len(shape) else ()
+            place = (slice(None),) * mode + (slice(first - wanted.start, last - wanted.start),)
+            result[place] = part.read((*box[:mode], *rows, *box[mode + 1 :])).values
+    return result
 
 
-@dataclass(frozen=True)
-class JoinedRaw(StoredArray):
-    """The array of the `files`, which are in order along `dim`."""
-
-    files: tuple[StoredArray, ...] = ()
-    dim: str = ""
-
-
-def join(raws: Sequence[StoredArray], reading: ReadOptions) -> StoredArray:
-    """The files in the order of their times, or as given if they have none."""
+def join_files(raws: Sequence[StoredArray], reading: ReadOptions) -> StoredArray:
+    """Join the arrays of several files in the order of their times, or as given if they have none."""
     if any(raw.labels is None or raw.dataset is None for raw in raws):
         raise InputError("Only NetCDF files and Zarr datasets, which name their dimensions, can be joined.")
     labels = [raw.labels for raw in raws if raw.labels]
@@ -72,28 +59,24 @@ def join(raws: Sequence[StoredArray], reading: ReadOptions) -> StoredArray:
     whole = dataset[first.name]
     decoders = [Decoder.of(raw, reading.missing_value, masked=reading.mask is not None) for raw in raws]
     parts = tuple(
-        StoreSource(raw.array, decoder, None, raw.shape, (raw.path,) if raw.path else ())
+        StoreSource(raw.array, decoder, raw.shape, tuple(raw.paths))
         for raw, decoder in zip(raws, decoders, strict=True)
     )
     starts = np.cumsum([0, *(1 if stacked else raw.shape[mode] for raw in raws)]).tolist()
     dtype = np.result_type(*(decoder.dtype for decoder in decoders))
-    chunks = (1,) * stacked + own_chunks(raws[0], dtype.itemsize)
-    attrs = {key: value for key, value in decoders[0].attrs(raws[0].attrs).items() if key != "coordinates"}
+    chunks = (1,) * stacked + raws[0].read_unit(dtype.itemsize)
+    attrs = without(decoders[0].attrs(raws[0].attrs), ["coordinates"])
     allowed = min(decoder.allowed[0] for decoder in decoders), max(decoder.allowed[1] for decoder in decoders)
     own: dict[Hashable, Any] = {} if np.isinf(allowed).all() else {"valid_range": allowed}
     if any(decoder.allowed != allowed for decoder in decoders):
-        attrs = {key: value for key, value in attrs.items() if key not in RANGE_KEYS} | own
-    if "coordinates" in raws[0].attrs:
-        own["coordinates"] = raws[0].attrs["coordinates"]
-    codecs: dict[Hashable, Any] = {
-        key: raws[0].encoding[key] for key in ("compressors", "serializer") if key in raws[0].encoding
-    }
+        attrs = without(attrs, RANGE_KEYS) | own
     return replace(
-        JoinedRaw(**vars(raws[0]), files=tuple(raws), dim=str(dim)),
-        array=Joined(parts, tuple(starts), mode, stacked, whole.shape, dtype),
-        access=Access.STORE,
-        attrs=own,
-        encoding={"chunks": chunks, "dtype": dtype, **codecs},
+        raws[0],
+        array=LazyArray(whole.shape, dtype, partial(_read_joined, parts, starts, mode, whole.shape, dtype)),
+        attrs=own | only(raws[0].attrs, ["coordinates"]),
+        encoding={"chunks": chunks, "dtype": dtype, **only(raws[0].encoding, ("compressors", "serializer"))},
+        files=tuple(raws),
+        joined_along=str(dim),
         dims=dims,
         labels=Labels(dims, whole.coords.copy(), first.name, attrs),
         dataset=dataset,
@@ -103,7 +86,7 @@ def join(raws: Sequence[StoredArray], reading: ReadOptions) -> StoredArray:
 
 
 def _in_order(raws: Sequence[StoredArray], times: Sequence[Array], dim: Hashable) -> Sequence[StoredArray]:
-    """The files sorted by their `times`, the way that those run within a file."""
+    """Sort files by their `times`, in the direction that those run within a file, and refuse overlaps."""
     falling = any(len(own) > 1 and own[0] > own[-1] for own in times)
     order = sorted(range(len(raws)), key=lambda k: times[k][0], reverse=falling)
     raws, times = [raws[k] for k in order], [times[k] for k in order]
@@ -117,9 +100,9 @@ def _in_order(raws: Sequence[StoredArray], times: Sequence[Array], dim: Hashable
 
 
 def _joining_dim(first: StoredArray, second: StoredArray) -> Hashable | None:
-    """The coordinate that differs between two files, or the dimension named time, or the unlimited one.
+    """Return the coordinate that differs between two files, or else the time or unlimited dimension.
 
-    It is None for a variable that does not have it, such as a land mask that every file repeats.
+    Return None for a variable that does not have it, such as a land mask that every file repeats.
     """
     ours, theirs = decode_dataset(first.dataset), decode_dataset(second.dataset)
     differing = [
@@ -139,9 +122,7 @@ def _joining_dim(first: StoredArray, second: StoredArray) -> Hashable | None:
             "Give files of different times."
         )
     dim: Hashable = min(options, key=lambda name: name not in ours.dims)
-    variable, other = (
-        data[raw.labels and raw.labels.name].variable for data, raw in ((ours, first), (theirs, second))
-    )
+    variable, other = (data[raw.name].variable for data, raw in ((ours, first), (theirs, second)))
     if dim in variable.dims or dim not in ours.dims:
         return dim
     if not variable.equals(other):
@@ -153,6 +134,8 @@ def _joining_dim(first: StoredArray, second: StoredArray) -> Hashable | None:
 
 
 def _check_alike(raw: StoredArray, theirs: Labels, model: StoredArray, ours: Labels, dim: Hashable) -> None:
+    """Refuse a file that differs from the first in anything but its rows along `dim`."""
+
     def describe(raw: StoredArray, labels: Labels) -> dict[str, Any]:
         time = labels.coords.get(dim)
         return {
@@ -177,7 +160,7 @@ def _check_alike(raw: StoredArray, theirs: Labels, model: StoredArray, ours: Lab
 
 
 def _calendar(name: str) -> str:
-    """One name for the calendars whose dates can be compared."""
+    """Return one name for all the calendars whose dates can be compared."""
     same = {
         "gregorian": "standard",
         "proleptic_gregorian": "standard",
@@ -188,7 +171,7 @@ def _calendar(name: str) -> str:
 
 
 def _join_datasets(raws: Sequence[StoredArray], dim: Hashable) -> xr.Dataset:
-    """The variables that all files have, lazily. They are decoded, since each file may pack them its way."""
+    """Join lazily the variables that all files have. Each file is decoded by its own packing."""
     datasets = [decode_dataset(raw.dataset).drop_encoding().chunk() for raw in raws]
     shared = set.intersection(*(set(dataset.variables) for dataset in datasets))
     datasets = [dataset.drop_vars(set(dataset.variables) - shared) for dataset in datasets]

@@ -1,4 +1,4 @@
-"""Telling how many stored values lay outside the valid range, without reading the data again."""
+"""Counting the stored values that lie outside the valid range, without reading the data again."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class OutOfRangeCounter:
-    """The values of `source` that its decoder drops. Their `count` is None until a pass has met them all."""
+    """A count of the values that the decoder drops. It is None until a pass has met them all."""
 
     source: Input
     client: "Client | None"
@@ -36,7 +36,7 @@ class OutOfRangeCounter:
         return _Watched(tensor, self) if self.count is None and not tensor.reads else tensor
 
     def added_to(self, report: Report) -> Report:
-        """`report` with the count and a warning, which is also logged."""
+        """Return `report` with the count and a warning, which is also logged."""
         if self.count is None and self.source.decoder.drops:
             # A fit that resumed may have made no pass, and one that lost a worker may have used its caches.
             self.count = self.watch(self.source.tensor(self.client)).counted(Scan())[1]
@@ -59,6 +59,8 @@ class OutOfRangeCounter:
 
 @dataclass(frozen=True)
 class _Watched:
+    """A tensor whose first pass also counts the dropped values."""
+
     tensor: Any
     dropped: OutOfRangeCounter
 

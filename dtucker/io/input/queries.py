@@ -1,4 +1,4 @@
-"""The entries that a model is asked for."""
+"""Reading the entries that `predict` is asked for, given as positions, as labels or as a file."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from dtucker.io.stored_array import is_a
 
 
 def read_queries(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tuple[Array, Any]:
-    """The indices as (order, entries), and the table or the values that came with them, if any did."""
+    """Return the indices as (order, entries), and the table or values that came with them, if any."""
     if isinstance(given, str | PathLike):
         return _from_file(given, shape, reading)
     if isinstance(given, Mapping) or any(
@@ -66,6 +66,7 @@ def _from_file(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tupl
 
 
 def _dims(shape: tuple[int, ...], reading: ReadOptions) -> tuple[Any, ...]:
+    """Return the columns that hold the labels, in the order of the model's modes."""
     dims = reading.columns or tuple(f"dim_{mode}" for mode in range(len(shape)))
     if len(dims) != len(shape):
         raise InputError(
@@ -76,7 +77,7 @@ def _dims(shape: tuple[int, ...], reading: ReadOptions) -> tuple[Any, ...]:
 
 
 def _from_labels(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tuple[Array, Any]:
-    """A dimension without labels is indexed by position."""
+    """Look labels up among the model's. A dimension without labels is indexed by position."""
     import pandas as pd
 
     from dtucker.io.output_kind import Table

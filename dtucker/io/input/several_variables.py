@@ -12,7 +12,7 @@ from dtucker.io.variable_choice import main_variables
 
 
 def options_per_variable(data: Any, reading: Mapping[str, Any]) -> tuple[list[dict[str, Any]], bool]:
-    """The keywords with which to open each variable, and whether the result is to be a collection."""
+    """Return the keywords that open each variable, and whether the result is to be a collection."""
     key = "value" if reading.get("var") is None and "value" in reading else "var"
     names, whole = reading.get(key), is_a(data, "xarray", "Dataset")
     if whole and names is None:
@@ -27,9 +27,9 @@ def options_per_variable(data: Any, reading: Mapping[str, Any]) -> tuple[list[di
 
 
 def gather_results(data: Any, sources: Sequence[Input], results: Sequence[Any]) -> Any:
-    """A Dataset that has the input's other variables too, or a DataFrame; without labels, a dict."""
+    """Return a Dataset or DataFrame that has the input's other variables too, or without labels a dict."""
     named = {source.name: result for source, result in zip(sources, results, strict=True)}
-    raw = sources[0].raw
+    raw = main_source(sources).raw
     if raw.rows:
         whole = results[0].copy()
         for name, result in named.items():
@@ -41,3 +41,8 @@ def gather_results(data: Any, sources: Sequence[Input], results: Sequence[Any]) 
         return raw.labels.coords.to_dataset().assign(named)
     whole = data if data is raw.dataset else decode_dataset(raw.dataset)
     return whole.assign({name: result.variable for name, result in named.items()})
+
+
+def main_source(sources: Sequence[Input]) -> Input:
+    """Return the variable whose dataset has room for all the results: a joined one, if files are joined."""
+    return next((source for source in sources if source.raw.files), sources[0])

@@ -1,10 +1,11 @@
-"""What a stored result says of how it was made."""
+"""The record that a stored result carries of how it was made."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from dtucker.io.attributes import as_json
 from dtucker.options.fit import Options
 from dtucker.report import Report
 from dtucker.version import __version__
@@ -14,13 +15,8 @@ ATTRIBUTE = "dtucker_provenance"
 _INCIDENTAL = ("callback", "scratch")
 
 
-def as_json(value: Any) -> Any:
-    """`value` in the types of JSON."""
-    return json.loads(json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v)))
-
-
 def recorded_options(options: Options, limit: tuple[int, ...]) -> dict[str, Any]:
-    """The options that decide a fit's result, as plain values."""
+    """Return the options that decide a fit's result, in the types of JSON."""
     given = {
         each.name: getattr(options, each.name) for each in fields(options) if each.name not in _INCIDENTAL
     }
@@ -31,7 +27,7 @@ def recorded_options(options: Options, limit: tuple[int, ...]) -> dict[str, Any]
 
 
 def provenance(options: Mapping[str, Any], report: Report, inputs: Mapping[str, Any]) -> dict[str, str]:
-    """One attribute of JSON text, which every format can hold. The long history is left out."""
+    """Return the record as one attribute of JSON text, which every format can hold."""
     brief = {key: value for key, value in report.to_dict().items() if key not in ("history", "spectra")}
     record = {"version": __version__, "inputs": dict(inputs), "options": dict(options), "report": brief}
     return {ATTRIBUTE: json.dumps(as_json(record))}

@@ -1,8 +1,9 @@
-"""Writing a completed array as its input was stored, with the variables that were beside it."""
+"""Writing results in the format of the output's suffix, with the variables that were beside the input.
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+Most writers are imported on use, so that Zarr is written without the time that importing xarray takes.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,172 +11,134 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dtucker.execution.blocks import block_shape
 from dtucker.execution.protocols import DataTensor, Target, WrittenChunks
-from dtucker.io.file_types import Format, format_of, is_single_file, require
-from dtucker.io.formats.zarr_writer import copy_zarr, json_attrs, write_zarr
+from dtucker.io.attributes import Attrs, as_json, without
+from dtucker.io.cf_decoding import decode_dataset
+from dtucker.io.file_types import Format, format_of, is_single_file
+from dtucker.io.formats.numpy_and_matlab import write_matlab, write_npy, write_npz
+from dtucker.io.formats.zarr import copy_zarr, create_array, layout_like, quiet_zarr, write_zarr
 from dtucker.io.input.open import Input
 from dtucker.io.output.atomic_write import Draft
-from dtucker.io.output.provenance import as_json
-from dtucker.io.output.result_variables import (
-    CompletedVariable,
-    ResultVariable,
-    origin,
-    output_dims,
-    output_path,
-)
+from dtucker.io.output.result_variables import CompletedVariable, ResultVariable, output_dims, output_path
 from dtucker.io.stored_array import StoredArray
-from dtucker.paths import Location
 
 
 def check_output(sources: Sequence[Input], path: Any) -> None:
     """Refuse, before any work is done, joined files whose other variables cannot be joined."""
-    joined = any(source.raw.decoded and source.raw.more_paths for source in sources)
+    joined = any(source.raw.files for source in sources)
     if joined and format_of(path) in (None, Format.ZARR, Format.NETCDF, Format.HDF5):
-        from dtucker.io.output.carried_over import carried
+        from dtucker.io.output.carried_over import input_contents
 
-        carried(sources, {})
+        input_contents(sources, {})
 
 
-def write_output(
-    parts: Sequence[CompletedVariable], draft: Draft, attrs: Mapping[str, str], client: Any
-) -> None:
-    """Write what `draft` still lacks. `attrs` are added to those of the whole output.
-
-    The writers are imported on use, so that Zarr is written without the time that importing xarray takes.
-    """
-    source, results = parts[0].source, [result for part in parts for result in part.results]
+def write_output(parts: Sequence[CompletedVariable], draft: Draft, attrs: Attrs, client: Any) -> None:
+    """Write what `draft` still lacks. `attrs` are added to those of the whole output."""
     with quiet_zarr():
-        if is_single_file(draft.path):
-            return _write_file(parts, Path(draft.path), attrs)
-        if len(results) == 1 and _stands_alone(source.raw):
-            (result,) = parts[0].described(attrs).results
-            return _write_array(source, parts[0].open(), draft, result, client, grouped=False)
-        # The other variables come first, so they are stored if any result was begun.
-        if not draft.done:
-            _begin_store([part.source for part in parts], draft.path, attrs, client)
-        for part in parts:
-            data = part.open()
-            for result in part.results:
-                result = replace(result, name=output_path(result.name, part.source))
-                _write_array(part.source, data, draft, result, client, grouped=True)
-        zarr.consolidate_metadata(draft.path)
+        if not is_single_file(draft.path):
+            _write_store(
+                parts, draft, attrs, "threads" if parts[0].source.raw.private else client or "threads"
+            )
+        elif format_of(draft.path) in (Format.NETCDF, Format.HDF5):
+            _write_netcdf_or_hdf5(parts, Path(draft.path), attrs)
+        else:
+            _write_without_attrs(parts, Path(draft.path))
+
+
+def _write_netcdf_or_hdf5(parts: Sequence[CompletedVariable], path: Path, attrs: Attrs) -> None:
+    from dtucker.io.formats.netcdf import write_netcdf
+    from dtucker.io.output.carried_over import input_contents, result_arrays, with_results
+
+    sources = [part.source for part in parts]
+    if format_of(path) is Format.NETCDF:
+        return write_netcdf(with_results(input_contents(sources, attrs), parts), path)
+    from dtucker.io.formats.hdf5 import copy_hdf5, write_hdf5
+
+    if sources[0].raw.origin is not Format.HDF5:
+        return write_hdf5(with_results(input_contents(sources, attrs, flat=False), parts, flat=False), path)
+    results = {str(part.source.name): result_arrays(part, part.source.raw) for part in parts}
+    copy_hdf5(sources[0].raw.container, path, results, attrs)
+
+
+def _write_without_attrs(parts: Sequence[CompletedVariable], path: Path) -> None:
+    """Write a NumPy or MATLAB file, or a table. These have no attributes, so other variables are unpacked."""
+    import dask.config
+
+    from dtucker.io.output.carried_over import other_variables
+    from dtucker.io.tables.write import cell_rows, write_table
+
+    dataset, kind = decode_dataset(other_variables([part.source for part in parts])), format_of(path)
+    for part in parts:
+        data = part.open()
+        for result in part.results:
+            dataset[result.name] = output_dims(part.source), data.map(result.function, result.dtype)
+    names = [result.name for part in parts for result in part.results]
+    # Only one process can have such a file open for writing, so the driver's threads do the work.
+    with dask.config.set(scheduler="threads"):
+        if kind is Format.NPY:
+            write_npy(dataset[names[0]].data, path)
+        elif kind in (Format.NPZ, Format.MATLAB):
+            (write_npz if kind is Format.NPZ else write_matlab)(dataset.variables, path)
+        else:
+            write_table(cell_rows(dataset, names, kind is Format.TNS, parts[0].source.raw.labels), path)
+
+
+def _write_store(parts: Sequence[CompletedVariable], draft: Draft, attrs: Attrs, scheduler: Any) -> None:
+    """Write Zarr: a single array if the input holds nothing else, and otherwise a group."""
+    sources, raw = [part.source for part in parts], parts[0].source.raw
+    if sum(len(part.results) for part in parts) == 1 and _stands_alone(raw):
+        (result,) = parts[0].described(attrs).results
+        return _write_array(sources[0], parts[0].open(), draft, result, None, scheduler)
+    # The other variables come first, so they are all stored if any result was begun.
+    if not draft.done:
+        filled = {output_path(source.name, source) for source in sources}
+        if all(source.raw.origin is Format.ZARR and not source.raw.files for source in sources):
+            copy_zarr(raw, draft.path, filled, attrs, scheduler)
+        else:
+            from dtucker.io.output.carried_over import input_contents
+
+            contents = input_contents(sources, attrs)
+            contents = replace(contents, variables=without(contents.variables, filled))
+            write_zarr(contents, draft.path, raw.zarr_format or 3, scheduler)
+    for part in parts:
+        data = part.open()
+        for result in part.results:
+            _write_array(part.source, data, draft, result, output_path(result.name, part.source), scheduler)
+    zarr.consolidate_metadata(draft.path)
 
 
 def _stands_alone(raw: StoredArray) -> bool:
-    """Whether the input holds nothing but the array, which then needs no group around it."""
-    if raw.labels is not None or raw.beside or origin(raw) is Format.ZARR:
-        return False
-    if origin(raw) is not Format.HDF5:
-        return True
-    h5py = require("h5py")
-    with h5py.File(raw.array.path, "r") as file:
-        nodes = [file]
-        file.visititems(lambda _, node: nodes.append(node))
-        return sum(not isinstance(node, h5py.Group) or len(node.attrs) > 0 for node in nodes) <= 1
+    """Return whether the input holds nothing but the array, which then needs no group around it."""
+    if raw.labels or raw.other_variables or raw.origin is not Format.HDF5:
+        return not (raw.labels or raw.other_variables or raw.origin)
+    from dtucker.io.formats.hdf5 import hdf5_contents
 
-
-def _write_file(parts: Sequence[CompletedVariable], path: Path, attrs: Mapping[str, str]) -> None:
-    from dtucker.io.formats.contents import Member
-    from dtucker.io.formats.netcdf_writer import write_netcdf
-    from dtucker.io.output.carried_over import carried, result_members, with_results
-    from dtucker.io.output.other_variables import write_export
-
-    kind, sources = format_of(path), [part.source for part in parts]
-    if kind is Format.NETCDF:
-        return write_netcdf(with_results(carried(sources, attrs), parts), path)
-    if kind is not Format.HDF5:
-        return write_export(parts, path)
-    from dtucker.io.formats.hdf5_writer import copy_hdf5, write_hdf5
-
-    if origin(sources[0].raw) is not Format.HDF5:
-        return write_hdf5(with_results(carried(sources, attrs, flat=False), parts, flat=False), path)
-    results = {
-        name: (str(source.name), member)
-        for part, source in zip(parts, sources, strict=True)
-        for name, member in result_members(part, Member((), source.raw.array, source.raw.attrs)).items()
-    }
-    copy_hdf5(sources[0].raw.array.path, path, results, attrs)
-
-
-def _begin_store(sources: Sequence[Input], path: Location, attrs: Mapping[str, str], client: Any) -> None:
-    raw, filled = sources[0].raw, {output_path(source.name, source) for source in sources}
-    scheduler = _scheduler(sources[0], client)
-    if all(origin(source.raw) is Format.ZARR for source in sources):
-        return copy_zarr(raw, path, filled, attrs, scheduler)
-    from dtucker.io.output.carried_over import carried
-
-    contents = carried(sources, attrs)
-    members = {name: member for name, member in contents.members.items() if name not in filled}
-    write_zarr(replace(contents, members=members), path, raw.zarr_format or 3, scheduler)
-
-
-def _scheduler(source: Input, client: Any) -> Any:
-    return "threads" if source.raw.private else client or "threads"
+    contents = hdf5_contents(raw.container, [raw.name])
+    return len(contents.variables) == 1 and not any(group.attrs for group in contents.groups.values())
 
 
 def _write_array(
-    source: Input, data: DataTensor, draft: Draft, result: ResultVariable, client: Any, grouped: bool
+    source: Input, data: DataTensor, draft: Draft, result: ResultVariable, name: str | None, scheduler: Any
 ) -> None:
-    data.write(result.function, target := _target(source, draft, result, grouped))
+    """Write the chunks of a result that the draft lacks. `name` is its path in the group, if there is one."""
+    raw, step = source.raw, name or result.name
+    if step in draft.done:
+        array = zarr.open_array(draft.path, path=name or "", mode="r+").with_config(
+            {"write_empty_chunks": True}
+        )
+    else:
+        dims = output_dims(source) if raw.dims or (name and raw.origin is not Format.ZARR) else None
+        layout = {"shape": raw.shape, "dtype": result.dtype, "chunks": source.chunks} | layout_like(raw)
+        layout["fill_value"] = np.nan if result.dtype.kind == "f" else None
+        array = create_array(draft.path, name, dims, result.attrs, raw.zarr_format or 3, **layout)
+    unit = array.shards or array.chunks
+    counts = [-(-length // side) for length, side in zip(raw.shape, unit, strict=True)]
+    written = WrittenChunks(draft.done.setdefault(step, np.zeros(counts, bool)), draft.advanced)
+    data.write(result.function, Target(array, unit, draft.path, written))
     if "actual_range" in result.attrs:
         # A run that was resumed has not seen all of the values, so they are read back.
         import dask.array as da
 
-        array = target.array
-        values = da.from_array(array, block_shape(array.shape, target.unit, array.dtype.itemsize), name=False)
-        ends = da.compute(da.nanmin(values), da.nanmax(values), scheduler=_scheduler(source, client))
+        values = StoredArray(array, encoding={"chunks": unit}).lazy()
+        ends = da.compute(da.nanmin(values), da.nanmax(values), scheduler=scheduler)
         array.attrs["actual_range"] = as_json(ends)
-
-
-@contextmanager
-def quiet_zarr() -> Iterator[None]:
-    """Zarr warns of consolidated metadata and text coordinates, which xarray reads and expects."""
-    with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
-        warnings.simplefilter("ignore", zarr.errors.ZarrFutureWarning)
-        yield
-
-
-def _target(source: Input, draft: Draft, result: ResultVariable, grouped: bool) -> Target:
-    if result.name in draft.done:
-        array = zarr.open_array(draft.path, path=result.name if grouped else "", mode="r+")
-    else:
-        array = _create_array(source, draft.path, result, grouped)
-    unit = array.shards or array.chunks
-    done = np.zeros([-(-length // side) for length, side in zip(source.shape, unit, strict=True)], bool)
-    # Zarr would otherwise compare every chunk with the fill value.
-    array = array.with_config({"write_empty_chunks": True})
-    return Target(
-        array, unit, draft.path, WrittenChunks(draft.done.setdefault(result.name, done), draft.advanced)
-    )
-
-
-def _create_array(source: Input, root: Location, result: ResultVariable, grouped: bool) -> "zarr.Array[Any]":
-    raw, attrs = source.raw, json_attrs(result.attrs)
-    dims = output_dims(source) if raw.dims or (grouped and origin(raw) is not Format.ZARR) else None
-    layout: dict[str, Any] = {"chunks": source.chunks, "zarr_format": raw.zarr_format or 3}
-    if raw.zarr_format:
-        layout["compressors"] = raw.encoding["compressors"] or None
-    if isinstance(stored := raw.array, zarr.Array):
-        metadata: Any = stored.metadata
-        keys = getattr(metadata, "chunk_key_encoding", None) or {
-            "name": "v2",
-            "separator": metadata.dimension_separator,
-        }
-        layout |= {"chunks": stored.chunks, "chunk_key_encoding": keys}
-    if (shards := raw.encoding.get("shards")) and len(shards) == len(source.shape):
-        layout |= {"chunks": raw.encoding["chunks"], "shards": shards}
-    if raw.zarr_format != 2:
-        layout["dimension_names"] = dims
-    elif dims:
-        attrs["_ARRAY_DIMENSIONS"] = dims
-    return zarr.create_array(
-        root,
-        name=result.name if grouped else None,
-        shape=source.shape,
-        dtype=result.dtype,
-        fill_value=np.nan if result.dtype.kind == "f" else None,
-        attributes=attrs,
-        overwrite=True,
-        **layout,
-    )

@@ -92,7 +92,7 @@ def _typed(table: pd.DataFrame, reading: ReadOptions, usual: str | None) -> Tabl
         return Table(table)
     keys = set(map(normal_name, reading.columns or ()))
     others = [name for name in table if normal_name(name) not in keys]
-    needed = set(map(normal_name, [reading.name, *reading.companions]))
+    needed = set(map(normal_name, [reading.name, *reading.aligned_names]))
     alone = reading.name is None and len(set(map(normal_name, others)) - needed) == 1
     columns, spelt = {}, {}
     for name, text in table.items():

@@ -15,7 +15,7 @@ from dtucker.errors import InputError
 from dtucker.io.cf_decoding import check_exact
 from dtucker.io.coordinates import find_labels, has_zone, in_zone_of, plain_labels
 from dtucker.io.file_types import require
-from dtucker.io.listed_entries import ROW, arrange, as_listed, natural, settle
+from dtucker.io.listed_entries import ROW, arrange, as_grid_if_cheap, as_listed, natural
 from dtucker.io.output_kind import Labels, OtherColumns, PandasKind, Table
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import StoredArray
@@ -126,7 +126,7 @@ def from_table(
     if not all(isinstance(dim, str) for dim in dims):
         raise InputError(f"dims is {list(dims)}, but dimensions need text as names. Rename those columns.")
     keys = [find_column(table, dim, where) for dim in dims]
-    asked = [name for name in (reading.name, *reading.companions) if name is not None]
+    asked = [name for name in (reading.name, *reading.aligned_names) if name is not None]
     spelt = {normal_name(name): name for name in asked if name not in table}
     # Columns are known by the caller's names for them, whatever their case in the table.
     others = {spelt.get(normal_name(name), name): name for name in table if name not in keys}
@@ -134,7 +134,7 @@ def from_table(
     numeric = [name for name, values in columns.items() if values.dtype.kind != "O"]
     if reading.name is not None and reading.name not in columns:
         raise no_column(reading.name, list(table), where)
-    candidates = [name for name in numeric if name not in reading.companions]
+    candidates = [name for name in numeric if name not in reading.aligned_names]
     if reading.name not in (None, *numeric) or not numeric:
         raise InputError(
             f"{where} has no numbers in {reading.name or 'any other column'}. Name the value column."
@@ -169,11 +169,12 @@ def from_table(
         for dim, level in zip(dims, levels, strict=True)
     }
     series = isinstance(given, pd.Series)
-    return settle(
+    return as_grid_if_cheap(
         entries.pop(name),
         dims=dims,
         labels=Labels(dims, xr.Coordinates(coords), name, {}, levels=given_levels, written=written),
-        beside={other: as_listed(listed, dims=dims) for other, listed in entries.items()},
+        name=name,
+        other_variables={other: as_listed(listed, dims=dims) for other, listed in entries.items()},
         rows=PandasKind(series, given.name if series else name, isinstance(given.index, pd.MultiIndex)),
     )
 
