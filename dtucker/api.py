@@ -1,37 +1,36 @@
 """The functions that users call."""
 
-from dataclasses import replace
+from collections.abc import Hashable, Mapping
 from inspect import getdoc
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from dtucker.display.watch_and_interrupt import watching
+import numpy as np
+from numpy.typing import NDArray
+
 from dtucker.errors import InputError
 from dtucker.evaluation import Evaluation, run_evaluation
-from dtucker.execution.runners import active_client, runner_for
-from dtucker.execution.threads import single_threaded_blas
-from dtucker.fitted.model import FittedModel
-from dtucker.io.input.change_detection import Snapshot, checked_map
-from dtucker.io.input.several_variables import gather_results, options_per_variable
-from dtucker.io.read_options import ReadKeywords, ReadOptions
-from dtucker.jobs.checkpoint import checkpointed, watched
-from dtucker.jobs.fingerprint import Contents
-from dtucker.jobs.fit import Fitting, released_on_error
-from dtucker.jobs.memory_plan import Plan, make_plan
-from dtucker.model import Model
-from dtucker.options.batch import Alarm, Batch, BatchKeywords
+from dtucker.io.read_options import ReadKeywords
+from dtucker.io.stored_array import is_a
+from dtucker.jobs import run
+from dtucker.jobs.memory_plan import Plan
+from dtucker.jobs.request import Request
+from dtucker.model import Model, RunKeywords
+from dtucker.options.batch import BatchOptions
 from dtucker.options.declaration import describe_options
 from dtucker.options.dimensions import Rank
 from dtucker.options.fit import OptionKeywords, Options
-from dtucker.options.keywords import checks_keywords, fields_in
-from dtucker.report import EVALUATED_CELLS
+from dtucker.options.keywords import checks_keywords, fields_in, require_out
+from dtucker.options.output import OutputKeywords, OutputOptions
+from dtucker.report import EVALUATED_CELLS, Report
 
 if TYPE_CHECKING:
+    import xarray as xr
     from distributed import Client
 
 __all__ = ["Evaluation", "Model", "Plan", "complete", "evaluate", "fit", "interrupted", "load", "plan"]
 
-_interrupted: list[Model] = []
+Labelled = TypeVar("Labelled", "xr.DataArray", "xr.Dataset")
 
 
 class PlanKeywords(ReadKeywords, OptionKeywords, total=False):
@@ -40,12 +39,14 @@ class PlanKeywords(ReadKeywords, OptionKeywords, total=False):
     domain: Any
 
 
-class FitKeywords(PlanKeywords, BatchKeywords, total=False):
+class FitKeywords(PlanKeywords, RunKeywords, total=False):
     """All the keywords of a fit."""
 
     init: Model | str | PathLike[str] | None
-    client: "Client | None"
-    progress: bool | None
+
+
+class CompleteKeywords(FitKeywords, OutputKeywords, total=False):
+    """The keywords of a fit, and those that go with `out`."""
 
 
 @checks_keywords
@@ -83,41 +84,63 @@ def fit(data: Any, rank: Rank = None, **options: Unpack[FitKeywords]) -> Model:
         Whether to show the progress; by default, only in a notebook. Where it is shown, and at a prompt, an
         interrupt leaves the model so far in `dtucker.interrupted()`.
     """
-    batch, fitting = (
-        Batch(**fields_in(options, Batch)),
-        _open(data, rank, options, fields_in(options, ReadOptions)),
-    )
-    return Model(_fit(fitting, batch, options.get("client"), options.get("progress"))[1])
+    return Model(run.fit(_open(data, rank, options)))
 
 
-fit.__doc__ = f"{getdoc(fit)}\n{describe_options(Options, Batch)}"
+fit.__doc__ = f"{getdoc(fit)}\n{describe_options(Options, BatchOptions)}"
 
 
+@overload
+def complete(
+    data: Any, rank: Rank = None, *, out: str | PathLike[str], **options: Unpack[CompleteKeywords]
+) -> Report | dict[Hashable, Report]: ...
+@overload
+def complete(
+    data: Labelled, rank: Rank = None, *, out: None = None, **options: Unpack[CompleteKeywords]
+) -> Labelled: ...
+@overload
+def complete(
+    data: NDArray[Any], rank: Rank = None, *, out: None = None, **options: Unpack[CompleteKeywords]
+) -> NDArray[np.floating]: ...
+@overload
+def complete(
+    data: Any, rank: Rank = None, *, out: None = None, **options: Unpack[CompleteKeywords]
+) -> Any: ...
 @checks_keywords
-def complete(data: Any, rank: Rank = None, **options: Unpack[FitKeywords]) -> Any:
-    """`data` with its gaps filled and its observed values as they were. The arguments are those of `fit`.
+def complete(
+    data: Any,
+    rank: Rank = None,
+    *,
+    out: str | PathLike[str] | None = None,
+    **options: Unpack[CompleteKeywords],
+) -> Any:
+    """Return `data` with its gaps filled and its observed values as they were, or write that to `out`.
 
     The result is the kind of array that was given, and lazy if that was chunked. The variables of a Dataset,
-    or those that a list `var` names, are completed one by one into one result.
+    or those that a list `var` names, are completed one by one into one result. The arguments are those of
+    `fit`, and these:
+
+    Parameters
+    ----------
+    out
+        A path or URL to write the result to, as `dtucker complete` does. It has the format of its suffix, and
+        is otherwise Zarr. It appears only once it is whole, and with a `checkpoint` the write can be resumed.
+        The fit's `Report` is then returned. If `var` is a list, or is left out for a Dataset, a dict has the
+        report of each variable.
+    overwrite
+        Replace an existing `out`. An input is never replaced.
+    uncertainty
+        Also write each value's standard error, and whether it was filled, to `out`.
     """
-    each, several = options_per_variable(data, fields_in(options, ReadOptions))
-    batch, client, progress = (
-        Batch(**fields_in(options, Batch)),
-        options.get("client"),
-        options.get("progress"),
-    )
-    fittings = [_open(data, rank, options, one) for one in each]
-    alarm = Alarm(batch.working_seconds)
-    for fitting in fittings:
-        fitting.source.form.check_size(fitting.source.shape)
-
-    def completed(number: int, fitting: Fitting) -> Any:
-        read, model = _fit(fitting, batch.for_variable(number, len(each)), client, progress, alarm)
-        with single_threaded_blas():
-            return fitting.source.form.wrap(checked_map(read.source, read.tensor, model.fill, read.snapshot))
-
-    results = [completed(*pair) for pair in enumerate(fittings)]
-    return gather_results(data, [fitting.source for fitting in fittings], results) if several else results[0]
+    outputs = OutputOptions(out=out, **fields_in(options, OutputOptions))
+    if out is None:
+        require_out(options, OutputKeywords.__annotations__)
+        return run.complete(_open(data, rank, options, several=True))
+    models = run.write(_open(data, rank, options, several=True), outputs)
+    reports = {name: model.report for name, model in models.items()}
+    var = options.get("value") if options.get("var") is None else options["var"]
+    by_name = isinstance(var, list | tuple) or (var is None and is_a(data, "xarray", "Dataset"))
+    return reports if by_name else reports.popitem()[1]
 
 
 @checks_keywords
@@ -134,21 +157,21 @@ def evaluate(
     Of data with more than `max_cells` cells, a contiguous part is tested, which the result names. The test
     runs in this process. The other arguments are those of `fit`.
     """
-    fitting = _open(data, rank, options, fields_in(options, ReadOptions))
-    _interrupted.clear()
-    return run_evaluation(fitting, max_cells, lambda part: _fit(part, Batch(), None, progress, kept=False)[1])
+    request = _open(data, rank, {**options, "progress": progress})
+    run.interrupted_model.clear()
+    return run_evaluation(request, max_cells)
 
 
 def interrupted() -> Model:
-    """The model that the last fit had come to when it was interrupted. The next fit forgets it."""
-    if not _interrupted:
+    """Return the model that the last fit had come to when it was interrupted. The next fit forgets it."""
+    if not run.interrupted_model:
         raise InputError("The last fit was not interrupted after its first pass, so it left no model.")
-    return _interrupted[0]
+    return Model(run.interrupted_model[0])
 
 
 @checks_keywords
 def load(path: str | PathLike[str]) -> Model:
-    """The model that `Model.save` wrote at `path`."""
+    """Return the model that `Model.save` wrote at `path`."""
     from dtucker.fitted.storage import read_model
 
     return Model(read_model(path))
@@ -164,57 +187,25 @@ def plan(
     memory_limit: int | str | None = None,
     **options: Unpack[PlanKeywords],
 ) -> Plan:
-    """What `complete` would take, from metadata alone.
+    """Return what `complete` would take, from metadata alone.
 
     The plan is for `workers` processes of `memory_limit` each if either is given, and otherwise for where
     `fit` would run. The other arguments are those of `fit`.
     """
     from dtucker.execution.cluster.local_cluster import Cluster
 
-    fitting = _open(data, rank, options, fields_in(options, ReadOptions))
-    if workers is not None or memory_limit is not None:
-        resources = Cluster(workers=workers, memory_limit=memory_limit).resources()
-    elif found := runner_for(client or active_client()).resources():
-        resources = found
-    else:
-        raise InputError("The client has no workers. Start them, or give workers and memory_limit.")
-    return make_plan(fitting.source, fitting.options, fitting.limit, resources)
+    is_shaped = workers is not None or memory_limit is not None
+    cluster = Cluster(workers=workers, memory_limit=memory_limit) if is_shaped else None
+    return run.plan(Request.to_fit(data, rank, {**options, "client": client}, several=True), cluster)
 
 
-def _open(data: Any, rank: Rank, options: Any, reading: dict[str, Any]) -> Fitting:
-    """A fit that is interrupted while it opens its data is the last one too. One that is refused is not."""
+def _open(data: Any, rank: Rank, options: Mapping[str, Any], several: bool = False) -> Request:
+    """Check the options of a fit, and open its data."""
+    if isinstance(init := options.get("init"), Model):
+        options = {**options, "init": init._fitted}
     try:
-        return Fitting.of(data, rank, Options(**fields_in(options, Options)), reading, options.get("init"))
+        return Request.to_fit(data, rank, options, several)
     except KeyboardInterrupt:
-        _interrupted.clear()
+        # A fit that is interrupted while it opens its data is the last fit too. One that is refused is not.
+        run.interrupted_model.clear()
         raise
-
-
-def _fit(
-    fitting: Fitting,
-    batch: Batch,
-    client: "Client | None",
-    progress: bool | None,
-    alarm: Alarm | None = None,
-    kept: bool = True,
-) -> tuple[Contents, FittedModel]:
-    """If the fit is interrupted, its model is `kept` for `interrupted`."""
-    _interrupted.clear()
-    source, options, client = fitting.source, fitting.options, client or active_client()
-    if source.form.chunks and (resources := runner_for(client).resources()):
-        make_plan(source, options, fitting.limit, resources).require()
-    with watching(source, client, progress, options.callback) as watch, watch.interruptible(client):
-        monitor = watched(replace(options, callback=watch), alarm or Alarm(batch.working_seconds))
-        with released_on_error(tensor := source.tensor(client, monitor.read)):
-            contents = Contents(source, fitting.selection, tensor, Snapshot.of(source), client, monitor.read)
-            with checkpointed(batch, monitor, fitting.identity, contents, source.paths) as journal:
-                model = fitting.run(tensor, monitor, client, journal)
-            contents.check()
-            if watch.interrupted and not kept:
-                raise KeyboardInterrupt
-            if watch.interrupted:
-                _interrupted[:] = [Model(model)]
-                raise KeyboardInterrupt(
-                    f"The model after {model.report.passes} passes is dtucker.interrupted()"
-                )
-    return contents, model

@@ -20,7 +20,9 @@ from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
 from dtucker.io.cf_decoding import Decoder
 from dtucker.io.input.open import Input, open_input
+from dtucker.jobs import run
 from dtucker.jobs.fit import Fitting
+from dtucker.jobs.request import Request
 from dtucker.kernels.block import Block
 from dtucker.methods.default.holdout import HELD_SHARE, Folds, rms
 from dtucker.methods.default.subsamples import even_sides
@@ -78,8 +80,14 @@ class Evaluation:
         return markup.table("dtucker.Evaluation", self.rows().items())
 
 
-def run_evaluation(fitting: Fitting, max_cells: int, fit: Callable[[Fitting], FittedModel]) -> Evaluation:
-    """`fit` is given data from which the hidden entries are gone, so they cannot steer it."""
+def run_evaluation(request: Request, max_cells: int) -> Evaluation:
+    """Test the fill of the request's variable. The hidden entries are gone from the data that is fitted."""
+    (fitting,) = request.steps
+    assert isinstance(fitting, Fitting)
+
+    def fit(training: Fitting) -> FittedModel:
+        return run.fit(replace(request, steps=(training,)), keep_interrupted=False)
+
     if not (isinstance(max_cells, Integral) and max_cells >= 1000):
         raise InputError(f"max_cells is {max_cells!r}. Give a whole number of 1000 or more.")
     rng = Monitor(fitting.options).rng("evaluation")

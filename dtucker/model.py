@@ -4,9 +4,10 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dtucker.algebra.parafac import parafac
 from dtucker.algebra.parts import Part, require_core
@@ -21,17 +22,34 @@ from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.extension import extend
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.change_detection import Snapshot, checked_map
-from dtucker.io.input.open import Input
 from dtucker.io.input.queries import read_queries
 from dtucker.io.output_kind import error_attrs
 from dtucker.io.read_options import ReadKeywords, ReadOptions, TableKeywords
-from dtucker.kernels.protocols import BlockMap
+from dtucker.jobs import run
+from dtucker.jobs.request import Request
+from dtucker.jobs.reuse import Reuse
+from dtucker.options.batch import BatchKeywords
 from dtucker.options.fit import Options
-from dtucker.options.keywords import checks_keywords
+from dtucker.options.keywords import checks_keywords, fields_in, require_out
+from dtucker.options.output import OutputKeywords, OutputOptions
 from dtucker.report import Report
 
 if TYPE_CHECKING:
+    import xarray as xr
+    from distributed import Client
+
     from dtucker.display.plots import Plots
+
+
+class RunKeywords(BatchKeywords, total=False):
+    """The keywords that say where and how a job runs."""
+
+    client: "Client | None"
+    progress: bool | None
+
+
+class FillKeywords(ReadKeywords, RunKeywords, OutputKeywords, total=False):
+    """The keywords of `Model.fill`."""
 
 
 class Model:
@@ -161,15 +179,36 @@ class Model:
         )[0]
         return self._fitted.low_rank.predict_at(listed).astype(self._fitted.form.dtype, copy=False)
 
+    @overload
+    def fill(self, data: Any, *, out: str | PathLike[str], **options: Unpack[FillKeywords]) -> Report: ...
+    @overload
+    def fill(
+        self, data: "xr.DataArray | xr.Dataset", *, out: None = None, **options: Unpack[FillKeywords]
+    ) -> "xr.DataArray": ...
+    @overload
+    def fill(
+        self, data: NDArray[Any], *, out: None = None, **options: Unpack[FillKeywords]
+    ) -> NDArray[np.floating]: ...
+    @overload
+    def fill(self, data: Any, *, out: None = None, **options: Unpack[FillKeywords]) -> Any: ...
     @checks_keywords
-    def fill(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
-        """`data` with its gaps filled and its observed values as they were; lazy if `data` is chunked.
+    def fill(
+        self, data: Any, *, out: str | PathLike[str] | None = None, **options: Unpack[FillKeywords]
+    ) -> Any:
+        """Return `data` with its gaps filled and its observed values as they were, or write that to `out`.
 
-        The arguments are those of `dtucker.fit`. `missing_value` defaults to the one that the fit was given.
-        Data with coordinates may be any run of the model's slices.
+        The result is lazy if `data` is chunked. Data with coordinates may be any run of the model's slices.
+        With `out`, the model's `Report` is returned, with the `reads` and `out_of_range` of this data.
+
+        The arguments are those of `dtucker.complete`. `missing_value` defaults to the one that the fit had.
         """
-        source = self._fitted.open(data, **reading)
-        return source.form.wrap(_apply(self._fitted.for_filling(source).fill_map(source), source))
+        outputs = OutputOptions(out=out, **fields_in(options, OutputOptions))
+        if out is not None:
+            (model,) = run.write(Request.to_reuse(self._fitted, data, options), outputs).values()
+            return model.report
+        require_out(options, (*OutputKeywords.__annotations__, *BatchKeywords.__annotations__, "progress"))
+        reuse = Reuse.of(self._fitted, data, None, fields_in(options, ReadOptions))
+        return reuse.fill(options.get("client") or active_client())
 
     @checks_keywords
     def uncertainty(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
@@ -180,7 +219,9 @@ class Model:
             name = None if labels.name is None else f"{labels.name}_error"
             labels = replace(labels, name=name, attrs=error_attrs(labels.name, labels.attrs))
             form = replace(form, labels=labels, rows=form.rows and replace(form.rows, name=name))
-        return form.wrap(_apply(model.error_map(source), source))
+        errors = model.error_map(source)
+        with single_threaded_blas():
+            return form.wrap(checked_map(source, source.tensor(active_client()), errors))
 
     @checks_keywords
     def extend(self, new: Any, dim: Hashable, **reading: Unpack[ReadKeywords]) -> "Model":
@@ -198,12 +239,12 @@ class Model:
     def select(self, dim: Hashable, rows: slice) -> "Model":
         """The model of a run of slices along `dim`, by position: `slice(-5, None)` is the last five."""
         mode = self._fitted.mode(dim)
-        run = range(self.shape[mode])[rows] if isinstance(rows, slice) else range(0)
-        if not run or run.step != 1:
+        kept = range(self.shape[mode])[rows] if isinstance(rows, slice) else range(0)
+        if not kept or kept.step != 1:
             raise InputError(
                 f"rows is {rows!r}. Give a slice without a step that has some of {self.shape[mode]} rows."
             )
-        return Model(self._fitted.select(mode, slice(run.start, run.stop)))
+        return Model(self._fitted.select(mode, slice(kept.start, kept.stop)))
 
     @checks_keywords
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -211,8 +252,3 @@ class Model:
         from dtucker.fitted.storage import save_model
 
         save_model(self._fitted, path, overwrite)
-
-
-def _apply(function: BlockMap, source: Input) -> Any:
-    with single_threaded_blas():
-        return checked_map(source, source.tensor(active_client()), function)

@@ -1,1 +1,1 @@
-"""The command line: parse, call the API, print."""
+"""The command line: it parses flags, runs a job and prints the result."""

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from traceback import format_exc
 from typing import Any
 
@@ -11,39 +10,24 @@ import click
 
 from dtucker.cli import flags
 from dtucker.cli.flags import together
-from dtucker.errors import InputError, RunError
-from dtucker.jobs.stopping import stoppable
-from dtucker.options.batch import Batch
+from dtucker.errors import InputError, RunError, Stopped
+from dtucker.jobs.stopping import StopRequest, stopping_on_signals
+from dtucker.options.batch import BatchOptions
+from dtucker.options.keywords import fields_in
+from dtucker.options.output import OutputOptions
 from dtucker.paths import redact
 from dtucker.report import EVALUATED_CELLS
 from dtucker.version import __version__
 
-
-class _Lines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        click.echo(redact(record.getMessage()), err=True)
-
-
-@contextmanager
-def _logging_to_stderr() -> Iterator[None]:
-    """Show the library's log as plain lines."""
-    log, lines = logging.getLogger("dtucker"), _Lines()
-    level = log.level
-    log.addHandler(lines)
-    log.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        log.removeHandler(lines)
-        log.setLevel(level)
+BAD_INPUT_STATUS, RESUMABLE_STATUS = 2, 75
 
 
 class BadInput(click.ClickException):
-    exit_code = 2
+    exit_code = BAD_INPUT_STATUS
 
 
 class Commands(click.Group):
-    """Bad input exits with 2 and a failed run with 1, each with one message."""
+    """A group of commands in which bad input exits with 2 and a failed run with 1, each with one message."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -80,38 +64,36 @@ def main(traceback: bool) -> None:
 @click.argument("data", metavar="IN")
 @click.argument("out", metavar="OUT")
 @together(flags.reading, flags.fitting, flags.init, flags.cluster, flags.uncertainty, flags.output)
-def complete(as_json: bool, **given: Any) -> None:
+def complete(**given: Any) -> None:
     """Fit a model to IN, and write IN with its gaps filled to OUT."""
-    _run(given, as_json, given["out"])
+    _run_job(**given)
 
 
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("save", metavar="MODEL")
 @together(flags.reading, flags.fitting, flags.init, flags.cluster, flags.output)
-def fit(as_json: bool, **given: Any) -> None:
+def fit(**given: Any) -> None:
     """Fit a model to IN, and save it as MODEL."""
-    _run(given, as_json, given["save"])
+    _run_job(**given)
 
 
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("out", metavar="OUT")
 @together(flags.model, flags.reading, flags.cluster, flags.uncertainty, flags.output)
-def fill(as_json: bool, **given: Any) -> None:
+def fill(**given: Any) -> None:
     """Write IN to OUT with its gaps filled from a saved model."""
-    _run(given, as_json, given["out"])
+    _run_job(**given)
 
 
 @main.command()
 @click.argument("data", metavar="NEW")
 @click.argument("out", metavar="OUT")
-@together(flags.model, flags.dim)
-@click.option("--save", metavar="NEW_MODEL", help="Also save the model with the new slices.")
-@together(flags.reading, flags.cluster, flags.uncertainty, flags.output)
-def extend(as_json: bool, **given: Any) -> None:
+@together(flags.model, flags.dim, flags.save, flags.reading, flags.cluster, flags.uncertainty, flags.output)
+def extend(**given: Any) -> None:
     """Write the slices NEW to OUT with their gaps filled from a saved model, without a refit."""
-    _run(given, as_json, given["out"])
+    _run_job(**given)
 
 
 @main.command()
@@ -120,22 +102,25 @@ def extend(as_json: bool, **given: Any) -> None:
 @together(flags.model, flags.table_text, flags.overwrite, flags.as_json)
 def predict(as_json: bool, **given: Any) -> None:
     """Write a saved model's values at the ENTRIES of a table or .tns file to the table OUT."""
-    from dtucker.cli import predictions
-    from dtucker.cli import printing as display
+    from dtucker.cli.printing import print_predictions
+    from dtucker.jobs.predict import write_predictions
 
-    display.summarise_predictions(predictions.run(**given), as_json, given["out"])
+    print_predictions(write_predictions(**given), as_json, given["out"])
 
 
 @main.command()
 @click.argument("data", metavar="IN")
 @together(flags.reading, flags.fitting, flags.init, flags.cluster, flags.as_json)
-def plan(as_json: bool, **given: Any) -> None:
+def plan(data: str, as_json: bool, **given: Any) -> None:
     """Say what completing IN would take, without reading it. Exit with 2 if it cannot fit."""
-    from dtucker.cli import jobs
-    from dtucker.cli import printing as display
+    from dtucker.cli.printing import print_result
+    from dtucker.execution.cluster.local_cluster import Cluster
+    from dtucker.jobs import run
+    from dtucker.jobs.request import Request
 
-    found = jobs.plan(**given)
-    display.show(found.to_dict(), found.rows(), as_json)
+    cluster = Cluster(**fields_in(given, Cluster))
+    found = run.plan(Request.to_fit(data, given["rank"], given, several=True), cluster)
+    print_result(found.to_dict(), found.rows(), as_json)
     found.require()
 
 
@@ -145,12 +130,12 @@ def plan(as_json: bool, **given: Any) -> None:
 def info(path: str, report: str | None, overwrite: bool, as_json: bool) -> None:
     """Describe a saved model."""
     from dtucker.api import load
-    from dtucker.cli import printing as display
+    from dtucker.cli.printing import print_model
 
     model = load(path)
     if report:
         model.save_report(report, overwrite=overwrite)
-    display.summarise(model._fitted, as_json)
+    print_model(model._fitted, as_json)
 
 
 @main.command()
@@ -160,31 +145,75 @@ def info(path: str, report: str | None, overwrite: bool, as_json: bool) -> None:
     "--max-cells", default=EVALUATED_CELLS, help="Of larger data, test a contiguous part this large."
 )
 @flags.as_json
-def evaluate(as_json: bool, var: tuple[str, ...], **given: Any) -> None:
+def evaluate(as_json: bool, **given: Any) -> None:
     """Hide entries of IN as its gaps do, fill them, and print the error beside those of simpler fills."""
     from dtucker import api
-    from dtucker.cli import printing as display
+    from dtucker.cli.printing import print_result
 
-    given["var"] = var[0] if len(var) == 1 else var or None
     evaluation = api.evaluate(**given, progress=True)
-    display.show(evaluation.to_dict(), evaluation.rows(), as_json)
+    print_result(evaluation.to_dict(), evaluation.rows(), as_json)
 
 
 @main.command()
 @together(flags.cluster, flags.as_json)
-def demo(**given: Any) -> None:
+def demo(as_json: bool, **given: Any) -> None:
     """Make a store with gaps, complete it on a local cluster, and print the true error."""
-    with stoppable(Batch()) as alarm:
+    with _exiting_on_stop(BatchOptions()) as stop:
         from dtucker.cli.demo import run_demo
+        from dtucker.cli.printing import print_model
+        from dtucker.execution.cluster.local_cluster import Cluster
 
-        run_demo(alarm, **given)
+        model, true_rmse = run_demo(Cluster(**given), stop)
+    print_model(model, as_json, true_rmse=true_rmse)
 
 
-def _run(given: dict[str, Any], as_json: bool, written: str) -> None:
-    batch = Batch(**{each.name: given.pop(each.name) for each in fields(Batch)})
-    with stoppable(batch) as alarm:
-        from dtucker.cli import jobs
-        from dtucker.cli import printing as display
+def _run_job(data: str, as_json: bool, model_path: str | None = None, **given: Any) -> None:
+    """Run a command that writes filled data or a model, and print its reports."""
+    outputs = OutputOptions(**fields_in(given, OutputOptions))
+    with _exiting_on_stop(BatchOptions(**fields_in(given, BatchOptions))) as stop:
+        from dtucker.cli.printing import print_models
+        from dtucker.execution.cluster.local_cluster import Cluster
+        from dtucker.jobs import run
+        from dtucker.jobs.request import Request
 
-        models = jobs.run_each(batch, alarm, **given)
-    display.summarise_each(models, as_json, written)
+        cluster, given = Cluster(**fields_in(given, Cluster)), given | {"stop": stop, "progress": True}
+        if model_path is None:
+            request = Request.to_fit(data, given["rank"], given, several=outputs.out is not None)
+        else:
+            request = Request.to_reuse(model_path, data, given, given.get("dim"))
+        models = run.write(request, outputs, cluster)
+    print_models(models, as_json, str(outputs.out or outputs.save))
+
+
+@contextmanager
+def _exiting_on_stop(batch: BatchOptions) -> Iterator[StopRequest]:
+    """Stop on a signal or at the time limit, and exit with 75 if the job can be resumed, or else with 1."""
+    try:
+        with stopping_on_signals(batch.working_seconds) as stop:
+            yield stop
+    except Stopped as error:
+        if batch.checkpoint is None:
+            raise click.ClickException(
+                f"{error} To keep the work another time, give --checkpoint."
+            ) from error
+        click.echo(f"{error} Run the same command again to go on.", err=True)
+        raise click.exceptions.Exit(RESUMABLE_STATUS) from error
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(redact(record.getMessage()), err=True)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """Show the library's log as plain lines."""
+    log, handler = logging.getLogger("dtucker"), _StderrHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

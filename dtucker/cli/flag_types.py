@@ -75,6 +75,7 @@ FLAG_TYPES = {
         Parsed("DIM|none", _dimension_or_false),
         Parsed("DIMS|none", _dimensions),
         Parsed("DIR", str),
+        Parsed("PATH", str),
         Parsed("TIME", str),
         Parsed("RANK", _rank, "Give whole numbers, as in 40, or 40,60,60, or time=40,lat=60."),
         Parsed(

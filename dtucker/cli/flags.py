@@ -9,9 +9,10 @@ from click import option
 
 from dtucker.cli.flag_types import FLAG_TYPES
 from dtucker.io.read_options import AGGREGATES
-from dtucker.options.batch import Batch
+from dtucker.options.batch import BatchOptions
 from dtucker.options.combinations import SCOPES
 from dtucker.options.fit import Options
+from dtucker.options.output import OutputOptions
 
 Command = Callable[..., Any]
 Flag = Callable[[Command], Command]
@@ -62,6 +63,7 @@ reading = together(
         "var",
         metavar="NAME",
         multiple=True,
+        callback=lambda context, flag, names: names[0] if len(names) == 1 else list(names) or None,
         help="The variable, or column of values, where there are several. `complete` takes more than one.",
     ),
     option("--mask", metavar="PATH_OR_VAR", help="An array that is true where the data is observed."),
@@ -88,14 +90,14 @@ cluster = together(
     option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler, not on a local cluster."),
     option("--scheduler-file", metavar="PATH", help="Run on the Dask scheduler that wrote this file."),
 )
-uncertainty = option(
-    "--uncertainty", is_flag=True, help="Also write each value's standard error, and whether it was filled."
-)
+_OUTPUT = {declared.name: declared for declared in fields(OutputOptions)}
+uncertainty, overwrite = _flag(_OUTPUT["uncertainty"]), _flag(_OUTPUT["overwrite"])
+report, save = _flag(_OUTPUT["report"]), _flag(_OUTPUT["save"])
 as_json = option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
-overwrite = option("--overwrite", is_flag=True, help="Replace an existing output.")
-report = option("--report", metavar="FILE.html", help="Also write the report, with plots, as one page.")
-output = together(overwrite, _flags_of(Batch), report, as_json)
-model = option("--model", "saved", metavar="MODEL", required=True, help="A model that `dtucker fit` saved.")
+output = together(overwrite, _flags_of(BatchOptions), report, as_json)
+model = option(
+    "--model", "model_path", metavar="MODEL", required=True, help="A model that `dtucker fit` saved."
+)
 dim = option(
     "--dim",
     type=FLAG_TYPES["DIM"],

@@ -1,15 +1,14 @@
-"""Watching a run: its progress on a screen and on the dashboard, and an interrupt that keeps its model."""
+"""Watching a run: its progress on a screen and on the dashboard."""
 
-import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dtucker.display.wording import dim_names, name_of, times, with_units
 from dtucker.errors import InputError
@@ -33,16 +32,13 @@ class ProgressWatcher:
     board: "ProgressState | None" = None
     screen: "Screen | None" = None
     feed: "DashboardFeed | None" = None
-    interrupted: bool = False
-    _passes: int = field(default=0, init=False)
 
     def __call__(self, progress: Progress) -> bool:
-        self._passes = progress.passes
         if self.board:
             self.board.update(progress, time.monotonic())
         if self.feed:
             self.feed.update(progress)
-        return (self.callback is not None and self.callback(progress) is True) or self.interrupted
+        return self.callback is not None and self.callback(progress) is True
 
     def draw(self) -> None:
         if (board := self.board) is None:
@@ -54,29 +50,9 @@ class ProgressWatcher:
             words = ("ended",) if board.ended else (line.progress.phase, line.state(now))
             self.feed.send("; ".join(filter(None, (*words, line.detail))), now)
 
-    @contextmanager
-    def interruptible(self, client: "Client | None") -> Iterator[None]:
-        """With a person at the keys, the first interrupt has the solver wind up, if it has a model."""
-
-        def interrupt(number: int, frame: Any) -> None:
-            if self.interrupted or self._passes == 0:
-                raise KeyboardInterrupt
-            self.interrupted = True
-            if self.board:
-                self.board.note = "stopping"
-
-        attended = self.screen is not None or hasattr(sys, "ps1")
-        usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if not (attended and usual and threading.current_thread() is threading.main_thread()):
-            yield
-            return
-        with ExitStack() as stack:
-            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
-            if client:
-                from dtucker.execution.cluster.interrupts import shielded
-
-                stack.enter_context(shielded(client))
-            yield
+    def show_stopping(self) -> None:
+        if self.board:
+            self.board.note = "stopping"
 
 
 @contextmanager

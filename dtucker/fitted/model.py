@@ -120,12 +120,16 @@ class FittedModel:
         return self._aligned(WasFilled(self.fill.domain), source)
 
     def error_map(self, source: Input) -> BlockMap:
+        return self._aligned(Uncertainty(self.fill, self.require_errors()), source)
+
+    def require_errors(self) -> ErrorModel:
+        """Return the model of the standard errors, or refuse if there is none."""
         if self.errors is None:
             raise InputError(
                 "This model has no uncertainty, since no entries were held out to measure it. "
                 "Fit the default method, to data with at least ten observed entries."
             )
-        return self._aligned(Uncertainty(self.fill, self.errors), source)
+        return self.errors
 
     def _aligned(self, function: BlockMap, source: Input) -> BlockMap:
         """Return one of the model's maps for `source`, whose named dimensions may be in another order."""

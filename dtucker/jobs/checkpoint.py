@@ -10,17 +10,15 @@ from uuid import uuid4
 
 from dtucker.errors import RunError, Stopped
 from dtucker.execution.workspace.tile_stores import CheckpointStore
-from dtucker.io.input.change_detection import Snapshot
-from dtucker.io.output.atomic_write import Draft, OutputLock, naming_full_disk, signature
+from dtucker.io.output.atomic_write import naming_full_disk
 from dtucker.io.output.destinations import check_place
 from dtucker.io.output.lease import leased
 from dtucker.jobs.checkpoint_files import States
 from dtucker.jobs.fingerprint import Contents
 from dtucker.methods.monitor import Monitor
-from dtucker.options.batch import Alarm, Batch, seconds
-from dtucker.options.fit import Options
+from dtucker.options.batch import BatchOptions, seconds
 from dtucker.paths import Location, remove
-from dtucker.report import Progress, StopReason
+from dtucker.report import StopReason
 
 # The names under which the fitted model, a token for it, and the last output are noted.
 MODEL, RUN, OUTPUT = "the model", "the run", "the output"
@@ -75,9 +73,9 @@ class Checkpoint:
 
     def put(self, name: str, value: Any) -> None:
         self._note(self._state["notes"] | {name: value})
-        self.tick()
+        self.flush_if_due()
 
-    def tick(self) -> None:
+    def flush_if_due(self) -> None:
         if time.monotonic() >= self._flushed + self.every:
             self.flush()
 
@@ -121,22 +119,9 @@ class Checkpoint:
             }
 
 
-def watched(options: Options, alarm: Alarm) -> Monitor:
-    """A monitor whose every report of progress is also the moment to stop, or to write a checkpoint."""
-
-    def callback(progress: Progress) -> bool | None:
-        alarm.check()
-        if isinstance(monitor.journal, Checkpoint):
-            monitor.journal.tick()
-        return options.callback(progress) if options.callback else None
-
-    monitor = Monitor(replace(options, callback=callback))
-    return monitor
-
-
 @contextmanager
 def checkpointed(
-    batch: Batch,
+    batch: BatchOptions,
     monitor: Monitor,
     identity: Callable[[], dict[str, str]],
     contents: Contents,
@@ -164,39 +149,3 @@ def checkpointed(
         finally:
             monitor.journal = None
         journal.flush()
-
-
-def deliver(
-    claim: OutputLock,
-    journal: Checkpoint | None,
-    snapshot: Snapshot,
-    recipe: str,
-    write: Callable[[Draft], None],
-) -> None:
-    """Have `write` make the output, unless an earlier run did. `recipe` tells outputs of one model apart.
-
-    The output is put in place only if the input is still that of `snapshot`.
-    """
-    stamp = None
-    if journal:
-        if journal.get(RUN) is None:
-            journal.put(RUN, uuid4().hex)
-            journal.flush()
-        stamp = f"{journal.get(RUN)} {recipe}"
-        if journal.get(OUTPUT) == (stamp, signature(claim.path)):
-            log.info("%s is already whole.", claim.path)
-            return
-    with claim.draft(stamp) as draft:
-        try:
-            write(draft)
-        finally:
-            try:
-                snapshot.check()
-            except RunError:
-                # The draft may hold parts of two versions of the input, so it must never be resumed.
-                draft.stamp = None
-                raise
-        if journal:
-            # Noted before the move, so that a run that is killed just after it knows the output for its own.
-            journal.put(OUTPUT, (stamp, signature(draft.path)))
-            journal.flush()

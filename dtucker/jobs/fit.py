@@ -37,7 +37,6 @@ from dtucker.methods.default.training_data import FitProblem, TrainingData
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Geometry, Solution, WarmStart
 from dtucker.methods.solve import solve
-from dtucker.model import Model
 from dtucker.options.dimensions import Rank
 from dtucker.options.fit import Options
 from dtucker.report import Report, StopReason
@@ -206,12 +205,11 @@ def _warm_start(init: Any, source: Input) -> WarmStart:
     if isinstance(init, str | PathLike):
         from dtucker.fitted.storage import read_model
 
-        init = Model(read_model(init))
-    if not isinstance(init, Model) or init.parts:
-        raise InputError(f"init is {init!r}. Give a model with a core, or the path of one.")
-    model = init._fitted
+        init = read_model(init)
+    if not isinstance(init, FittedModel) or init.fill.low_rank.parts:
+        raise InputError("init is not a model with a core. Give one, or the path of one.")
     # Only the low-rank term is started from.
-    model = replace(model, fill=replace(model.fill, terms=())).covering(source)
+    model = replace(init, fill=replace(init.fill, terms=())).covering(source)
     try:
         check_same(model.form, model.shape, source)
     except InputError as error:

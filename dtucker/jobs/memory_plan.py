@@ -13,8 +13,10 @@ from dtucker.execution.block_cache import WORKER_SHARE, WORKING_COPIES
 from dtucker.execution.blocks import Region, block_shape
 from dtucker.execution.reduction import THREADS_SHARE, Resources, machine_memory
 from dtucker.execution.workspace.memory_needs import method_needs
+from dtucker.io.file_types import Format, format_of
 from dtucker.io.input.open import Input
 from dtucker.io.stored_array import Access
+from dtucker.jobs.request import Request
 from dtucker.methods.default.subsamples import LARGE_CELLS, MEDIUM_CELLS, THIN, arm_sides, centre_sides
 from dtucker.options.fit import Options
 
@@ -27,6 +29,8 @@ SEARCH_COPIES, JOIN_COPIES = 16, 3
 MEMORY_COPIES, ENTRY_BYTES = 3, 60
 # The rank for which the cost of a pass is given, when none is.
 NOMINAL_RANK = 16
+# The command line runs on threads for data up to these sizes. The smaller is for threads that take turns.
+THREADS_BYTES, SERIAL_THREADS_BYTES, FEW_CHUNKS = 2**32, 2**28, 2048
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,26 @@ class Plan:
             raise InputError(" ".join(self.problems))
 
 
-def make_plan(source: Input, options: Options, limit: tuple[int, ...], resources: Resources) -> Plan:
+def plan_job(request: Request, resources: Resources) -> Plan:
+    """Return the plan of the largest variable, or of one that does not fit. Variables are taken in turn."""
+    plans = (_plan(step.source, step.options, step.limit, resources) for step in request.steps)
+    return max(plans, key=lambda plan: (bool(plan.problems), plan.data_bytes))
+
+
+def gains_from_processes(request: Request) -> bool:
+    """Return whether worker processes would win back the time that they take to start."""
+    return any(_is_slow_on_threads(source) for source in request.sources if not source.form.listed)
+
+
+def _is_slow_on_threads(source: Input) -> bool:
+    """Threads take turns at the Python in each chunk of Zarr, and at all the decoding of HDF5's chunks."""
+    raw, size = source.raw, prod(source.shape) * source.decoder.dtype.itemsize
+    has_many_chunks = prod(Region.whole(source.shape, source.chunks).blocks) > FEW_CHUNKS
+    is_hdf5 = raw.chunks and not raw.zarr_format and raw.path and format_of(raw.path) is not Format.NPY
+    return size > (SERIAL_THREADS_BYTES if has_many_chunks or is_hdf5 else THREADS_BYTES)
+
+
+def _plan(source: Input, options: Options, limit: tuple[int, ...], resources: Resources) -> Plan:
     shape, dtype, access = source.shape, source.decoder.dtype, source.raw.access
     size, stored = dtype.itemsize, access in (Access.STORE, Access.GRAPH)
     cells = len(source.raw.array.values) if access is Access.LISTED else prod(shape)

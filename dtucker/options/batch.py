@@ -1,14 +1,13 @@
 """The options that say how a run is kept and ended. They never change its result."""
 
 import re
-import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import inf
 from numbers import Real
 from os import PathLike, fspath
 from typing import Any, TypedDict
 
-from dtucker.errors import InputError, Stopped
+from dtucker.errors import InputError
 from dtucker.options.declaration import FOLDER, Kind, check_values, option
 
 # A run stops this far ahead of its time limit, to save and to shut down.
@@ -16,12 +15,12 @@ MARGIN_SHARE, LONGEST_MARGIN = 0.1, 120.0
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-# `Batch` checks a time itself, since it needs the number of seconds.
+# `BatchOptions` checks a time itself, since it needs the number of seconds.
 TIME = Kind("TIME")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
+class BatchOptions:
     """Where a job keeps its work, and when it must stop."""
 
     checkpoint: str | PathLike[str] | None = option(
@@ -40,7 +39,7 @@ class Batch:
         if self.working_seconds == 0:
             raise InputError(f"time_limit is {self.time_limit!r}. Give more time than that, or leave it out.")
 
-    def for_variable(self, number: int, count: int) -> "Batch":
+    def for_variable(self, number: int, count: int) -> "BatchOptions":
         """Return the options for one of `count` variables, each of which has a checkpoint of its own."""
         if self.checkpoint is None or count == 1:
             return self
@@ -54,7 +53,7 @@ class Batch:
 
 
 class BatchKeywords(TypedDict, total=False):
-    """The fields of `Batch` as keyword arguments, for type checkers."""
+    """The fields of `BatchOptions` as keyword arguments, for type checkers."""
 
     checkpoint: str | PathLike[str] | None
     checkpoint_every: float | str
@@ -80,28 +79,3 @@ def seconds(given: Any, name: str) -> float:
                 int(part or 0) * _UNITS[unit] for part, unit in zip(match.groups(), "dhms", strict=True)
             )
     raise InputError(f"{name} is {given!r}. Give seconds, or a time such as 90m, 1.5h, 01:30:00 or 1-12.")
-
-
-@dataclass
-class Alarm:
-    """Says when a run is to stop: once it has a `reason`, or `allowed` seconds after it was made."""
-
-    allowed: float = inf
-    reason: str | None = None
-    heard: bool = False
-    started: float = field(default_factory=time.monotonic)
-
-    @property
-    def ringing(self) -> bool:
-        if self.reason is None and time.monotonic() >= self.started + self.allowed:
-            self.reason = "the time limit"
-        return self.reason is not None
-
-    def check(self) -> None:
-        """Raise `Stopped`, but only once: what a solver does to save itself also reports progress."""
-        if self.ringing and not self.heard:
-            self.heard = True
-            raise self.stop()
-
-    def stop(self) -> Stopped:
-        return Stopped(f"Stopped by {self.reason}.")

@@ -78,6 +78,7 @@ SHARE = Kind(float, lambda value: is_from_zero(value, 1), "Give a share from 0 u
 FOLDER = Kind(
     "DIR", lambda value: isinstance(value, str | PathLike) and value != "", "Give the path of a folder."
 )
+PATH = Kind("PATH", FOLDER.accepts, "Give a path or a URL.")
 FUNCTION = Kind(None, callable, "Give a function of one argument.")
 # Values of these kinds are checked once the dimensions of the data are known.
 DIMENSION = Kind("DIM")

@@ -7,14 +7,17 @@ from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import Any, ParamSpec, TypeVar, get_args
 
-from dtucker.errors import UnknownOption
-from dtucker.options.batch import Batch
+from dtucker.errors import InputError, UnknownOption
+from dtucker.options.batch import BatchOptions
 from dtucker.options.fit import Options
+from dtucker.options.output import OutputOptions
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_DEFAULTS = {each.name: each.default for each in (*fields(Options), *fields(Batch))}
+_DEFAULTS = {
+    each.name: each.default for each in (*fields(Options), *fields(BatchOptions), *fields(OutputOptions))
+}
 
 
 def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
@@ -39,6 +42,16 @@ def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
 def fields_in(keywords: Mapping[str, Any], dataclass: Any) -> dict[str, Any]:
     """Return those `keywords` that name fields of `dataclass`."""
     return {each.name: keywords[each.name] for each in fields(dataclass) if each.name in keywords}
+
+
+def require_out(keywords: Mapping[str, Any], names: Iterable[str]) -> None:
+    """Refuse the options of these `names` in a call without `out`, where they would have no effect."""
+    for name in names:
+        if keywords.get(name) not in (None, False, _DEFAULTS.get(name)):
+            other = "call a model's `uncertainty`" if name == "uncertainty" else f"leave {name} out"
+            raise InputError(
+                f"{name} applies only to a result that is written to a path. Give out, or {other}."
+            )
 
 
 def _spelt_out(short: Signature) -> Signature:

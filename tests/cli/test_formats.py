@@ -17,7 +17,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dtucker
 from dtucker.cli.commands import main
-from dtucker.cli.requests import read_requests
+from dtucker.execution.cluster.local_cluster import Cluster
+from dtucker.jobs.memory_plan import gains_from_processes
+from dtucker.jobs.request import Request
 from tests.dense import assert_completes
 from tests.io.reading import read
 
@@ -112,8 +114,8 @@ def test_a_saved_model_fills_a_file_with_durations(truth, gappy, labelled):
 )
 def test_worker_processes_are_for_large_stores_and_many_chunks(side, chunk, processes):
     zarr.create_array("in.zarr", shape=(side,) * 3, chunks=(chunk,) * 3, dtype="f4")
-    (request,) = read_requests("in.zarr")
-    assert request.cluster.resources(request.heavy).processes == processes
+    request = Request.to_fit("in.zarr", None, {})
+    assert Cluster().resources(gains_from_processes(request)).processes == processes
 
 
 def test_names_that_matlab_does_not_allow_lose_no_variable(labelled):

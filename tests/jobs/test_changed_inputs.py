@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import dtucker
 from dtucker import InputError, RunError
-from dtucker.cli import jobs
+from dtucker.jobs import outputs
 from dtucker.jobs.fingerprint import Contents
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
@@ -137,8 +137,8 @@ def test_a_fit_notices_a_change_and_saves_nothing_after_it(tmp_path, write):
 
 @pytest.mark.parametrize("name", ["v", "other"])
 def test_a_change_during_the_write_leaves_no_output_and_no_draft(run, write, monkeypatch, name):
-    real = jobs.write_output
-    monkeypatch.setattr(jobs, "write_output", lambda *given: (edit("in.zarr", name), real(*given)))
+    real = outputs.write_output
+    monkeypatch.setattr(outputs, "write_output", lambda *given: (edit("in.zarr", name), real(*given)))
     said = run(f"complete {write('in.zarr')} out.zarr {FLAGS} --checkpoint ck", 1).stderr
     assert "input has changed" in said
     assert sorted(path.name for path in Path().iterdir()) == ["ck", "in.zarr"]

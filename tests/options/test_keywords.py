@@ -7,7 +7,7 @@ import pytest
 
 import dtucker
 from dtucker.cli.commands import main
-from dtucker.options.batch import Batch, BatchKeywords
+from dtucker.options.batch import BatchKeywords, BatchOptions
 from dtucker.options.combinations import SCOPES
 from dtucker.options.fit import OptionKeywords, Options
 from tests.dense import problem
@@ -15,7 +15,7 @@ from tests.dense import problem
 DATA = problem((6, 6, 6))[1]
 
 
-@pytest.mark.parametrize(("options", "keywords"), [(Options, OptionKeywords), (Batch, BatchKeywords)])
+@pytest.mark.parametrize(("options", "keywords"), [(Options, OptionKeywords), (BatchOptions, BatchKeywords)])
 def test_type_checkers_and_the_help_know_every_option(options, keywords):
     assert {each.name: each.type for each in fields(options)} == keywords.__annotations__
     parameters = inspect.signature(dtucker.fit).parameters

@@ -5,7 +5,7 @@ from math import inf
 import pytest
 
 from dtucker.errors import InputError
-from dtucker.options.batch import Batch, seconds
+from dtucker.options.batch import BatchOptions, seconds
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ def test_slurms_forms_are_read_as_slurm_reads_them(text, hours):
 
 @pytest.mark.parametrize("text", ["UNLIMITED", "infinite"])
 def test_no_limit_needs_no_checkpoint(text):
-    assert Batch(time_limit=text).working_seconds == inf
+    assert BatchOptions(time_limit=text).working_seconds == inf
 
 
 @pytest.mark.parametrize("text", ["10:00", "1-", "-12", "1:2:", "1-2-3", "1:2:3:4", "NOT_SET", "INVALID"])

@@ -1,4 +1,4 @@
-"""`dtucker predict`: a model's values at listed entries."""
+"""The job of `dtucker predict`, which writes a model's values at listed entries as a table."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dtucker.algebra.parts import require_core
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.fitted.model import FittedModel
@@ -18,24 +19,26 @@ from dtucker.io.output_kind import Table
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.tables.long_table import normal_name
 from dtucker.io.tables.write import TableChunk, write_table
-from dtucker.model import Model
 from dtucker.paths import locate
 
 COLUMN = "predicted"
 
 
-def run(entries: str, out: str, saved: str, overwrite: bool, **spelling: Any) -> dict[str, Any]:
+def write_predictions(
+    entries: str, out: str, model_path: str, overwrite: bool, **spelling: Any
+) -> dict[str, Any]:
     """Write the predictions, and return their number and their errors on the values that came with them."""
     if format_of(out) not in TABLES:
         raise InputError(f"The output {out} is not a table. End it in .csv, .tsv, .parquet or .tns.")
     check_export(out, [], 0)
-    path = check_place(out, (locate(entries), locate(saved)))
-    model = read_model(saved)
+    path = check_place(out, (locate(entries), locate(model_path)))
+    model = read_model(model_path)
     name = str(model.form.labels.name) if model.form.labels else "values"
     indices, given = read_queries(
         entries, model.shape, ReadOptions(name, grid=model.form.grid(model.shape), **spelling)
     )
-    predicted = Model(model).predict(indices.T)
+    require_core(model.low_rank.parts)
+    predicted = model.low_rank.predict_at(indices).astype(model.form.dtype, copy=False)
     if format_of(out) is Format.TNS:
         table = Table(pd.DataFrame(indices.T + 1))
     else:
@@ -51,7 +54,7 @@ def run(entries: str, out: str, saved: str, overwrite: bool, **spelling: Any) ->
 
 
 def _errors(predicted: Array, given: Any, name: str, missing_value: float | None) -> dict[str, float]:
-    """Against the values that are `given`, alone or as the column `name` of a table; empty without any."""
+    """Return the errors against any values that are `given`, alone or as the column `name` of a table."""
     if isinstance(given, Table):
         found = [
             c
@@ -66,7 +69,7 @@ def _errors(predicted: Array, given: Any, name: str, missing_value: float | None
 
 
 def _labelled(model: FittedModel, indices: Array) -> pd.DataFrame:
-    """A column for each dimension, with the model's labels where it has them."""
+    """Return a column for each dimension, with the model's labels where it has them."""
     grid = model.form.grid(model.shape)
     dims = grid.dims or [f"dim_{mode}" for mode in range(len(indices))]
     columns = (

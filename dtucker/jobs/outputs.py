@@ -1,0 +1,208 @@
+"""What a job writes: the checks that come before any work, and the atomic write that can be resumed."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+from uuid import uuid4
+
+from dtucker.display.html_report import write_report
+from dtucker.errors import RunError
+from dtucker.execution.protocols import DataTensor
+from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.model import FittedModel
+from dtucker.io.file_types import is_single_file
+from dtucker.io.input.change_detection import Snapshot
+from dtucker.io.input.open import Input
+from dtucker.io.output.atomic_write import Draft, OutputLock, signature
+from dtucker.io.output.destinations import (
+    check_export,
+    check_free,
+    check_model_path,
+    check_place,
+    check_report_path,
+)
+from dtucker.io.output.provenance import provenance
+from dtucker.io.output.result_variables import CompletedVariable, ResultVariable, result_variables
+from dtucker.io.output.write import check_output, write_output
+from dtucker.io.stored_array import is_a
+from dtucker.jobs.checkpoint import OUTPUT, RUN, Checkpoint
+from dtucker.jobs.request import Request
+from dtucker.jobs.reuse import Reuse
+from dtucker.options.output import OutputOptions
+from dtucker.paths import Location, locate
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+log = logging.getLogger("dtucker")
+
+
+@dataclass(frozen=True)
+class ModelledVariable:
+    """A variable of the input that has its model.
+
+    The part of the model that is `covering` fills `source`, whose tensor `open` gives. `run` is the token of
+    the checkpointed fit, if there was one.
+    """
+
+    source: Input
+    model: FittedModel
+    covering: FittedModel
+    open: Callable[[], DataTensor]
+    run: str | None
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The outputs of a request, checked. `path` gets the filled data or, if none is asked for, the model.
+
+    `snapshot` has the files of the input as they were when the job began.
+    """
+
+    request: Request
+    options: OutputOptions
+    path: Location
+    report_path: Location | None
+    snapshot: Snapshot
+
+    @classmethod
+    def of(cls, request: Request, options: OutputOptions) -> Self:
+        """Refuse whatever cannot be written, or would be written over an input or over another output."""
+        if options.out is not None:
+            _check_filled_data(request, options)
+        snapshot = Snapshot.of(*request.sources, carried=options.out is not None)
+        # The snapshot also knows the files behind an xarray or Dask object.
+        taken = [*request.paths, *(listing.root for listing in snapshot.listings)]
+        path = (
+            check_model_path(options.save, taken) if options.out is None else check_place(options.out, taken)
+        )
+        taken.append(path)
+        # With a checkpoint, an output that is there may be this job's own.
+        may_exist = options.overwrite or request.batch.checkpoint is not None
+        if options.out is not None and options.save is not None:
+            taken.append(check_model_path(options.save, taken))
+            check_free(taken[-1], may_exist)
+        if request.batch.checkpoint is not None:
+            taken.append(check_place(request.batch.checkpoint, taken, "checkpoint"))
+        report_path = None if options.report is None else check_report_path(options.report, may_exist, taken)
+        return cls(request, options, path, report_path, snapshot)
+
+    @property
+    def has_filled_data(self) -> bool:
+        return self.options.out is not None
+
+    @property
+    def is_written_by_workers(self) -> bool:
+        """Workers write only filled Zarr stores. The driver writes models, lists and single files."""
+        listed = all(source.form.listed for source in self.request.sources)
+        return self.has_filled_data and not listed and not is_single_file(self.path)
+
+    def write(
+        self,
+        variables: Sequence[ModelledVariable],
+        lock: OutputLock,
+        journal: Checkpoint | None,
+        client: "Client | None",
+        announce: Callable[[], None],
+    ) -> None:
+        """Write the output at `path`, unless an earlier run of the job did. `announce` marks the start.
+
+        The output is put in place only if the input has not changed.
+        """
+        stamp = None if journal is None else self._stamp(variables, journal)
+        if journal and journal.get(OUTPUT) == (stamp, signature(self.path)):
+            log.info("%s is already whole.", self.path)
+            return
+        with lock.draft(stamp) as draft:
+            try:
+                self._write_draft(variables, draft, client, announce)
+            finally:
+                try:
+                    self.snapshot.check()
+                except RunError:
+                    # The draft may hold parts of two versions of the input, so it must never be resumed.
+                    draft.stamp = None
+                    raise
+            if journal:
+                # This is noted before the move, so a job that is killed just after it knows its own output.
+                journal.put(OUTPUT, (stamp, signature(draft.path)))
+                journal.flush()
+
+    def write_extras(self, variables: Sequence[ModelledVariable]) -> None:
+        """Write the model that is saved beside filled data, and the HTML report, if they are asked for."""
+        options, model = self.options, variables[0].model
+        if self.has_filled_data and options.save is not None:
+            from dtucker.fitted.storage import read_model, save_model
+
+            is_resumed = self.request.batch.checkpoint is not None and locate(options.save).exists()
+            replacing = options.overwrite or (is_resumed and read_model(options.save).report == model.report)
+            save_model(model, options.save, replacing)
+        if self.report_path:
+            write_report(self.report_path, [(one.covering, one.source) for one in variables])
+
+    def _stamp(self, variables: Sequence[ModelledVariable], journal: Checkpoint) -> str:
+        """Return text that two runs share only if they would write the same output."""
+        if journal.get(RUN) is None:
+            journal.put(RUN, uuid4().hex)
+            journal.flush()
+        words = [journal.get(RUN), *(f"after {one.run}" for one in variables[:-1])]
+        words.append(f"fill, uncertainty {self.options.uncertainty}" if self.has_filled_data else "model")
+        data = self.request.data
+        if any(is_a(data, *kind) for kind in _LABELLED):
+            # The checkpoint compares the files of an input, but not what else an object carries over.
+            from dask.base import tokenize
+
+            words.append(tokenize(data))
+        return ", ".join(words)
+
+    def _write_draft(
+        self,
+        variables: Sequence[ModelledVariable],
+        draft: Draft,
+        client: "Client | None",
+        announce: Callable[[], None],
+    ) -> None:
+        """Write the data or the model. Of several variables, each has a provenance of its own."""
+        if not self.has_filled_data:
+            from dtucker.fitted.storage import write_model
+
+            return write_model(variables[0].model, draft.path)
+        announce()
+        parts, records = [], []
+        for number, one in enumerate(variables):
+            results = _results(one.covering, one.source, self.options.uncertainty)
+            part = CompletedVariable(one.source, one.open, results)
+            records.append(
+                provenance(one.model.options, one.model.report, self.request.described_inputs(number))
+            )
+            parts.append(part.described(records[-1]) if len(variables) > 1 else part)
+        with single_threaded_blas():
+            write_output(parts, draft, records[0], client)
+
+
+_LABELLED = (("xarray", "Dataset"), ("xarray", "DataArray"), ("pandas", "DataFrame"), ("pandas", "Series"))
+
+
+def _check_filled_data(request: Request, options: OutputOptions) -> None:
+    """Refuse filled data or standard errors that the job cannot make, or that the format cannot hold."""
+    step, sources = request.steps[0], request.sources
+    if isinstance(step, Reuse) and step.mode is None:
+        _results(step.model, step.source, options.uncertainty)
+    elif isinstance(step, Reuse) and options.uncertainty:
+        step.model.require_errors()
+    elif options.uncertainty:
+        step.options.check_with(uncertainty=True)
+    for source in sources:
+        source.form.check_size(source.shape)
+    # The standard errors and the flags of what was filled are two more arrays for each variable.
+    shapes = [source.shape for source in sources] * (3 if options.uncertainty else 1)
+    check_export(options.out, shapes, max(source.decoder.dtype.itemsize for source in sources))
+    check_output(sources, options.out)
+
+
+def _results(model: FittedModel, source: Input, uncertainty: bool) -> list[ResultVariable]:
+    fill = model.fill_map(source)
+    return result_variables(
+        source, fill, (model.error_map(source), model.flag_map(source)) if uncertainty else None
+    )

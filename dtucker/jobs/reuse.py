@@ -1,0 +1,92 @@
+"""Using a model that is already fitted on an input that is open, with or without new slices."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+from dtucker.execution.protocols import DataTensor
+from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.extension import extend
+from dtucker.fitted.model import FittedModel
+from dtucker.io.input.change_detection import checked_map
+from dtucker.io.input.open import Input
+from dtucker.io.input.out_of_range import OutOfRangeCounter
+from dtucker.io.stored_array import Access
+from dtucker.jobs.checkpoint import Checkpoint
+from dtucker.jobs.fingerprint import describe_data, digest, selection
+from dtucker.kernels.scan import Scan
+from dtucker.methods.monitor import Monitor
+from dtucker.options.fit import Options
+from dtucker.report import Report
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """What takes the place of a `Fitting` in a job that is given its `model`.
+
+    The slices of `source` are new along `mode`, if there is one. Otherwise `model` is cut to those slices.
+    """
+
+    source: Input
+    model: FittedModel
+    mode: int | None
+    selection: str | None
+    options: Options = field(default_factory=Options)
+
+    @classmethod
+    def of(cls, model: FittedModel, data: Any, dim: Hashable | None, reading: Mapping[str, Any]) -> Self:
+        """Open `data`, and refuse it if it does not suit the model."""
+        source = model.open(data, dim, **reading)
+        if dim is None:
+            return cls(source, model.for_filling(source), None, selection(data, reading))
+        return cls(source, model, model.mode(dim), selection(data, reading))
+
+    @property
+    def limit(self) -> tuple[int, ...]:
+        """The highest rank of each mode, for the plan of the job."""
+        return self.source.shape
+
+    def identity(self) -> dict[str, str]:
+        """Return what the result depends on besides the data's values, for a checkpoint to compare."""
+        model = digest((self.model.low_rank.tucker, self.model.report))
+        return describe_data(self.source) | {"the checksum of the saved model": model}
+
+    def run(
+        self, tensor: DataTensor, monitor: Monitor, client: "Client | None", journal: Checkpoint | None
+    ) -> FittedModel:
+        """Return the model, with the new slices if there are any, and with a report on this input."""
+        if self.mode is not None:
+            return extend(self.model, self.source, tensor, self.mode, client)
+        report = monitor.recall("report", lambda: self._count_out_of_range(tensor, client))
+        return replace(self.model, report=report)
+
+    def fill(self, client: "Client | None") -> Any:
+        """Return the filled input. Values outside the valid range are told of, unless that takes a read."""
+        source, function = self.source, self.model.fill_map(self.source)
+        tensor = source.tensor(client)
+        if source.raw.access in (Access.MEMORY, Access.LISTED):
+            self._count_out_of_range(tensor, client)
+        with single_threaded_blas():
+            return source.form.wrap(checked_map(source, tensor, function))
+
+    def covering(self, whole: FittedModel) -> FittedModel:
+        """Return the part of the model that `run` gave which fills the input."""
+        if self.mode is None:
+            return whole
+        new_rows = slice(self.model.shape[self.mode], whole.shape[self.mode])
+        return whole.select(self.mode, new_rows).for_filling(self.source)
+
+    def _count_out_of_range(self, tensor: DataTensor, client: "Client | None") -> Report:
+        """Log how many values lie outside the valid range, and return the model's report with that count.
+
+        Stored data that has a valid range is read for this. The count of the fit was of other data, and goes.
+        """
+        counter, report = OutOfRangeCounter(self.source, client), self.model.report
+        counting = counter.watch(tensor)
+        if counting is not tensor:
+            counting.reduce(Scan())
+        others = tuple(warning for warning in report.warnings if "outside the valid range" not in warning)
+        return counter.added_to(replace(report, out_of_range=0, warnings=others))
