@@ -1,12 +1,18 @@
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from click.testing import CliRunner
 from distributed import Client, LocalCluster
 from hypothesis import settings
 from xarray.backends.file_manager import FILE_CACHE
 
+from dtucker.cli.commands import main
 from dtucker.execution.cluster.local_cluster import Cluster, connect
+from dtucker.execution.workspace import memory_needs as needs
+from dtucker.execution.workspace import tile_stores as tiles
 from tests.dense import problem
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
@@ -81,3 +87,39 @@ def store(tmp_path):
         return zarr.create_array(tmp_path / name, data=values, chunks=chunks, **layout)
 
     return write
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Cuts a tensor of a few thousand cells into several uneven tiles, and leaves it in its store."""
+    monkeypatch.setattr(needs, "FETCHED_BYTES", 0)
+    monkeypatch.setattr(tiles, "TILE_BYTES", 2**14)
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    (folder := tmp_path / "scratch").mkdir()
+    return folder
+
+
+@pytest.fixture
+def run(threads, tmp_path, monkeypatch):
+    """Run a command in this process and in `tmp_path`, on the shared cluster unless `cluster` has flags."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(command, status=0, cluster=f"--scheduler {threads.scheduler.address}"):
+        result = CliRunner().invoke(main, f"{command} {cluster}".split())
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoke
+
+
+@contextmanager
+def cluster_of(workers):
+    options = {"threads_per_worker": 1, "processes": False, "memory_limit": 0, "silence_logs": False}
+    with (
+        LocalCluster(n_workers=workers, **options, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield cluster, client

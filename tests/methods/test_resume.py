@@ -116,9 +116,9 @@ def test_a_finished_fit_is_made_again_in_one_iteration():
 def test_a_kill_in_the_middle_of_a_snapshot(writes, small_tiles, monkeypatch):
     journal, checkpoint_store, put, left = Journal(), {}, CheckpointTiles.put, iter(range(writes))
 
-    def mortal(shelf, key, values):
+    def mortal(tile_store, key, values):
         dying = next(left, None) is None
-        put(shelf, key, values[:1] if dying else values)
+        put(tile_store, key, values[:1] if dying else values)
         if dying:
             raise Killed
 

@@ -1,24 +1,23 @@
-"""Workers that die, come late, or have the wrong software; and stores that fail for a moment."""
+"""Workers that die, come late or have the wrong software, and clients that are closed."""
 
 import logging
 import warnings
 from dataclasses import dataclass, replace
 
+import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import dtucker
 from dtucker import InputError, RunError
-from dtucker.execution import block_cache as cache
 from dtucker.execution.cluster.workers import live_workers
 from dtucker.execution.protocols import Target, WrittenChunks
-from dtucker.execution.tensors import retries as reading
-from dtucker.io.input.mask_and_weights import StoreSource
 from dtucker.io.input.open import open_input
-from dtucker.kernels.block import Block
 from dtucker.kernels.scan import Scan
-from tests.conftest import LOOPBACK
+from tests.conftest import cluster_of
+
+QUICK = {"rank": 2, "local": False, "max_passes": 2}
 
 
 @dataclass(frozen=True)
@@ -46,12 +45,7 @@ def blocks(store):
 
 def test_a_job_waits_for_workers_and_shares_its_work_with_late_ones(blocks, caplog):
     caplog.set_level(logging.INFO, "dtucker")
-    with (
-        LocalCluster(
-            n_workers=0, threads_per_worker=1, processes=False, memory_limit=0, silence_logs=False, **LOOPBACK
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with cluster_of(0) as (cluster, client):
         tensor = blocks[0].tensor(client, lambda done: cluster.workers or cluster.scale(1))
         assert tensor.reduce(Scan()).observed == 8_800_000
         assert "Waiting for workers" in caplog.text
@@ -64,12 +58,7 @@ def test_a_job_waits_for_workers_and_shares_its_work_with_late_ones(blocks, capl
 
 def test_a_pass_goes_on_after_every_worker_was_gone(blocks, monkeypatch):
     monkeypatch.setattr("dtucker.execution.cluster.runner.STALL_SECONDS", 0.1)
-    with (
-        LocalCluster(
-            n_workers=1, threads_per_worker=1, processes=False, memory_limit=0, **LOOPBACK
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with cluster_of(1) as (cluster, client):
         gone, answers = {"tcp://127.0.0.1:1": 1}, []
         cluster.scale(0)
         cluster.sync(cluster._correct_state)
@@ -88,17 +77,6 @@ def test_a_pass_goes_on_after_every_worker_was_gone(blocks, monkeypatch):
         assert blocks[0].tensor(client).reduce(Scan()).observed == 8_800_000
 
 
-def test_blocks_that_have_moved_to_another_worker_make_room():
-    kept, block = cache.BlockCache(np.inf, 1), Block(np.ones((3, 3)))
-    for start in [(0, 0), (3, 0)]:
-        kept.offer(start, block, pass_number=0)
-    kept.ceiling = 0
-    for turn, expected in [(1, {(0, 0), (3, 0)}), (2, {(0, 0), (6, 0)})]:
-        kept.take((0, 0), turn)
-        kept.offer((6, 0), block, turn)
-        assert set(kept.blocks) == expected
-
-
 @pytest.mark.parametrize("client", [None, "threads"], indirect=True)
 def test_a_write_skips_what_is_done(blocks, client):
     source, target = blocks
@@ -107,18 +85,6 @@ def test_a_write_skips_what_is_done(blocks, client):
     tensor.write(Constant(2), replace(target, written=WrittenChunks(done, lambda: None)))
     np.testing.assert_array_equal(target.array[:, :1, :1], np.where(before, 1, 2))
     assert (tensor.reads, done.all()) == (5 / 8, True)
-
-
-def test_a_checksum_is_the_same_if_its_tasks_are_run_again(store, gappy, monkeypatch):
-    # The NaN of 0/0 has its sign bit set, which a block from the cache no longer shows.
-    source = open_input(store(np.where(np.isnan(gappy), np.copysign(np.nan, -1), gappy)))
-    once, twice = source.tensor(None), source.tensor(None)
-    run = twice.runner.run
-    monkeypatch.setattr(twice.runner, "run", lambda reduction: run(reduction) and run(reduction))
-    for tensor in (once, twice):
-        tensor.checksummed = True
-        tensor.reduce(Scan())
-    assert (twice.checksum, twice.reads) == (once.checksum, 1)
 
 
 def test_a_large_model_is_sent_once_and_without_a_warning(blocks, threads, monkeypatch):
@@ -132,23 +98,6 @@ def test_a_large_model_is_sent_once_and_without_a_warning(blocks, threads, monke
     with warnings.catch_warnings(action="error", category=UserWarning):
         source.tensor(threads).write(Constant(2, bytes(12 * 10**6)), target)
     assert 12 * 10**6 < sum(sent) < 13 * 10**6
-
-
-def test_passing_read_errors_are_retried_and_lasting_ones_named(store, gappy, monkeypatch):
-    monkeypatch.setattr(reading, "PAUSE_SECONDS", (0.001, 0, 0))
-    read, failures = StoreSource.read, [ConnectionResetError(), OSError(116, "Stale file handle")]
-
-    def flaky(source, box):
-        if failures:
-            raise failures.pop()
-        return read(source, box)
-
-    monkeypatch.setattr(StoreSource, "read", flaky)
-    tensor = open_input(store(gappy)).tensor(None)
-    assert tensor.reduce(Scan()).observed == np.isfinite(gappy).sum()
-    failures += [TimeoutError("slow")] * 10
-    with pytest.raises(RunError, match=r"data\.zarr cannot be read \(TimeoutError: slow"):
-        tensor.peek((slice(0, 7),) * 3)
 
 
 @pytest.mark.parametrize(
@@ -177,3 +126,38 @@ def test_a_worker_with_another_dtucker_or_none_is_named(processes, store, gappy,
             dtucker.fit(store(gappy), client=client)
     finally:
         processes.run(exec, f"import sys; dtucker = sys.modules['dtucker']; {undo}", {}, workers=[worker])
+
+
+@pytest.mark.parametrize("computed", [False, True])
+def test_an_adaptive_cluster_scales_up_from_nothing(store, gappy, caplog, computed):
+    caplog.set_level(logging.INFO, "dtucker")
+    data = da.from_array(gappy, 10) + 1 if computed else store(gappy)
+    with cluster_of(0) as (cluster, client):
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
+        assert dtucker.fit(data, client=client, **QUICK).report.observed == np.isfinite(gappy).sum()
+    assert ("dtucker", logging.WARNING, "Waiting for workers to join the scheduler.") in caplog.record_tuples
+
+
+def test_a_pass_that_has_lost_all_its_workers_says_so_and_can_be_stopped(store, gappy, caplog, monkeypatch):
+    caplog.set_level(logging.INFO, "dtucker")
+    monkeypatch.setattr("dtucker.execution.cluster.runner.STALL_SECONDS", 0.05)
+    # The only worker is gone by the time that the tasks are placed.
+    monkeypatch.setattr("dtucker.execution.cluster.runner.live_workers", lambda *_: {"tcp://127.0.0.1:1": 1})
+
+    def progress(done):
+        raise dtucker.Stopped
+
+    with cluster_of(0) as (_, client), pytest.raises(dtucker.Stopped):
+        open_input(store(gappy)).tensor(client, progress).reduce(Scan())
+    assert "Waiting for workers" in caplog.text
+
+
+def test_a_closed_client_is_named(store, gappy, threads):
+    data = store(gappy)
+    with Client(threads.scheduler.address, set_as_default=False) as client:
+        tensor = open_input(data).tensor(client)
+    with pytest.raises(InputError, match="client is closed"):
+        dtucker.fit(data, client=client)
+    assert dtucker.fit(gappy, client=client, **QUICK).report.passes
+    with pytest.raises(RunError, match="client was closed"):
+        tensor.reduce(Scan())

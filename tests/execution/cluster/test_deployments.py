@@ -19,7 +19,7 @@ from distributed import Security
 from dtucker.cli.commands import main
 from tests.dense import assert_completes
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 # .ci/run puts the Dask operator's files here.
 CRDS = sorted(Path(os.environ.get("DASK_OPERATOR", ROOT / ".venv/operator")).glob("**/crds/daskjob.yaml"))
 

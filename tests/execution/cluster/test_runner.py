@@ -64,13 +64,6 @@ def test_caches_are_freed_after_a_fit(store, gappy, client):
     eventually(lambda: caches() == 0)
 
 
-def test_a_full_cache_takes_no_more():
-    full, roomy = cache.BlockCache(ceiling=0, threads=1), cache.BlockCache(ceiling=np.inf, threads=1)
-    for each in (full, roomy):
-        each.offer((0, 0), Block(np.ones((3, 3))), 0)
-    assert (len(full.blocks), len(roomy.blocks)) == (0, 1)
-
-
 def test_the_active_client_is_used(store, gappy, threads):
     before = threads.cluster.scheduler.n_tasks
     with Client(threads.cluster):

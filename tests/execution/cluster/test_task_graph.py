@@ -66,7 +66,7 @@ def test_a_pass_over_millions_of_blocks_is_small_and_even(workers):
     assert max(loads.values()) < 1.35 * region.cells / workers
 
 
-def test_a_job_that_wants_to_hears_of_every_part():
+def test_a_reduction_can_ask_to_follow_every_part():
     region = Region.whole((4096,) * 3, (128,) * 3)
     graph = graph_of(region, None, 100, finished=print, crops=False)
     assert sum(part.cells for part in graph.watched().values()) == region.cells
