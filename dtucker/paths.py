@@ -1,4 +1,4 @@
-"""Where something is stored: a path on a file system, or a URL that fsspec opens."""
+"""Paths on a file system and URLs that fsspec opens, and the few operations that work on both."""
 
 import atexit
 import errno
@@ -76,7 +76,7 @@ Location = Path | Url
 
 
 def locate(given: Any) -> Location:
-    """An absolute path, since workers have working directories of their own; or a URL that can be opened."""
+    """Return a URL that can be opened, or a path that is absolute, since workers have their own folders."""
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"{given!r} is not a path. Give a path or a URL.")
     text = os.fspath(given)
@@ -99,7 +99,7 @@ def locate(given: Any) -> Location:
 
 
 def filesystem(place: Location) -> tuple[Any, str]:
-    """The fsspec file system of `place`, and its name there."""
+    """Return the fsspec file system of `place`, and its name there."""
     import fsspec
 
     if isinstance(place, Path):
@@ -110,7 +110,7 @@ def filesystem(place: Location) -> tuple[Any, str]:
 
 
 def names_in(folder: Location) -> list[str]:
-    """What is directly inside `folder`, which need not exist."""
+    """Return the names directly inside `folder`, which need not exist."""
     files, key = filesystem(folder)
     try:
         paths = [path.rstrip("/") for path in files.ls(key, detail=False)]
@@ -121,14 +121,14 @@ def names_in(folder: Location) -> list[str]:
 
 
 def make_folder(folder: Location) -> None:
-    """An object store has no folders, and a bucket is never made: it may be a typing mistake."""
+    """Make a folder, except on an object store. A bucket is never made, since its name may be a mistake."""
     files, key = filesystem(folder)
     if isinstance(folder, Path) or not files.async_impl:
         files.makedirs(key, exist_ok=True)
 
 
 def write_whole(place: Location, data: bytes) -> None:
-    """Readers see the old content or the new, and never a part."""
+    """Write a file so that readers see the old content or the new, and never a part."""
     if isinstance(place, Path):
         draft = place.with_name(f"{place.name}.{uuid4().hex}.partial")
         try:
@@ -156,7 +156,7 @@ def each_file(files: Any, method: str, calls: list[tuple[str, ...]]) -> None:
 
 
 def at_once(request: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """`map` for requests to an object store, which mostly wait."""
+    """Call `request` for each item on many threads, since requests to an object store mostly wait."""
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(32) as pool:
@@ -164,7 +164,7 @@ def at_once(request: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
 
 
 def redact(text: str) -> str:
-    """`text` without the passwords and queries of URLs, or the secrets of this process's environment."""
+    """Return `text` without the passwords and queries of URLs, or the secrets of the environment."""
     for name, value in os.environ.items():
         if len(value) >= SHORTEST_SECRET and _SECRET_NAMES.search(name) and not value.startswith("/"):
             text = text.replace(value, "***")

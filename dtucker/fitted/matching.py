@@ -1,4 +1,4 @@
-"""Matching data to a model: the order of its modes, a run of its slices, or slices that are new."""
+"""Checking that data matches a model: as a whole, as a run of its slices, or as new slices."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from dtucker.io.output_kind import Labels, OutputKind
 
 
 def model_form(source: Input) -> OutputKind:
-    """What a model keeps of the form of its data."""
+    """Return what a model keeps of its data's kind: the labels and units, but no other columns."""
     return replace(source.form.alone(), units=_units(source))
 
 
@@ -24,7 +24,7 @@ def _units(source: Input) -> str | None:
 
 
 def mode_order(form: OutputKind, source: Input) -> list[int]:
-    """The model's mode for each mode of `source`, whose named dimensions may be in another order."""
+    """Return the model's mode for each mode of `source`, whose named dimensions may be in another order."""
     ours, theirs = form.labels and form.labels.dims, source.raw.dims
     if ours and theirs and set(ours) != set(theirs):
         raise InputError(
@@ -34,7 +34,7 @@ def mode_order(form: OutputKind, source: Input) -> list[int]:
 
 
 def check_same(form: OutputKind, shape: tuple[int, ...], source: Input) -> None:
-    """`source` must have the shape, coordinates and units of a model of this `form` and `shape`."""
+    """Refuse data that lacks the shape, coordinates or units of a model of this `form` and `shape`."""
     order = mode_order(form, source)
     wanted = tuple(shape[mode] for mode in order) if len(order) == len(shape) else shape
     if source.shape != wanted:
@@ -48,7 +48,7 @@ def check_same(form: OutputKind, shape: tuple[int, ...], source: Input) -> None:
 
 
 def check_new(form: OutputKind, shape: tuple[int, ...], source: Input, mode: int) -> None:
-    """New slices along `mode` must agree with the model in every other mode."""
+    """Refuse new slices along `mode` that do not agree with the model in every other mode."""
     order = mode_order(form, source)
     if len(order) != len(shape) or any(
         n != shape[m] for n, m in zip(source.shape, order, strict=True) if m != mode
@@ -66,7 +66,7 @@ def check_new(form: OutputKind, shape: tuple[int, ...], source: Input, mode: int
 
 
 def joined_labels(labels: Labels, new: Labels | None, mode: int) -> Labels:
-    """`labels` with those of `new` after them. A coordinate along `mode` that `new` lacks is dropped."""
+    """Return `labels` followed by `new`. A coordinate along `mode` that `new` lacks is dropped."""
     import pandas as pd
     import xarray as xr
 
@@ -93,7 +93,7 @@ def joined_labels(labels: Labels, new: Labels | None, mode: int) -> Labels:
 
 
 def _concatenated(old: Any, new: Any, dim: Any) -> Any:
-    """One xarray Variable of two. xarray cannot join all of the types that pandas has."""
+    """Join two xarray Variables, also where they have a pandas type that xarray cannot join."""
     import pandas as pd
     import xarray as xr
 
@@ -103,7 +103,7 @@ def _concatenated(old: Any, new: Any, dim: Any) -> Any:
 
 
 def _appended(old: Any, new: Any, dim: Any) -> Any:
-    """One pandas Index of two, whose labels must be of one kind and all different."""
+    """Join two pandas indexes, whose labels must be of one kind and all different."""
     import pandas as pd
 
     kinds = [
@@ -129,7 +129,7 @@ def _appended(old: Any, new: Any, dim: Any) -> Any:
 
 
 def window(form: OutputKind, shape: tuple[int, ...], source: Input) -> dict[int, slice]:
-    """For each mode in which the labels of `source` are a shorter run of the model's, that run."""
+    """Return the rows of the model that `source` covers, for each mode in which it covers only a run."""
     found: dict[int, slice] = {}
     if form.labels and source.raw.labels:
         ours, theirs = form.labels.coords.indexes, source.raw.labels.coords.indexes

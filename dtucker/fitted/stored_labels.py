@@ -1,4 +1,4 @@
-"""The stored form of a model's labels, and of the kind of result that it gives."""
+"""Saving and loading a model's labels, and the kind of object that its results come back as."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 
 from dtucker.fitted.typed_values import Packer, unpack
-from dtucker.io.attributes import as_json
+from dtucker.io.attributes import json_attrs, without
 from dtucker.io.cf_decoding import decode_dataset
 from dtucker.io.coordinates import plain_labels
 from dtucker.io.output_kind import Labels, OutputKind, PandasKind
@@ -19,7 +19,7 @@ GROUP = "form"
 
 
 def plain_coordinates(labels: Labels | None) -> xr.Dataset:
-    """A copy of the coordinates for other programs, in types that both xarray and Zarr v3 specify."""
+    """Return the coordinates for other programs, in types that both xarray and Zarr v3 specify."""
     coords = {}
     for name, variable in labels.coords.variables.items() if labels else ():
         values = variable.to_numpy()
@@ -27,40 +27,26 @@ def plain_coordinates(labels: Labels | None) -> xr.Dataset:
         if values.dtype.kind in "OSTU" and not (flat.size and hasattr(flat[0], "calendar")):
             values = plain_labels(pd.Index(flat, tupleize_cols=False)).reshape(values.shape)
         # xarray writes these attributes itself, and refuses to find them there.
-        taken = (
-            "_FillValue",
-            "coordinates",
-            *(("units", "calendar", "dtype") * (values.dtype.kind in "MmO")),
-        )
-        attrs = {str(key): as_json(value) for key, value in variable.attrs.items() if key not in taken}
+        own = ["_FillValue", "coordinates", *(("units", "calendar", "dtype") * (values.dtype.kind in "MmO"))]
+        attrs = json_attrs(without(variable.attrs, own))
         coords[str(name).replace("/", "_")] = list(map(str, variable.dims)), values, attrs
     return xr.Dataset(coords=coords)
 
 
 def write_form(form: OutputKind, path: Location) -> None:
+    """Write `form` as the attributes of a group, whose arrays hold the longer lists of labels."""
     labels, group = form.labels, zarr.create_group(path / GROUP)
-    fields = {
-        "dtype": form.dtype,
-        "chunks": form.chunks,
-        "listed": form.listed,
-        "units": form.units,
-        "rows": form.rows and vars(form.rows),
-        "labels": labels
-        and {
-            "dims": labels.dims,
-            "name": labels.name,
-            "attrs": labels.attrs,
-            "encoding": _portable(labels.encoding),
-            "coords": [_describe(labels.coords, name) for name in labels.coords],
-            "levels": labels.levels,
-        },
+    described = labels and {
+        **without(vars(labels), ["other_columns"]),
+        "encoding": _portable(labels.encoding),
+        "coords": [_describe(labels.coords, name) for name in labels.coords],
     }
-    pack = Packer(group)
+    fields, pack = vars(form) | {"rows": form.rows and vars(form.rows), "labels": described}, Packer(group)
     group.update_attributes({key: pack(value) for key, value in fields.items()})
 
 
 def _portable(encoding: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-    """Without the codecs of a store, which are objects, and the path of the file."""
+    """Return an encoding without the path of its file and without codecs, which are objects."""
 
     def is_plain(value: Any) -> bool:
         if isinstance(value, list | tuple):
@@ -71,6 +57,7 @@ def _portable(encoding: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
 
 
 def _describe(coords: xr.Coordinates, name: Hashable) -> dict[str, Any]:
+    """Return what is stored of one coordinate."""
     variable, index = coords.variables[name], coords.xindexes.get(name)
     indexed = isinstance(index, xr.indexes.PandasIndex)
     values: Any
@@ -94,6 +81,7 @@ def read_form(path: Location) -> OutputKind:
 
 
 def _coordinates(described: list[dict[str, Any]]) -> xr.Coordinates:
+    """Build coordinates from what `_describe` gave for each."""
     dataset = xr.Dataset()
     for one in described:
         name, values = one["name"], one["values"]
@@ -110,7 +98,7 @@ def _coordinates(described: list[dict[str, Any]]) -> xr.Coordinates:
 
 
 def read_first_form(stored: xr.Dataset) -> OutputKind:
-    """The form of a model of format 1, which had only the undecoded dataset `stored` to hold it."""
+    """Read a model of format 1, which kept its labels only in the undecoded dataset `stored`."""
     attrs, labels, units = stored.attrs, None, None
     if variable := attrs["variable"]:
         coords = decode_dataset(stored).load().coords.copy()

@@ -1,1 +1,1 @@
-"""From any source to blocks with NaN gaps, with the labels kept aside; and outputs and stored models."""
+"""Opening any input as blocks with NaN gaps, and writing results. The files here describe the data."""

@@ -1,6 +1,7 @@
-"""Nested values as NumPy archives: a JSON tree beside its arrays, each with a CRC-32, and no pickle.
+"""Storing nested values in NumPy archives, as a JSON tree beside its arrays. Checkpoints and ledgers use it.
 
-Reading builds only arrays, built-in values, and the enums and frozen dataclasses of the maths.
+Each member has a CRC-32, and nothing is pickled. Reading builds only arrays, built-in values, and the enums
+and frozen dataclasses of the maths.
 """
 
 import json
@@ -31,7 +32,7 @@ _SPANS: dict[str, Any] = {"range": range, "slice": slice}
 
 
 def encode(value: Any, keep: Callable[[Array], str]) -> Any:
-    """`value` in the types of JSON, with each array replaced by the name under which `keep` keeps it."""
+    """Return `value` in the types of JSON, with each array replaced by the name that `keep` gives it."""
 
     def walk(value: Any) -> Any:
         kind = type(value)
@@ -60,7 +61,7 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
 
 
 def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:
-    """The inverse of `encode`. `fetch` gives an array by its name."""
+    """Undo `encode`. `fetch` returns an array by its name."""
 
     def walk(tree: Any) -> Any:
         match tree:
@@ -86,7 +87,7 @@ def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:
 
 
 def _plain_class(name: str) -> Any:
-    """The class of this full name, if it is one that a stored value may ask to have built."""
+    """Return the class of this full name, if it is one that a stored value may ask to have built."""
     module, _, attribute = name.rpartition(".")
     try:
         kind: Any = getattr(import_module(module), attribute) if name.startswith(PLAIN_MODULES) else None
@@ -106,7 +107,7 @@ def write_archive(file: IO[bytes], tree: Any, arrays: dict[str, Any]) -> None:
 
 
 def read_archive(place: Location) -> tuple[Any, dict[str, Array]]:
-    """The tree and the arrays. A file that is damaged or absent raises one of `DAMAGE`."""
+    """Return the tree and the arrays. A file that is damaged or absent raises one of `DAMAGE`."""
     with np.lib.npyio.NpzFile(BytesIO(place.read_bytes()), allow_pickle=False) as archive:
         # A damaged header could end a member early, before its checksum is compared.
         if archive.zip is None or archive.zip.testzip():

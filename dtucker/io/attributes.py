@@ -66,3 +66,8 @@ def typed_attrs(attrs: Attrs, dtype: np.dtype) -> dict[Any, Any]:
             if dtype.kind == "f" or (np.array_equal(cast, given) and not unpacked):
                 result[key] = cast[()]
     return result
+
+
+def as_text(value: Any) -> str:
+    """Return a value as text. Bytes are read as UTF-8, with an escape for each byte that is not UTF-8."""
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

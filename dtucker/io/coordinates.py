@@ -34,7 +34,7 @@ SYNONYMS = {
 
 
 def plain_labels(labels: "pd.Index") -> Array:
-    """Labels as numbers, times in UTC without a zone, or text, which every format can store."""
+    """Return labels in types that every format can store: numbers, times in UTC without a zone, or text."""
     import pandas as pd
 
     if isinstance(labels, pd.MultiIndex):
@@ -54,7 +54,7 @@ def has_zone(labels: "pd.Index") -> bool:
 
 
 def in_zone_of(labels: "pd.Index", other: "pd.Index") -> "pd.Index":
-    """Times as those of `other` are, with its zone or in UTC without one. Other labels stay as they are."""
+    """Return times in the zone of `other`, or in UTC without a zone. Other labels stay as they are."""
     import pandas as pd
 
     if not (has_zone(labels) or has_zone(other)):
@@ -64,7 +64,7 @@ def in_zone_of(labels: "pd.Index", other: "pd.Index") -> "pd.Index":
 
 
 def find_labels(labels: "pd.Index", known: "pd.Index") -> Array:
-    """The row of each of `labels` among those `known`, which are distinct, or -1."""
+    """Return the row of each of `labels` among those `known`, which are distinct, or -1 if it is absent."""
     import pandas as pd
 
     labels, known = pd.Index(plain_labels(labels)), pd.Index(plain_labels(known))
@@ -82,7 +82,7 @@ def find_labels(labels: "pd.Index", known: "pd.Index") -> Array:
 def check_coordinates(
     theirs: "xr.Coordinates", ours: "xr.Coordinates", name: str, along: Hashable | None = None
 ) -> None:
-    """The coordinates of `name` must equal those of the data, `ours`, wherever both have one.
+    """Refuse coordinates of `name` that differ from the data's, `ours`, wherever both have one.
 
     Those that run `along` a dimension in which the two are to be joined need only have the same units.
     Scalar coordinates say where a whole array stands, not where its rows do, and are not compared.
@@ -101,7 +101,7 @@ def check_coordinates(
 
 
 def _difference(first: "xr.Variable", second: "xr.Variable") -> str | None:
-    """The first pair of labels that differ, in words."""
+    """Describe the first pair of labels that differ, or return None if none do."""
     import pandas as pd
 
     if first.shape != second.shape:
@@ -126,7 +126,7 @@ def _difference(first: "xr.Variable", second: "xr.Variable") -> str | None:
 
 
 def check_units(theirs: Any, ours: Any, name: str, subject: str = "") -> None:
-    """The units of `name` must be those of the data, `ours`, if both state any."""
+    """Refuse units of `name` that differ from the data's, `ours`, if both state any."""
     first, second = _spelling(theirs), _spelling(ours)
     if first and second and first != second:
         raise InputError(
@@ -136,7 +136,7 @@ def check_units(theirs: Any, ours: Any, name: str, subject: str = "") -> None:
 
 
 def _spelling(units: Any) -> list[str]:
-    """Letter case counts in symbols, such as mm and Mm, and not in words."""
+    """Return units in one spelling. Letter case counts in symbols, such as mm and Mm, but not in words."""
     terms = re.sub(r"\*\*|\^|_", "", "" if units is None else str(units)).split()
     words = (
         term.lower().replace("degrees", "degree").removesuffix("s") if re.match("[A-Za-z]{4}", term) else term

@@ -1,4 +1,4 @@
-"""Which format a path names, and the libraries that only some formats need."""
+"""Telling a format from a path, and importing the libraries that only some formats need."""
 
 from enum import StrEnum
 from importlib import import_module
@@ -45,7 +45,7 @@ def format_of(path: Any) -> Format | None:
 
 
 def is_single_file(path: Any) -> bool:
-    """Whether an output at `path` is one file. Any other is a Zarr store."""
+    """Return whether an output at `path` is one file. Any other is a Zarr store."""
     return format_of(path) not in (None, Format.ZARR)
 
 
@@ -61,8 +61,10 @@ def require(module: str) -> Any:
 
 
 def is_store(place: Location) -> bool:
+    """Return whether `place` is a Zarr array or group."""
     return any((place / name).exists() for name in ZARR_METADATA)
 
 
 def is_metadata(key: str) -> bool:
+    """Return whether a key of a Zarr store is a metadata document, and not a chunk."""
     return key.rpartition("/")[2] in ZARR_DOCUMENTS

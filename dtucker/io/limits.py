@@ -42,7 +42,10 @@ def check_shape(shape: Sequence[int], listed: bool) -> None:
 
 
 def check_rank(rank: Any, limits: Sequence[int], dims: Sequence[Any] | None) -> None:
-    """`limits` are what `rank` comes to in each mode. The modes that it leaves out are found by the fit."""
+    """Refuse a `rank` whose core is too large. `limits` are what it comes to in each mode.
+
+    The modes that `rank` leaves out do not count, since the fit finds their ranks.
+    """
     named = (
         [dim in rank for dim in dims or ()] if isinstance(rank, Mapping) else [rank is not None] * len(limits)
     )
@@ -56,6 +59,7 @@ def check_rank(rank: Any, limits: Sequence[int], dims: Sequence[Any] | None) -> 
 
 
 def check_dense(shape: Sequence[int], most: int = MOST_FILLED_CELLS, result: str = "A dense result") -> None:
+    """Refuse a dense `result` of more than `most` cells."""
     if prod(shape) > most:
         raise InputError(
             f"{result} of shape {tuple(shape)} would have {prod(shape):.3g} cells, but at most {most:,} are "
@@ -64,7 +68,7 @@ def check_dense(shape: Sequence[int], most: int = MOST_FILLED_CELLS, result: str
 
 
 def check_memory(size: int, what: str, remedy: str) -> None:
-    """For what has to be loaded whole."""
+    """Refuse to load `size` bytes whole if this process has no room for them."""
     room = int(psutil.virtual_memory().available)
     for name in ("RLIMIT_DATA", "RLIMIT_AS"):
         if hasattr(psutil, name) and (cap := psutil.Process().rlimit(getattr(psutil, name))[0]) > 0:

@@ -1,4 +1,4 @@
-"""The form in which the data was given, and in which results go back."""
+"""Giving results back as the kind of object that the data was: an array, a DataArray or a pandas table."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,9 +26,10 @@ class Table:
 
 @dataclass(frozen=True)
 class OtherColumns:
-    """The `carried` columns of a table, and the text of its labels in each mode where it had any.
+    """What a table holds beside its values, kept as it was written so that results can give it back.
 
-    `rows` holds the row of `carried` for each cell that the table lists.
+    `spellings` has the text of the labels in each mode, if they came from a text file. `rows` holds the row
+    of the `carried` columns for each cell that the table lists.
     """
 
     spellings: "tuple[pd.Index | None, ...]"
@@ -36,7 +37,7 @@ class OtherColumns:
     rows: Entries | None
 
     def at(self, box: Box) -> Table:
-        """The carried columns with a row for each cell of `box`, which is empty if the table had none."""
+        """Return the carried columns with a row for each cell of `box`."""
         import pandas as pd
 
         if self.rows is None:
@@ -56,10 +57,10 @@ class OtherColumns:
 
 @dataclass(frozen=True)
 class Labels:
-    """What makes a DataArray of an array.
+    """The dimensions, coordinates and attributes that make a DataArray of an array.
 
-    The `coords` of a table are in types that every format can store. Its `levels` are the same labels in
-    the table's own types, such as categories and times with a zone, and `written` is the rest of the table.
+    The `coords` of a table are in types that every format can store. Its `levels` are the same labels in the
+    table's own types, such as categories and times with a zone.
     """
 
     dims: tuple[Hashable, ...]
@@ -68,10 +69,10 @@ class Labels:
     attrs: Mapping[Hashable, Any]
     encoding: Mapping[Hashable, Any] = field(default_factory=dict)
     levels: "tuple[pd.Index, ...] | None" = None
-    written: OtherColumns | None = None
+    other_columns: OtherColumns | None = None
 
     def index(self, mode: int) -> "pd.Index | None":
-        """The labels of `mode`, in the type that they were given in."""
+        """Return the labels of `mode`, in the type that they were given in."""
         return self.levels[mode] if self.levels else self.coords.indexes.get(self.dims[mode])
 
     def selected(self, mode: int, rows: slice) -> "Labels":
@@ -89,7 +90,7 @@ class Labels:
 
 @dataclass(frozen=True)
 class PandasKind:
-    """What makes a Series of an array, or a DataFrame with its keys `indexed` or as columns."""
+    """The pandas object that results go back as: a Series, or a DataFrame whose keys may be `indexed`."""
 
     series: bool
     name: Hashable
@@ -104,8 +105,8 @@ class PandasKind:
         if self.series:
             return values
         table = values.to_frame()
-        if labels.written:
-            for name, column in labels.written.at(whole_box(array.shape)).typed.items():
+        if labels.other_columns:
+            for name, column in labels.other_columns.at(whole_box(array.shape)).typed.items():
                 table[name] = column.set_axis(index)
         types = {dim: level.dtype for dim, level in zip(labels.dims, labels.levels or (), strict=True)}
         return table if self.indexed else table.reset_index().astype(types)
@@ -113,10 +114,10 @@ class PandasKind:
 
 @dataclass(frozen=True)
 class OutputKind:
-    """What results come back as: a pandas table with `rows`, or else a DataArray with `labels`, or an array.
+    """What results go back as: a pandas table if there are `rows`, a DataArray if `labels`, or an array.
 
-    They are lazy if there are `chunks`. The data was `listed` if its entries were never made a grid.
-    A model keeps the `units` of its data, which may have had no labels to hold them.
+    Results are lazy if there are `chunks`. The data was `listed` if its entries were never made a grid. A
+    model keeps the `units` of its data, which may have had no labels to hold them.
     """
 
     dtype: np.dtype
@@ -127,18 +128,18 @@ class OutputKind:
     units: str | None = None
 
     def alone(self) -> "OutputKind":
-        """Without a table's other columns, which belong to its rows and not to a model or its errors."""
-        return replace(self, labels=self.labels and replace(self.labels, written=None))
+        """Return this without a table's other columns, which belong to its rows and not to a model."""
+        return replace(self, labels=self.labels and replace(self.labels, other_columns=None))
 
     def check_size(self, shape: tuple[int, ...]) -> None:
-        """Refuse a dense result that is absurd for the data."""
+        """Refuse a dense result that is far too large for a table or for listed data."""
         if self.rows:
             check_dense(shape, MOST_ROWS, "A table")
         elif self.listed:
             check_dense(shape)
 
     def wrap(self, array: Any) -> Any:
-        """A NumPy or Dask array of results, in this form."""
+        """Return a NumPy or Dask array of results as this kind of object."""
         if self.rows and self.labels:
             return self.rows.attach(array, self.labels)
         if self.chunks and isinstance(array, np.ndarray):
@@ -148,7 +149,7 @@ class OutputKind:
         return self.labels.attach(array) if self.labels else array
 
     def grid(self, shape: tuple[int, ...], free: int | None = None) -> KnownRows:
-        """The rows of all modes but `free`, for a table that goes with such data."""
+        """Return the rows of all modes but `free`, on which to place a table that goes with such data."""
         labels = self.labels
         indexes = {mode: labels and labels.index(mode) for mode in range(len(shape)) if mode != free}
         rows = {mode: shape[mode] if index is None else index for mode, index in indexes.items()}
@@ -156,7 +157,7 @@ class OutputKind:
 
 
 def error_attrs(name: Hashable, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-    """The attributes of a variable's standard error, as CF has them."""
+    """Return the attributes of a variable's standard error, as CF has them."""
     result: dict[Hashable, Any] = {
         key: attrs[key] for key in ("units", "grid_mapping", "coordinates") if key in attrs
     }

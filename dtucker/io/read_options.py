@@ -41,14 +41,14 @@ class KnownRows:
     rows: Mapping[int, Any] = field(default_factory=dict)
 
     def length(self, mode: int) -> int:
-        """Zero for a mode that is not known."""
+        """Return the number of rows of a mode, or zero if they are not known."""
         rows = self.rows.get(mode, 0)
         return rows if isinstance(rows, int) else len(rows)
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """See `dtucker.fit`. `grid` is that of the model, or of the data, that a table goes with."""
+    """The options of reading, which `dtucker.fit` explains. `grid` has the rows that a table must fit."""
 
     var: Hashable | None = None
     mask: Any = None
@@ -81,7 +81,7 @@ class ReadOptions:
 
     @staticmethod
     def taken_from(keywords: Any) -> dict[str, Any]:
-        """The options that `keywords` has for this class, which are removed from it."""
+        """Remove this class's options from `keywords`, and return them."""
         return {each.name: keywords.pop(each.name) for each in fields(ReadOptions) if each.name in keywords}
 
     @property
@@ -90,7 +90,7 @@ class ReadOptions:
 
     @property
     def aligned_names(self) -> list[str]:
-        """The names that may be those of variables which go with the data."""
+        """The names that were given for the mask, weights and domain, which may be variables."""
         return [given for given in (self.mask, self.weights, self.domain) if isinstance(given, str)]
 
     @property
@@ -104,7 +104,7 @@ class ReadOptions:
             raise InputError(f"var is {self.name!r}, but {where} is a single array. Leave var out.")
 
     def check_gridded(self) -> None:
-        """Refuse the options of tables, for an input that is none."""
+        """Refuse the options of tables, for an input that is not a table."""
         for option in sorted(set(TableKeywords.__annotations__) - {"value"}):
             if (given := getattr(self, option)) is not None:
                 raise InputError(f"{option} is {given!r}, but the data is not a table. Leave it out.")

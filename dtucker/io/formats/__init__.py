@@ -1,1 +1,1 @@
-"""The readers and writers of array formats."""
+"""One file for each format of arrays, with its reader beside its writer."""

@@ -81,7 +81,7 @@ def _from_labels(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tu
     import pandas as pd
 
     from dtucker.io.output_kind import Table
-    from dtucker.io.tables.long_table import find_column, flatten, place
+    from dtucker.io.tables.long_table import find_column, keys_as_columns, place_labels
 
     given, text = (given.typed, given.text) if isinstance(given, Table) else (given, {})
     if isinstance(given, Mapping):
@@ -92,11 +92,11 @@ def _from_labels(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tu
                 f"The labels do not make a table ({error}). Give as many for each dimension."
             ) from error
     given = given.to_frame(index=False) if isinstance(given, pd.MultiIndex) else given
-    table, dims = flatten(given, _dims(shape, reading), "The table")
+    table, dims = keys_as_columns(given, _dims(shape, reading), "The table")
     indices = np.empty((len(shape), len(table)), np.int32)
     for mode, dim in enumerate(dims):
         known = reading.grid.rows.get(mode)
         known = known if isinstance(known, pd.Index) else pd.RangeIndex(shape[mode])
         key = find_column(table, dim, "The table")
-        indices[mode] = place(table[key], known, text.get(key))[0]
+        indices[mode] = place_labels(table[key], known, text.get(key))[0]
     return indices, Table(table, text)

@@ -1,1 +1,1 @@
-"""Writing results, whole or not at all, with all that the input held."""
+"""Writing results, whole or not at all, together with all else that the input held."""

@@ -1,4 +1,4 @@
-"""Putting an output in place only once it is whole, and only where nothing is lost.
+"""Putting an output in place only once it is whole, so that no reader ever opens a part of it.
 
 The work goes on in a hidden folder beside the output. It has the job's lease, the draft, and a ledger of
 what the draft already holds.
@@ -45,7 +45,7 @@ SIGNED_BYTES = 2**20
 
 @dataclass
 class Draft:
-    """An output in the making. That of a single file is always on a file system, and is never resumed.
+    """An output that is being written. The draft of a single file is always local, and is never resumed.
 
     `done` has a boolean array for each step that was begun, true for the parts of it that are stored. A
     later run with the same `stamp` goes on from there.
@@ -59,7 +59,7 @@ class Draft:
     _saved: float = field(default_factory=time.monotonic)
 
     def advanced(self) -> None:
-        """Call when `done` has changed. The ledger is written every `LEDGER_SECONDS` at most."""
+        """Note that `done` has changed. The ledger is written every `LEDGER_SECONDS` at most."""
         if self.stamp and time.monotonic() > self._saved + LEDGER_SECONDS:
             self.save()
 
@@ -83,7 +83,7 @@ class OutputLock:
 
     @contextmanager
     def draft(self, stamp: str | None = None) -> Iterator[Draft]:
-        """A draft, which takes the output's place if the block ends without an error."""
+        """Yield a draft, which takes the output's place if the block ends without an error."""
         check_free(self.path, self.overwrite)
         head, done = self._ledger()
         with ExitStack() as stack:
@@ -125,7 +125,7 @@ class OutputLock:
         self.clear()
 
     def recover(self) -> None:
-        """Settle a move into place that was cut short."""
+        """Finish or undo a move into place that was cut short."""
         if isinstance(self.path, Path):
             restore(self.path, Path(self.folder, OLD))
         elif (head := self._ledger()[0]).get("whole") and not is_store(self.path):
@@ -157,21 +157,21 @@ class OutputLock:
 
 @contextmanager
 def lock_output(path: Location, overwrite: bool, resumable: bool = False) -> Iterator[OutputLock]:
-    """Claim an output. Unless the run is `resumable`, a draft does not outlive it."""
+    """Take the sole right to write `path`. Unless the run is `resumable`, a draft does not outlive it."""
     folder = path.parent / f".{path.name}.partial"
     try:
         with ExitStack() as stack:
             with naming_full_disk(path.parent):
                 lease = stack.enter_context(leased(folder, f"the output {path}"))
-            claim = OutputLock(path, overwrite, folder, lease)
-            claim.recover()
+            lock = OutputLock(path, overwrite, folder, lease)
+            lock.recover()
             try:
-                yield claim
+                yield lock
             except BaseException:
-                if not resumable and lease.held and not claim.moving:
-                    claim.clear()
+                if not resumable and lease.held and not lock.moving:
+                    lock.clear()
                 raise
-            claim.clear()
+            lock.clear()
     finally:
         if isinstance(folder, Path):
             with suppress(OSError):
@@ -196,7 +196,7 @@ def naming_full_disk(folder: Location) -> Iterator[None]:
 
 
 def swap(draft: Path, path: Path, old: Path) -> None:
-    """On a file system. A folder cannot replace another in one step, so that one first becomes `old`."""
+    """Move a local draft into place. A folder there cannot be replaced in one step, so it becomes `old`."""
     for leftover in draft.rglob("*.partial"):
         if _ABANDONED.fullmatch(leftover.name):
             leftover.unlink(missing_ok=True)
@@ -215,7 +215,7 @@ def restore(path: Path, old: Path) -> None:
 
 
 def copy_store(draft: Url, path: Url) -> None:
-    """Within an object store, which cannot rename. Metadata is the first to go and the last to come."""
+    """Copy a draft within an object store, which cannot rename. Metadata goes first and comes last."""
     files, source = filesystem(draft)
     _, target = filesystem(path)
     for keys in _in_waves(files.find(target), target)[::-1]:
@@ -228,7 +228,7 @@ def copy_store(draft: Url, path: Url) -> None:
 
 
 def _in_waves(names: list[str], root: str) -> list[list[str]]:
-    """Chunks, then metadata from the leaves to the root."""
+    """Return the keys in groups: the chunks, and then the metadata from the leaves to the root."""
     waves: dict[tuple[int, ...], list[str]] = {}
     for key in (name.removeprefix(root) for name in names):
         order = (
@@ -239,7 +239,7 @@ def _in_waves(names: list[str], root: str) -> list[list[str]]:
 
 
 def signature(place: Location) -> str | None:
-    """Something to know an output again by: a store's attributes, or the two ends of a file."""
+    """Return text by which to know an output again, from a store's attributes or the two ends of a file."""
     if place.is_file():
         with place.open("rb") as file:
             head, size = file.read(SIGNED_BYTES), file.seek(0, 2)

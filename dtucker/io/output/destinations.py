@@ -1,4 +1,4 @@
-"""Checks on where a result is to go, made before any work is done."""
+"""Checking, before any work is done, that a result can be written where it is to go."""
 
 import os
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ MATLAB_BYTES = 2**31 - 2**10
 
 
 def check_place(given: Any, inputs: Sequence[Location] = (), name: str = "output") -> Location:
-    """The absolute path or URL, if it may be written to and is apart from `inputs`."""
+    """Return the absolute path or URL, if it may be written to and is apart from `inputs`."""
     path = locate(given)
     for source in map(locate, inputs):
         if _overlap(path, source):

@@ -1,4 +1,4 @@
-"""One job at a time in a folder, on any file system or object store.
+"""Letting one job at a time use a folder, on any file system or object store.
 
 File locks do not exist on object stores, and are often off on cluster file systems. So a job creates the
 file `lease-N`, for an N above any that is there, and keeps changing it. The highest number holds the folder.
@@ -32,7 +32,7 @@ log = logging.getLogger("dtucker")
 
 @dataclass
 class Lease:
-    """`subject` names what the folder stands for, in messages."""
+    """One job's hold on `folder`. Messages call what the folder holds its `subject`."""
 
     folder: Location
     subject: str
@@ -46,7 +46,7 @@ class Lease:
             return _highest(self.folder) == self.number and _owner(self.place).get("token") == self.token
 
     def check(self) -> None:
-        """Call before each change to the folder: a job that was frozen may have been taken for dead."""
+        """Raise a RunError if the lease is lost. A job that was frozen may have been taken for dead."""
         if not self.held:
             raise RunError(
                 f"Another job has taken over {self.subject}, or it was deleted. Run one at a time."
@@ -116,7 +116,7 @@ def leased(folder: Location, subject: str) -> Iterator[Lease]:
 
 
 def _acquire(folder: Location, subject: str) -> Lease:
-    """The token in the highest lease decides who holds the folder, and the reply to a write does not.
+    """Take the lease. The token in the highest lease decides who has it, and the reply to a write does not.
 
     S3 answers the loser of a race with 409 or 412, which s3fs raises as various errors. It gives the same 412
     to the winner if the first reply was lost and the request was sent again.
@@ -147,7 +147,7 @@ def _acquire(folder: Location, subject: str) -> Lease:
 
 
 def _outwait(place: Location, subject: str) -> None:
-    """Return once the lease at `place` is known to be dead."""
+    """Return once the lease at `place` is known to be dead, or raise an InputError if its job is alive."""
     owner, deadline = _owner(place), time.monotonic() + STALE_SECONDS
     if owner.get("host") == socket.gethostname():
         if not is_running(owner["pid"], owner["born"]):
@@ -166,7 +166,7 @@ def _outwait(place: Location, subject: str) -> None:
 
 
 def _owner(place: Location) -> dict[str, Any]:
-    """Empty while the lease is being written, and once it is gone."""
+    """Return the content of a lease. It is empty while the lease is being written, and once it is gone."""
     try:
         return dict(json.loads(place.read_bytes()))
     except (FileNotFoundError, ValueError):

@@ -1,1 +1,1 @@
-"""Long tables and sparse tensors, in text, Parquet and pandas."""
+"""Reading and writing long tables and sparse tensors: CSV, FROSTT, Parquet and pandas."""

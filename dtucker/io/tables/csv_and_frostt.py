@@ -1,4 +1,4 @@
-"""Tables and sparse tensors in text files."""
+"""Reading tables from CSV files, and sparse tensors from FROSTT's .tns files."""
 
 import csv
 import gzip
@@ -31,7 +31,7 @@ def open_text(path: Path, mode: Literal["rt", "wt"], encoding: str | None) -> IO
 
 
 def read_csv(path: Path, reading: ReadOptions) -> Table:
-    """A table with typed columns, whose index is the line of the file."""
+    """Return a table with typed columns, whose index is the line of the file."""
     try:
         with open_text(path, "rt", reading.encoding) as file:
             skipped, separator = _find_header(list(islice(file, HEADER_LINES)), reading.columns, path)
@@ -68,9 +68,9 @@ def read_csv(path: Path, reading: ReadOptions) -> Table:
 
 
 def _find_header(lines: Sequence[str], dims: Sequence[Hashable] | None, path: Path) -> tuple[int, str]:
-    """The first line that names all of `dims`, and the separator with which it does."""
+    """Return the number of the first line that names all of `dims`, and its separator."""
     wanted = {normal_name(dim) for dim in dims or ()}
-    # For the error: the line most like a header, as how many of `dims` and of names it has, and the names.
+    # The error shows the line most like a header: that with the most of `dims`, and then the most names.
     best = (-1, 0, [""])
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
@@ -87,7 +87,7 @@ def _find_header(lines: Sequence[str], dims: Sequence[Hashable] | None, path: Pa
 
 
 def _typed(table: pd.DataFrame, reading: ReadOptions, usual: str | None) -> Table:
-    """From text to labels in the keys, and to numbers in the values. `usual` is the likelier decimal mark."""
+    """Turn text into labels in the keys and numbers in the values. `usual` is the likelier decimal mark."""
     if table.empty or table.columns.has_duplicates:
         return Table(table)
     keys = set(map(normal_name, reading.columns or ()))
@@ -113,7 +113,7 @@ def _typed(table: pd.DataFrame, reading: ReadOptions, usual: str | None) -> Tabl
 
 
 def _carried(text: pd.Series, decimal: str | None, usual: str | None) -> Array | pd.Series:
-    """A column that is only carried along stays text, unless it is plainly numbers."""
+    """Return a column that is only carried along: as numbers if it plainly has those, or else as text."""
     if not spelling.has_codes(text):
         with suppress(InputError):
             return spelling.numbers(text, decimal, usual)
@@ -121,7 +121,10 @@ def _carried(text: pd.Series, decimal: str | None, usual: str | None) -> Array |
 
 
 def read_tns(path: Path, encoding: str | None, order: int | None = None) -> tuple[Array, Array]:
-    """The indices, from zero and as (order, entries), and the values; NaN if `order` leaves none."""
+    """Return the indices, from zero and as (order, entries), and the values.
+
+    If each line has only `order` cells, they are all indices, and the values are NaN.
+    """
     with open_text(path, "rt", encoding) as file:
         first = next((cells for line in file if (cells := line.partition("#")[0].split())), [])
     valued = len(first) != order

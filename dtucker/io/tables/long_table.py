@@ -1,4 +1,4 @@
-"""Long tables: a row for each entry, with its labels and its value."""
+"""Turning a long table, which has a row for each entry, into an array with labels."""
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -12,6 +12,7 @@ import xarray as xr
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
+from dtucker.io.attributes import as_text
 from dtucker.io.cf_decoding import check_exact
 from dtucker.io.coordinates import find_labels, has_zone, in_zone_of, plain_labels
 from dtucker.io.file_types import require
@@ -24,11 +25,12 @@ from dtucker.kernels.block import Entries
 
 
 def normal_name(name: Hashable) -> str:
-    """A column's name without what differs between two spellings of it."""
+    """Return a column's name without the case, spaces and underscores in which spellings differ."""
     return " ".join(re.split(r"[\s_]+", str(name).casefold().lstrip("'"))).strip()
 
 
 def no_column(name: Hashable | None, columns: Sequence[Hashable], where: str) -> InputError:
+    """Return the error for a column that is missing, or for a table whose columns were not named."""
     cause = f"{where} is a table" if name is None else f"{where} has no column {name!r}"
     return InputError(
         f"{cause}. Its columns are: {', '.join(map(str, columns))}. "
@@ -47,10 +49,10 @@ def find_column(table: pd.DataFrame, name: Hashable, where: str) -> Hashable:
     return found[0]  # type: ignore[no-any-return]
 
 
-def flatten(
+def keys_as_columns(
     table: Any, dims: Sequence[Hashable] | None, where: str
 ) -> tuple[pd.DataFrame, tuple[Hashable, ...]]:
-    """A Series or DataFrame with its keys as columns, and the names of those."""
+    """Return a Series or DataFrame with its keys as columns, and the names of those columns."""
     if isinstance(table, pd.Series):
         table = table.to_frame("values" if table.name is None else table.name)
     index = table.index
@@ -78,12 +80,13 @@ def read_parquet(path: Path) -> Table:
 
 
 def from_tables(files: Sequence[tuple[str, Table]], reading: ReadOptions) -> StoredArray:
-    """The rows of one or more files, each given by its name and its table. Results go back as a grid."""
+    """Return the rows of one or more files, given as names and tables. Results go back as a grid."""
     whole = _concatenated(files, reading) if len(files) > 1 else files[0][1]
     return replace(from_table(whole.typed, reading, files[0][0], whole.text), rows=None)
 
 
 def _concatenated(files: Sequence[tuple[str, Table]], reading: ReadOptions) -> Table:
+    """Join the tables of several files, which must have the same columns and kinds of labels."""
     first_name, first = files[0][0], files[0][1].typed
     spelt, tables = {normal_name(column): column for column in first}, []
     for name, table in files:
@@ -119,8 +122,8 @@ def _concatenated(files: Sequence[tuple[str, Table]], reading: ReadOptions) -> T
 def from_table(
     given: Any, reading: ReadOptions, where: str = "The table", text: Mapping[Hashable, pd.Series] = {}
 ) -> StoredArray:
-    """`text` has the columns as a text file spelt them."""
-    table, dims = flatten(given, reading.columns, where)
+    """Return a pandas table as an array. `text` has the columns as a text file spelt them."""
+    table, dims = keys_as_columns(given, reading.columns, where)
     if table.empty:
         raise InputError(f"{where} has no rows. Give a row for each observed entry.")
     if not all(isinstance(dim, str) for dim in dims):
@@ -144,7 +147,7 @@ def from_table(
 
     modes = reading.grid.dims or ()
     known = [reading.grid.rows.get(modes.index(dim)) if dim in modes else None for dim in dims]
-    placed = [place(table[key], rows, text.get(key)) for key, rows in zip(keys, known, strict=True)]
+    placed = [place_labels(table[key], rows, text.get(key)) for key, rows in zip(keys, known, strict=True)]
     indices, levels = [rows for rows, _ in placed], [level for _, level in placed]
 
     def describe(index: Sequence[int]) -> str:
@@ -163,7 +166,7 @@ def from_table(
             spelling.pop(other, None)
     own = [_as_given(table[key], text.get(key), *pair) for key, pair in zip(keys, placed, strict=True)]
     given_levels, spellings = zip(*own, strict=True)
-    written = OtherColumns(spellings, Table(typed, spelling), rows)
+    other_columns = OtherColumns(spellings, Table(typed, spelling), rows)
     coords = {
         dim: xr.Variable([dim], plain_labels(level), {"time_zone": "UTC"} if has_zone(level) else {})
         for dim, level in zip(dims, levels, strict=True)
@@ -172,7 +175,9 @@ def from_table(
     return as_grid_if_cheap(
         entries.pop(name),
         dims=dims,
-        labels=Labels(dims, xr.Coordinates(coords), name, {}, levels=given_levels, written=written),
+        labels=Labels(
+            dims, xr.Coordinates(coords), name, {}, levels=given_levels, other_columns=other_columns
+        ),
         name=name,
         other_variables={other: as_listed(listed, dims=dims) for other, listed in entries.items()},
         rows=PandasKind(series, given.name if series else name, isinstance(given.index, pd.MultiIndex)),
@@ -180,7 +185,7 @@ def from_table(
 
 
 def _joined(values: Array, joined: Entries, rows: Any) -> Array | None:
-    """`values` with their aggregates in the `rows` that stand for the entries, or None if those are equal."""
+    """Return `values` with each aggregate in its entry's first row, or None if that changes nothing."""
     firsts = rows.values.astype(np.intp)
     if values.dtype == object or np.allclose(values[firsts], joined.values, 1e-14, 0, equal_nan=True):
         return None
@@ -192,7 +197,7 @@ def _joined(values: Array, joined: Entries, rows: Any) -> Array | None:
 def _as_given(
     column: pd.Series, text: pd.Series | None, rows: Array, level: pd.Index
 ) -> tuple[pd.Index, pd.Index | None]:
-    """The labels `level`, which may be a model's, in the type of `column` and in the spelling of `text`."""
+    """Return the labels `level`, which may be a model's, in the type of `column` and spelt as in `text`."""
     first = np.full(len(level), -1)
     first[rows[::-1]] = np.arange(len(rows))[::-1]
     own = pd.Index(column.iloc[first], dtype=column.dtype)
@@ -213,17 +218,22 @@ def check_integers(column: pd.Series, reading: ReadOptions) -> None:
 
 
 def _values(column: pd.Series, asked: bool) -> Array:
-    """Floats or text. Integers that a float would round, such as ids, are text unless `asked` for."""
+    """Return a column as floats or text. Integers that a float would round are text unless `asked` for."""
     kind = pd.api.types.infer_dtype(column)
     rounded = kind == "integer" and not asked and (column.dropna().abs() > 2**53).any()
     if not rounded and kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
         narrow = str(column.dtype).lower().startswith("float32")
         return np.asarray(column.to_numpy(np.float32 if narrow else float, na_value=np.nan))
+    if column.dtype.kind in "OSV" and kind != "string":
+        # pandas would decode bytes as UTF-8, which they need not be.
+        column = column.astype(object).map(as_text, na_action="ignore")
     return np.asarray(column.astype("string").fillna(""), object)
 
 
-def place(column: pd.Series, known: Any = None, text: pd.Series | None = None) -> tuple[Array, pd.Index]:
-    """The row of each label, and the labels of the rows: those `known`, or else all in their order."""
+def place_labels(
+    column: pd.Series, known: Any = None, text: pd.Series | None = None
+) -> tuple[Array, pd.Index]:
+    """Return the row of each label, and the labels of the rows: those `known`, or else all, sorted."""
     if isinstance(known, pd.Index) and text is not None and column.dtype.kind in "iuf":
         # Codes such as 1.10 may look like numbers here, where the whole set did not.
         column = text if plain_labels(known[:1]).dtype == object else column

@@ -1,4 +1,4 @@
-"""Numbers, dates and labels as people and spreadsheets write them. What could mean two things is refused.
+"""Parsing numbers, dates and labels as people and spreadsheets write them. What is ambiguous is refused.
 
 Each function takes a column of text whose index is the line of the file.
 """
@@ -35,14 +35,14 @@ logger = logging.getLogger(__name__)
 
 
 def _pattern(point: str) -> str:
-    """What matches a number in lower case whose decimal mark is `point`, with or without thousands."""
+    """Return the pattern of a lower-case number with the decimal mark `point`, and perhaps thousands."""
     group = "[, '’]" if point == "." else "[. '’]"
     whole, mark = f"([0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+)", re.escape(point)
     return f"[-+]?(({whole}({mark}[0-9]*)?|{mark}[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
 
 
 def _first(text: pd.Series, wrong: Any) -> str:
-    """The start of a message about the first cell that is `wrong`."""
+    """Return the start of a message about the first cell that is `wrong`."""
     line = text.index[np.argmax(np.asarray(wrong))]
     return f"Line {line} has {text[line]!r} in the column {text.name!r}"
 
@@ -52,7 +52,7 @@ class NotNumbers(InputError):
 
 
 def numbers(text: pd.Series, decimal: str | None, usual: str | None) -> Array:
-    """Floats with NaN gaps. The decimal mark is `decimal`, or the only one that fits, or else `usual`."""
+    """Return floats with NaN gaps. The decimal mark is `decimal`, the only one that fits, or `usual`."""
     cells = text.str.normalize("NFKC").str.strip().str.lower().str.replace("−", "-")
     seen = ~cells.isin(GAPS)
     cells, result = cells[seen], np.full(len(text), np.nan)
@@ -83,16 +83,16 @@ def numbers(text: pd.Series, decimal: str | None, usual: str | None) -> Array:
 
 
 def whole(text: pd.Series, values: Any) -> Any:
-    """`values`, as integers with gaps if they are numbers that `text` writes with digits alone."""
+    """Return `values` as integers with gaps, if they are numbers that `text` writes with digits alone."""
     if values.dtype.kind == "f" and text[~np.isnan(values)].str.fullmatch(r"\s*-?[0-9]{1,15}\s*").all():
         return pd.array(values, "Int64")
     return values
 
 
 def for_output(text: pd.Series, values: Any) -> pd.Series:
-    """The `text` of `values` as it was, except that numbers get a decimal point and no thousands marks.
+    """Return `text` as it was, except that numbers get a decimal point and no thousands marks.
 
-    The filled values are written so, and a file with two kinds of marks could not be read.
+    The filled values are written that way, and a file with two kinds of marks could not be read.
     """
     if values.dtype.kind not in "iuf":
         return text.map(unescape)
@@ -104,7 +104,7 @@ def for_output(text: pd.Series, values: Any) -> pd.Series:
 
 
 def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format: str | None) -> pd.Index:
-    """The different labels of a key, as numbers or dates if they all are."""
+    """Return the distinct labels of a key: as dates or numbers if they all are, and otherwise as text."""
     text = text.str.strip()
     if (empty := text == "").any():
         raise InputError(
@@ -147,12 +147,12 @@ def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format:
 
 
 def has_codes(text: pd.Series) -> bool:
-    """Digits with leading zeros, or too many for a float, would not come back as they were."""
+    """Return whether any cell has a leading zero or too many digits to come back from a float as it was."""
     return bool(text.str.match(r"0[0-9]|[0-9]{16}").any())
 
 
 def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
-    """None if the labels are not dates. All spellings that fit every label must give the same dates."""
+    """Return dates, or None for other labels. All spellings that fit every label must give the same dates."""
 
     def parse(cells: pd.Series, spelling: str) -> pd.Series:
         return pd.to_datetime(cells, format=spelling, errors="coerce", utc=True).dt.tz_localize(None)
@@ -191,7 +191,7 @@ def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
 
 
 def _in_their_zone(text: pd.Series, times: pd.DatetimeIndex) -> pd.DatetimeIndex:
-    """`times`, which are in UTC, with the offset that `text` gives them all; or as UTC if it has several."""
+    """Return `times`, which are in UTC, with the offset that all of `text` has, or else as UTC."""
     offsets = text.str.extract(ZONE, expand=False)
     if offsets.isna().all():
         return times
@@ -205,12 +205,12 @@ def _in_their_zone(text: pd.Series, times: pd.DatetimeIndex) -> pd.DatetimeIndex
 
 
 def escape(label: Any) -> Any:
-    """Text that a spreadsheet will not run."""
+    """Return text that a spreadsheet will not take for a formula."""
     return f"'{label}" if isinstance(label, str) and label.lstrip("' ").startswith(FORMULA) else label
 
 
 def escape_cell(cell: Any) -> Any:
-    """`escape`, except for a signed number or a dash, which no spreadsheet takes for a formula."""
+    """Escape a cell, unless it is a signed number or a dash, which no spreadsheet takes for a formula."""
     harmless = isinstance(cell, str) and re.fullmatch(r"-|[-+][0-9]*\.?[0-9]+([eE][-+]?[0-9]+)? *", cell)
     return cell if harmless else escape(cell)
 
