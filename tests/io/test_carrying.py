@@ -11,9 +11,11 @@ import zarr
 from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
+import dtucker
 from dtucker.cli.commands import main
 from dtucker.io.formats import netcdf
 from tests.io import stored
+from tests.io.reading import read
 from tests.io.stored import DIMS, cf_variables, exact, pick
 
 pytestmark = pytest.mark.filterwarnings(
@@ -303,3 +305,52 @@ def test_a_zipped_pyramid_keeps_its_other_levels(tmp_path, complete, out):
     assert np.isfinite(read_raw(tmp_path / out, "0")[0]).all()
     assert_array_equal(read_raw(tmp_path / out, "1")[0], observed[::2, ::2])
     assert out == "out.nc" or zarr.open_group(out, mode="r").attrs["ome"] == levels["ome"]
+
+
+@pytest.mark.parametrize("kind", ["float", "packed"])
+def test_hdf5_references_still_lead_to_the_filled_dataset(complete, kind):
+    values, attrs, _ = stored.gappy_variable(np.random.default_rng(0), kind)
+    record = np.dtype([("count", "i4"), ("target", h5py.ref_dtype)])
+    with h5py.File("in.h5", "w") as file:
+        heat, other = file.create_dataset("heat", data=values), file.create_dataset("other", data=[1])
+        heat.attrs.update(attrs)
+        file.attrs["main"] = heat.ref
+        file["index"] = np.array([heat.ref, other.ref, h5py.Reference()], h5py.ref_dtype)
+        file["records"] = np.array([(7, heat.ref)], record)
+        file.create_dataset("corner", (), h5py.regionref_dtype)[()] = heat.regionref[:2, :1]
+    complete("in.h5", "out.h5", "--uncertainty")
+    with h5py.File("out.h5") as file:
+        first, second, null = file["index"]
+        corner, (count, target) = file["corner"][()], file["records"][0]
+        assert [file[one].name for one in (file.attrs["main"], first, target, corner)] == ["/heat"] * 4
+        assert (file[second].name, bool(null), count) == ("/other", False, 7)
+        assert_array_equal(file["heat"][corner], file["heat"][:2, :1])
+
+
+@pytest.mark.parametrize("out", ["out.nc", "out.zarr", "out.h5", "out.npz", "out.mat", "out.parquet"])
+@pytest.mark.parametrize("given", ["in.h5", "in.npz"])
+def test_big_endian_arrays_keep_their_values(tmp_path, complete, given, out):
+    observed = stored.gappy_variable(np.random.default_rng(0), "float")[2]
+    counts = np.arange(observed.size).reshape(observed.shape)
+    arrays = {"heat": observed.astype(">f8"), "counts": counts.astype(">i4")}
+    np.savez("in.npz", **arrays)
+    with h5py.File("in.h5", "w") as file:
+        file.update(arrays)
+    complete(given, out)
+    options = {"dims": ["dim_0", "dim_1", "dim_2"]} if out == "out.parquet" else {}
+    assert_array_equal(read(tmp_path / out, var="counts", **options), counts)
+
+
+@pytest.mark.parametrize("out", ["out.npz", "out.nc", "out.zarr"])
+def test_a_variable_without_time_may_come_before_one_that_is_joined(tmp_path, complete, out):
+    observed = stored.gappy_variable(np.random.default_rng(0), "float")[2]
+    days = np.arange(len(observed))
+    whole = xr.Dataset(
+        {"heat": (DIMS, observed), "depth": (DIMS[1:], observed[0]), "sun": (DIMS[0], days)}, {DIMS[0]: days}
+    )
+    for name, rows in ("part1.nc", slice(2)), ("part2.nc", slice(2, None)):
+        whole.isel({DIMS[0]: rows}).to_netcdf(name)
+    complete("part*.nc", out, "--var", "heat", var="depth")
+    assert read(tmp_path / out, var="heat").shape == observed.shape
+    filled = dtucker.complete("part*.nc", 1, var=["depth", "heat"], local=False, max_passes=3)
+    assert_array_equal(filled["sun"], days)

@@ -148,3 +148,10 @@ def test_bad_frostt_files_are_refused(tmp_path, text, message):
     (tmp_path / "bad.tns").write_text(text)
     with pytest.raises(InputError, match=message):
         open_input(tmp_path / "bad.tns")
+
+
+def test_labels_in_full_width_digits_are_numbers(tmp_path):
+    (tmp_path / "table.csv").write_text("day,site,level\n１０,a,1\n２,a,２.５\n2,b,3\n", "utf-8")
+    source = open_input(tmp_path / "table.csv", dims=["day", "site"])
+    assert source.raw.labels.index(0).tolist() == [2, 10]
+    assert_array_equal(source.raw.array, [[2.5, 3], [1, np.nan]])

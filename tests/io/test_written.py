@@ -178,3 +178,16 @@ def test_values_that_a_float_would_round_are_refused(tmp_path):
         read(tmp_path / "in.csv", dims=["a", "b"])
     with pytest.raises(InputError, match=r"past 2\*\*53"):
         read(pd.DataFrame({"a": [0, 1], "b": [0, 1], "x": 2**53 + 1}), dims=["a", "b"], value="x")
+
+
+def test_a_column_of_bytes_that_are_not_text_is_carried(run):
+    table = pd.DataFrame({"site": [*"aabb"], "day": [1, 2] * 2, "level": [1, 2, 2, np.nan]})
+    table["blob"] = [b"\xff\xfe", b"ok", None, b""]
+    filled = dtucker.complete(table, dims=["site", "day"], **QUICK)
+    assert filled["blob"].dropna().tolist() == [b"\xff\xfe", b"ok", b""]
+    table.to_parquet("in.parquet")
+    for out in ("out.parquet", "out.csv", "out.nc"):
+        run(f"complete in.parquet {out} --dims site,day")
+    assert pq.read_table("out.parquet")["blob"].to_pylist() == table["blob"].tolist()
+    assert pd.read_csv("out.csv")["blob"][:2].tolist() == [r"\xff\xfe", "ok"]
+    assert xr.load_dataset("out.nc")["blob"][0].to_numpy().tolist() == [r"\xff\xfe", "ok"]
