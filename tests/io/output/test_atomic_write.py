@@ -1,3 +1,5 @@
+"""An output appears whole or not at all, and only one job writes it."""
+
 import errno
 from pathlib import Path
 
