@@ -190,3 +190,14 @@ def test_the_command_fills_with_weights(run):
     (model := dtucker.fit(gappy, weights=weights, **QUICK)).save("model.zarr")
     run("fill x.npy out.npy --model model.zarr --weights w.npy")
     assert_array_equal(np.load("out.npy"), model.fill(gappy, weights=weights))
+
+
+@pytest.mark.parametrize("out", ["out.zarr", "out.nc"])
+@pytest.mark.parametrize("path", ["in.zarr", "in.nc"])
+def test_a_dataset_is_written_as_it_was_given_and_not_as_its_file_has_it(path, out):
+    given = xr.open_dataset(path, chunks={}).isel(day=slice(2, 16)).drop_vars("cold")
+    given = given.assign(depth_code=given.depth_code + 1).assign_attrs(title="Edited")
+    assert list(dtucker.complete(given, out=out, **QUICK)) == ["heat"]
+    written = xr.load_dataset(out)
+    assert json.loads(written.attrs.pop("dtucker_provenance"))["inputs"]["data"] == "<Dataset>"
+    xr.testing.assert_identical(written, dtucker.complete(given, **QUICK).compute())
