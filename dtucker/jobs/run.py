@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from dtucker.display.watch_and_interrupt import watching
+from dtucker.display.progress_watcher import watching
 from dtucker.errors import InputError
 from dtucker.execution.protocols import DataTensor
 from dtucker.execution.runners import active_client, runner_for

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 import dtucker
 from dtucker import Phase, Progress
 from dtucker.display import dashboard
-from dtucker.display.progress import ProgressState
+from dtucker.display.progress_table import ProgressState
 from tests.conftest import LOOPBACK
 from tests.dense import problem
 

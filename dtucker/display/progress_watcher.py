@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from dtucker.display.dashboard import DashboardFeed
-    from dtucker.display.progress import ProgressState, Screen
+    from dtucker.display.progress_table import ProgressState, Screen
 
 TICK_SECONDS = 0.25
 
@@ -65,7 +65,7 @@ def watching(
     if client is None and not (shown or (shown is None and "IPython" in sys.modules)):
         yield ProgressWatcher(callback)
         return
-    from dtucker.display.progress import ProgressState, in_notebook, open_screen
+    from dtucker.display.progress_table import ProgressState, in_notebook, open_screen
 
     screen = open_screen() if shown or (shown is None and in_notebook()) else None
     feed = _feed(source, client) if client else None
