@@ -1,4 +1,4 @@
-"""Watching a run: its progress on a screen and on the dashboard."""
+"""Following a fit's progress, and sending it to a screen and to the dashboard from a thread of its own."""
 
 import sys
 import threading
@@ -26,7 +26,7 @@ TICK_SECONDS = 0.25
 
 @dataclass
 class ProgressWatcher:
-    """A fit's callback. It only takes notes: a thread of its own draws them, so the fit never waits."""
+    """A fit's callback. It only records the progress, so the fit never waits for it to be drawn."""
 
     callback: Callback | None
     board: "ProgressState | None" = None

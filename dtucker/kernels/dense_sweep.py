@@ -54,7 +54,7 @@ def _subtract(
 def sweep(
     values: Array, weights: Array | None, u: Array, v: Array, units: Array
 ) -> tuple[float, float, Array, Array]:
-    """With `E = u vᵀ + offset − (values − centre) / scale` and `R = W ∗ E`, return `⟨R, E⟩, ΣR, R v, Rᵀ u`.
+    """Return `⟨R, E⟩, ΣR, R v, Rᵀ u` for `E = u vᵀ + offset − (values − centre) / scale` and `R = W ∗ E`.
 
     `values` is (m, n) with NaN gaps, where W is zero; elsewhere it is `weights`, or one. `u` is (m, r),
     `v` is (n, r) and `units` is `(centre, 1 / scale, offset)`, all of one float type.

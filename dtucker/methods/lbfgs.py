@@ -141,7 +141,7 @@ def descend(
 def _project(
     vector: Array, onto: Array, along: Array, curvatures: Array, slots: Array, wanted: Array
 ) -> Array:
-    """For each slot k in turn, move `vector` along `along[k]` until its share of `onto[k]` is `wanted[k]`.
+    """Move `vector` along each `along[k]` of `slots` in turn, until its share of `onto[k]` is `wanted[k]`.
 
     Return the shares that it had.
     """

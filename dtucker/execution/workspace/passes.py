@@ -31,7 +31,7 @@ from dtucker.execution.workspace.tile_stores import (
     tile_shape,
 )
 from dtucker.kernels.block import Block
-from dtucker.kernels.checksum import combined
+from dtucker.kernels.checksum import Checksum, combined
 from dtucker.kernels.protocols import (
     DATA,
     ArrayName,
@@ -243,6 +243,4 @@ class _Copy(SameInEveryBox):
     def __call__(self, blocks: Sequence[Array]) -> tuple[int, Sequence[Array]]:
         return combined(*(crc32(np.ascontiguousarray(block).data) for block in blocks)), blocks
 
-    @staticmethod
-    def merge(first: int, second: int, mode: int) -> int:
-        return combined(first, second)
+    merge = staticmethod(Checksum.merge)
