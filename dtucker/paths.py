@@ -3,6 +3,7 @@
 import atexit
 import errno
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Callable, Sequence
@@ -33,6 +34,10 @@ class Url(str):
     __slots__ = ()
 
     def __truediv__(self, name: str) -> "Url":
+        inner, _, archive = self.partition("::")
+        if inner.startswith("zip:") and archive:
+            # In a chained URL such as zip://::s3://bucket/a.zip, the path within the archive comes first.
+            return Url(f"zip://{posixpath.join(inner.partition('://')[2], name)}::{archive}")
         return Url(f"{self}/{name}")
 
     @property

@@ -11,6 +11,11 @@ Attrs = Mapping[Any, Any]
 GAP_KEYS = ("_FillValue", "missing_value")
 PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
 RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
+# The attributes by which CF names the variables that describe another.
+LINK_KEYS = (
+    *("ancillary_variables", "bounds", "cell_measures", "climatology", "coordinates", "formula_terms"),
+    *("geometry", "grid_mapping", "interior_ring", "node_coordinates", "node_count", "part_node_count"),
+)
 # CF asks that these have the type of their variable.
 TYPED_KEYS = (*GAP_KEYS, *RANGE_KEYS, "actual_range", "flag_values", "flag_masks")
 # Attributes that start like this would claim that fills are rounded as the observations were.

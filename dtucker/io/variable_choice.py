@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dtucker.errors import InputError
-from dtucker.io.attributes import GAP_KEYS, PACKING_KEYS, only
+from dtucker.io.attributes import GAP_KEYS, LINK_KEYS, PACKING_KEYS, only
 from dtucker.io.cf_decoding import decode_dataset
 from dtucker.io.output_kind import Labels
 from dtucker.io.read_options import ReadOptions
@@ -17,11 +17,6 @@ from dtucker.io.stored_array import StoredArray
 if TYPE_CHECKING:
     import xarray as xr
 
-# The attributes by which CF names the variables that describe another.
-LINK_KEYS = (
-    *("ancillary_variables", "bounds", "cell_measures", "climatology", "coordinates", "formula_terms"),
-    *("geometry", "grid_mapping", "interior_ring", "node_coordinates", "node_count", "part_node_count"),
-)
 # CMIP keeps these in files of their own, so what is merged with them need not name them.
 MEASURES = ("cell_area", "cell_thickness", "ocean_volume")
 NETCDF_LAYOUT_KEYS = (

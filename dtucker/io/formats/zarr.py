@@ -38,13 +38,6 @@ class StoreUrl(Url):
 
     __slots__ = ()
 
-    def __truediv__(self, name: str) -> Url:
-        # In a chained URL such as zip://::s3://bucket/a.zip, the path within the archive comes first.
-        inner, _, archive = self.partition("::")
-        if not inner.startswith("zip"):
-            return super().__truediv__(name)
-        return Url(f"zip://{posixpath.join(inner.partition('://')[2], name)}::{archive}")
-
     def exists(self) -> bool:
         return any((self / name).exists() for name in ROOT_DOCUMENTS)
 

@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from dtucker.execution.blocks import BLOCK_BYTES
 from dtucker.io.attributes import GAP_KEYS, PACKING_KEYS, Attrs, only, readable_text, typed_attrs
+from dtucker.io.coordinates import has_zone, plain_labels
 from dtucker.io.file_types import Format
 from dtucker.io.formats.contents import DEFLATE, FileContents, Group
 from dtucker.io.formats.netcdf import netcdf_contents
@@ -81,8 +83,16 @@ def other_variables(sources: Sequence[Input]) -> xr.Dataset:
     raw = source.raw
     whole = raw.labels.coords.to_dataset() if raw.labels else xr.Dataset()
     dataset = (whole if raw.dataset is None else raw.dataset).drop_vars(completed, errors="ignore").copy()
-    for name, variable in dataset.variables.items():
-        if variable.chunks is None and variable.nbytes > BLOCK_BYTES and name not in dataset.xindexes:
+    dataset = dataset.reset_index(
+        [d for d in dataset.dims if isinstance(dataset.indexes.get(d), pd.MultiIndex)]
+    )
+    for name, variable in dict(dataset.variables).items():
+        if not isinstance(variable.dtype, np.dtype):
+            # No file has pandas' own types, such as categories and times with a zone.
+            labels = pd.Index(variable.data)
+            zone = {"time_zone": "UTC"} if has_zone(labels) else {}
+            dataset[name] = variable.dims, plain_labels(labels), variable.attrs | zone
+        elif variable.chunks is None and variable.nbytes > BLOCK_BYTES and name not in dataset.xindexes:
             block = StoredArray(variable, encoding=variable.encoding).block
             dataset[name] = variable.chunk(dict(zip(variable.dims, block, strict=True)))
     for name, other in raw.other_variables.items():

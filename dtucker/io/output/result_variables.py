@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dtucker.execution.protocols import DataTensor
-from dtucker.io.attributes import RANGE_KEYS, ROUNDING_KEYS, typed_attrs, without
+from dtucker.io.attributes import LINK_KEYS, RANGE_KEYS, ROUNDING_KEYS, only, typed_attrs, without
 from dtucker.io.file_types import Format
 from dtucker.io.input.open import Input
 from dtucker.io.output_kind import error_attrs
@@ -114,5 +114,12 @@ def _attrs(source: Input) -> dict[Hashable, Any]:
     # The range that joined files have in their own attributes only serves to bound the fill.
     own = without(raw.attrs, RANGE_KEYS if raw.files else ())
     attrs = source.decoder.attrs(own) | dict(labels.attrs if labels else {})
+    if labels and not raw.origin:
+        # An xarray object keeps these links in its encoding and its structure, and a file in attributes.
+        attrs = without(only(labels.encoding, LINK_KEYS), ["coordinates"]) | attrs
+        if names := [
+            str(n) for n in labels.coords if n not in labels.dims and n != attrs.get("grid_mapping")
+        ]:
+            attrs.setdefault("coordinates", " ".join(names))
     kept = {key: value for key, value in attrs.items() if not str(key).startswith(ROUNDING_KEYS)}
     return typed_attrs(kept, source.decoder.dtype)

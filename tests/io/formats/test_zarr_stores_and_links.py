@@ -101,6 +101,9 @@ def test_zip_files_and_store_objects(tmp_path, labelled, kind):
     labelled.to_zarr(tmp_path / "a.zarr")
     shutil.make_archive(tmp_path / "a.zarr", "zip", tmp_path / "a.zarr")
     xr.testing.assert_identical(read(STORES[kind](tmp_path)), labelled)
+    # A lazy result looks at the input's files again when it is computed.
+    filled = dtucker.complete(STORES[kind](tmp_path), 1, local=False, max_passes=2)
+    assert filled.compute().notnull().all()
 
 
 def test_a_store_that_holds_nothing_is_refused_and_not_made(tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import h5py
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -354,3 +355,29 @@ def test_a_variable_without_time_may_come_before_one_that_is_joined(tmp_path, co
     assert read(tmp_path / out, var="heat").shape == observed.shape
     filled = dtucker.complete("part*.nc", 1, var=["depth", "heat"], local=False, max_passes=3)
     assert_array_equal(filled["sun"], days)
+
+
+@pytest.mark.parametrize("out", ["out.nc", "out.zarr"])
+def test_a_dataset_is_written_as_it_is_and_not_as_its_file_was(tmp_path, labelled, out):
+    first, second = labelled.dims[:2]
+    whole = labelled.assign_attrs(grid_mapping="crs").to_dataset().assign(crs=0)
+    whole = whole.assign_coords(angle=(second, np.arange(labelled.shape[1]) / 2))
+    whole.assign(sun=(first, np.arange(len(labelled)))).to_netcdf(tmp_path / "in.nc")
+    given = xr.load_dataset(tmp_path / "in.nc", decode_coords="all").isel({first: slice(2, 9)})
+    dtucker.complete(given, 1, out=tmp_path / out, local=False, max_passes=2)
+    found = xr.load_dataset(tmp_path / out)
+    xr.testing.assert_equal(found.drop_vars("heat"), given.drop_vars("heat"))
+    assert found["heat"].attrs["grid_mapping"] == "crs"
+    assert "angle" in found["heat"].encoding["coordinates"].split()
+
+
+@pytest.mark.parametrize("out", ["out.nc", "out.zarr", "out.npz", "out.csv"])
+def test_labels_of_pandas_types_are_written_in_plain_ones(tmp_path, out):
+    hours = pd.date_range("2024-01-01", periods=6, freq="h", tz="Asia/Tokyo")
+    coords = {"time": hours, "kind": pd.CategoricalIndex([*"abc"]), "y": [1, 2], "x": [3, 4]}
+    given = xr.DataArray(np.arange(72.0).reshape(6, 3, 2, 2), coords, name="heat").stack(cell=["y", "x"])
+    dtucker.complete(given.where(given != 7), 2, out=tmp_path / out, local=False, max_passes=2)
+    load = {"out.npz": np.load, "out.csv": pd.read_csv}.get(out, xr.load_dataset)
+    found = load(tmp_path / out)
+    assert np.asarray(found["time"], "M8[s]")[0] == np.datetime64("2023-12-31T15:00")
+    assert (set(np.asarray(found["kind"])), set(np.asarray(found["x"]))) == ({*"abc"}, {3, 4})
