@@ -74,7 +74,7 @@ SETTINGS = [
     ),
     Setting("robust", True, lambda r: r.report.outliers > 0 and r.filled[OUTLIER] == DATA[OUTLIER]),
     Setting("validation", "random"),
-    Setting("shrinkage", 0.5),
+    Setting("shrinkage", 0.5, needs={"max_passes": 40}),
     Setting("mean_along", 0, lambda r: r.report.choices.mean_along == 0),
     Setting("smooth", [1], lambda r: r.report.choices.smooth == (1,)),
     Setting("local", True, lambda r: r.report.choices.local),
@@ -101,6 +101,9 @@ def earlier_model():
 
 def run(options, events, data=DATA):
     options = {"max_passes": PASSES, "callback": events.append, **options}
+    if "method" not in options:
+        # Learning the local correction takes most of the time, so only the pairs with `local` have it.
+        options.setdefault("local", False)
     if "init" in options:
         options["init"] = earlier_model()
     if "out" in options:
@@ -191,7 +194,7 @@ def test_two_options_both_have_their_effect_or_are_refused_at_once(first, second
     check(first, second)
 
 
-@pytest.mark.parametrize("options", [{}, {"robust": True}, {"local": True, "mean_along": 0}], ids=str)
+@pytest.mark.parametrize("options", [{"local": None}, {"robust": True}, {"local": True, "mean_along": 0}], ids=str)
 def test_weights_of_one_equal_no_weights(options):
     weighted, plain = run(options | {"weights": np.ones(SHAPE)}, []), run(options, [])
     assert weighted.report.choices == plain.report.choices
