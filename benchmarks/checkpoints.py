@@ -13,8 +13,7 @@ from benchmarks.measure import header, row
 from benchmarks.stores import low_rank, write_gappy
 from dtucker.cli.commands import main as dtucker
 from dtucker.io.output.atomic_write import Draft
-from dtucker.jobs.checkpoint import Checkpoint
-from dtucker.jobs.checkpoint_files import States
+from dtucker.jobs.checkpoint import Checkpoint, StateFiles
 from dtucker.jobs.fit import Fitting
 
 
@@ -38,7 +37,7 @@ def measure(data, folder, every):
     )
     with (
         timing(Fitting, "identity", costs),
-        timing(States, "write", costs),
+        timing(StateFiles, "write", costs),
         timing(Draft, "save", costs),
         timing(Checkpoint, "_note", notes),
         timing(Draft, "advanced", notes),

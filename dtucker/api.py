@@ -16,12 +16,11 @@ from dtucker.jobs import run
 from dtucker.jobs.memory_plan import Plan
 from dtucker.jobs.request import Request
 from dtucker.model import Model, RunKeywords
-from dtucker.options.batch import BatchOptions
 from dtucker.options.declaration import describe_options
 from dtucker.options.dimensions import Rank
 from dtucker.options.fit import OptionKeywords, Options
+from dtucker.options.job import BatchOptions, OutputKeywords, OutputOptions
 from dtucker.options.keywords import checks_keywords, fields_in, require_out
-from dtucker.options.output import OutputKeywords, OutputOptions
 from dtucker.report import EVALUATED_CELLS, Report
 
 if TYPE_CHECKING:

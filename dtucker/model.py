@@ -26,12 +26,11 @@ from dtucker.io.input.queries import read_queries
 from dtucker.io.output_kind import error_attrs
 from dtucker.io.read_options import ReadKeywords, ReadOptions, TableKeywords
 from dtucker.jobs import run
+from dtucker.jobs.fill_or_extend import Reuse
 from dtucker.jobs.request import Request
-from dtucker.jobs.reuse import Reuse
-from dtucker.options.batch import BatchKeywords
 from dtucker.options.fit import Options
+from dtucker.options.job import BatchKeywords, OutputKeywords, OutputOptions
 from dtucker.options.keywords import checks_keywords, fields_in, require_out
-from dtucker.options.output import OutputKeywords, OutputOptions
 from dtucker.report import Report
 
 if TYPE_CHECKING:

@@ -12,9 +12,8 @@ from dtucker.cli import flags
 from dtucker.cli.flags import together
 from dtucker.errors import InputError, RunError, Stopped
 from dtucker.jobs.stopping import StopRequest, stopping_on_signals
-from dtucker.options.batch import BatchOptions
+from dtucker.options.job import BatchOptions, OutputOptions
 from dtucker.options.keywords import fields_in
-from dtucker.options.output import OutputOptions
 from dtucker.paths import redact
 from dtucker.report import EVALUATED_CELLS
 from dtucker.version import __version__

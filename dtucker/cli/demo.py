@@ -14,7 +14,7 @@ from dtucker.fitted.model import FittedModel
 from dtucker.jobs import run
 from dtucker.jobs.request import Request
 from dtucker.jobs.stopping import StopRequest
-from dtucker.options.output import OutputOptions
+from dtucker.options.job import OutputOptions
 
 SHAPE, CHUNKS, RANK = (240, 256, 256), (80, 128, 128), (6, 8, 10)
 OBSERVED, NOISE = 0.2, 0.05

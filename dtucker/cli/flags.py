@@ -9,10 +9,9 @@ from click import option
 
 from dtucker.cli.flag_types import FLAG_TYPES
 from dtucker.io.read_options import AGGREGATES
-from dtucker.options.batch import BatchOptions
 from dtucker.options.combinations import SCOPES
 from dtucker.options.fit import Options
-from dtucker.options.output import OutputOptions
+from dtucker.options.job import BatchOptions, OutputOptions
 
 Command = Callable[..., Any]
 Flag = Callable[[Command], Command]

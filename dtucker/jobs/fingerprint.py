@@ -60,7 +60,7 @@ def selection(data: Any, reading: Mapping[str, Any]) -> str | None:
 
 
 @dataclass
-class Contents:
+class Fingerprint:
     """The values of `source`, as the job whose `selection` it is reads them through `tensor`.
 
     If other variables are `carried` to an output, they count too, and `snapshot` must have their files.

@@ -10,12 +10,12 @@ from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
 from dtucker.io.input.several_variables import options_per_variable
 from dtucker.io.read_options import ReadOptions
+from dtucker.jobs.fill_or_extend import Reuse
 from dtucker.jobs.fit import Fitting
-from dtucker.jobs.reuse import Reuse
 from dtucker.jobs.stopping import StopRequest
-from dtucker.options.batch import BatchOptions
 from dtucker.options.dimensions import Rank
 from dtucker.options.fit import Options
+from dtucker.options.job import BatchOptions
 from dtucker.options.keywords import fields_in
 from dtucker.paths import Location, locate
 

@@ -24,15 +24,15 @@ from dtucker.io.input.several_variables import gather_results
 from dtucker.io.output.atomic_write import OutputLock, lock_output
 from dtucker.io.output.destinations import check_free
 from dtucker.jobs.checkpoint import MODEL, OUTPUT, RUN, Checkpoint, checkpointed
-from dtucker.jobs.fingerprint import Contents
+from dtucker.jobs.fill_or_extend import Reuse
+from dtucker.jobs.fingerprint import Fingerprint
 from dtucker.jobs.fit import released_on_error
 from dtucker.jobs.memory_plan import Plan, gains_from_processes, plan_job
-from dtucker.jobs.outputs import ModelledVariable, Outputs
 from dtucker.jobs.request import Request, Step
-from dtucker.jobs.reuse import Reuse
 from dtucker.jobs.stopping import Interrupt, StopRequest, can_catch_ctrl_c
+from dtucker.jobs.write_outputs import ModelledVariable, Outputs
 from dtucker.methods.monitor import Monitor
-from dtucker.options.output import OutputOptions
+from dtucker.options.job import OutputOptions
 from dtucker.report import Callback, Phase, Progress
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def complete(request: Request) -> Any:
             model = turn.make_model()
         source = turn.step.source
         with single_threaded_blas():
-            return source.form.wrap(checked_map(source, turn.tensor, model.fill, turn.contents.snapshot))
+            return source.form.wrap(checked_map(source, turn.tensor, model.fill, turn.fingerprint.snapshot))
 
     with _workers(request) as client:
         results = [filled(number, client) for number in range(len(request.steps))]
@@ -137,19 +137,19 @@ class _Turn:
     client: "Client | None"
     monitor: Monitor
     interrupt: Interrupt
-    contents: Contents
+    fingerprint: Fingerprint
     journal: Checkpoint | None
     model: FittedModel | None = None
 
     @property
     def tensor(self) -> DataTensor:
-        return self.contents.tensor
+        return self.fingerprint.tensor
 
     def make_model(self) -> FittedModel:
         """Fit or reuse the model. Fail if the input has changed meanwhile, or if Ctrl-C was pressed."""
         self.model = self.step.run(self.tensor, self.monitor, self.client, self.journal)
         self.interrupt.fit_is_over = True
-        self.contents.check()
+        self.fingerprint.check()
         if self.interrupt.pressed:
             raise KeyboardInterrupt
         return self.model
@@ -185,10 +185,12 @@ def _turn(
         tensor = source.tensor(client, monitor.read)
         stack.enter_context(released_on_error(tensor))
         snapshot = snapshot or Snapshot.of(source)
-        contents = Contents(source, step.selection, tensor, snapshot, client, monitor.read, carries_others)
+        fingerprint = Fingerprint(
+            source, step.selection, tensor, snapshot, client, monitor.read, carries_others
+        )
         batch = request.batch.for_variable(number, len(request.steps))
-        journal = stack.enter_context(checkpointed(batch, monitor, step.identity, contents, request.paths))
-        turn = _Turn(step, client, monitor, interrupt, contents, journal)
+        journal = stack.enter_context(checkpointed(batch, monitor, step.identity, fingerprint, request.paths))
+        turn = _Turn(step, client, monitor, interrupt, fingerprint, journal)
         try:
             yield turn
         except KeyboardInterrupt:

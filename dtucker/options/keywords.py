@@ -8,9 +8,8 @@ from inspect import Parameter, Signature, signature
 from typing import Any, ParamSpec, TypeVar, get_args
 
 from dtucker.errors import InputError, UnknownOption
-from dtucker.options.batch import BatchOptions
 from dtucker.options.fit import Options
-from dtucker.options.output import OutputOptions
+from dtucker.options.job import BatchOptions, OutputOptions
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -6,7 +6,7 @@ import sys
 
 from dtucker.cli.commands import main
 from dtucker.io.output import atomic_write as staging
-from dtucker.jobs import checkpoint_files as checkpoints
+from dtucker.jobs import checkpoint as checkpoints
 from dtucker.methods.monitor import Monitor
 
 moment, number = sys.argv[1], signal.Signals[sys.argv[2]]

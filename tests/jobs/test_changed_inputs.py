@@ -14,8 +14,8 @@ from numpy.testing import assert_array_equal
 
 import dtucker
 from dtucker import InputError, RunError
-from dtucker.jobs import outputs
-from dtucker.jobs.fingerprint import Contents
+from dtucker.jobs import write_outputs
+from dtucker.jobs.fingerprint import Fingerprint
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 QUICK = {"rank": 2, "local": False, "max_passes": 2}
@@ -97,7 +97,7 @@ def test_a_copy_resumes_and_is_compared_only_once(run, write, monkeypatch, suffi
     (shutil.copytree if suffix == "zarr" else shutil.copy)(f"in.{suffix}", f"copy.{suffix}")
     command = f"complete copy.{suffix} out.zarr {FLAGS} --checkpoint ck"
     assert "already whole" in run(command).stderr
-    monkeypatch.delattr(Contents, "checksums")
+    monkeypatch.delattr(Fingerprint, "checksums")
     assert "already whole" in run(command).stderr
 
 
@@ -137,8 +137,8 @@ def test_a_fit_notices_a_change_and_saves_nothing_after_it(tmp_path, write):
 
 @pytest.mark.parametrize("name", ["v", "other"])
 def test_a_change_during_the_write_leaves_no_output_and_no_draft(run, write, monkeypatch, name):
-    real = outputs.write_output
-    monkeypatch.setattr(outputs, "write_output", lambda *given: (edit("in.zarr", name), real(*given)))
+    real = write_outputs.write_output
+    monkeypatch.setattr(write_outputs, "write_output", lambda *given: (edit("in.zarr", name), real(*given)))
     said = run(f"complete {write('in.zarr')} out.zarr {FLAGS} --checkpoint ck", 1).stderr
     assert "input has changed" in said
     assert sorted(path.name for path in Path().iterdir()) == ["ck", "in.zarr"]

@@ -12,7 +12,7 @@ import dtucker
 from dtucker import InputError, Phase, RunError
 from dtucker.io.archives import decode, encode
 from dtucker.io.output import lease as leases
-from dtucker.jobs.checkpoint_files import States
+from dtucker.jobs.checkpoint import StateFiles
 from tests.dense import problem, rms
 
 
@@ -125,7 +125,7 @@ def test_other_data_or_options_are_refused_with_the_reason(begun, noisy):
 
 
 def test_another_version_is_refused(begun, noisy, monkeypatch):
-    monkeypatch.setattr("dtucker.jobs.checkpoint_files.FORMAT", 3)
+    monkeypatch.setattr("dtucker.jobs.checkpoint.FORMAT", 3)
     with pytest.raises(InputError, match="format 2"):
         dtucker.fit(noisy, checkpoint=begun)
 
@@ -159,11 +159,11 @@ def test_a_large_array_is_written_once_and_other_files_are_left(tmp_path):
     large = np.arange(2.0**18)
     (tmp_path / "notes.txt").write_text("mine")
     with leases.leased(tmp_path, "it") as lease:
-        states, files = States(tmp_path, {}, lease), set()
+        states, files = StateFiles(tmp_path, {}, lease), set()
         for step in range(4):
             states.write((step, large, large))
             files |= set(tmp_path.glob("array-*"))
-        step, first, second = States(tmp_path, {}, lease).read()
+        step, first, second = StateFiles(tmp_path, {}, lease).read()
         assert (len(files), step, first is second) == (1, 3, True)
         assert_array_equal(first, large)
         states.write(4), states.write(5)
@@ -179,7 +179,7 @@ def test_a_full_disk_is_named_and_keeps_the_last_state(begun, noisy, monkeypatch
         raise OSError(errno.ENOSPC, "No space left on device")
 
     latest = max(begun.glob("state-*"))
-    monkeypatch.setattr("dtucker.jobs.checkpoint_files.write_whole", full)
+    monkeypatch.setattr("dtucker.jobs.checkpoint.write_whole", full)
     with pytest.raises(RunError, match=f"{begun} is full"):
         dtucker.fit(noisy, checkpoint=begun)
     assert max(begun.glob("state-*")) == latest
@@ -199,7 +199,7 @@ def test_a_silent_job_on_another_host_is_taken_over_and_can_write_no_more(tmp_pa
         monkeypatch.setattr("socket.gethostname", lambda: "elsewhere")
         with leases.leased(tmp_path, "it") as lease:
             with pytest.raises(RunError, match="taken over"):
-                States(tmp_path, {}, frozen).write(1)
+                StateFiles(tmp_path, {}, frozen).write(1)
             lease.check()
 
 

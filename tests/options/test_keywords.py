@@ -7,9 +7,9 @@ import pytest
 
 import dtucker
 from dtucker.cli.commands import main
-from dtucker.options.batch import BatchKeywords, BatchOptions
 from dtucker.options.combinations import SCOPES
 from dtucker.options.fit import OptionKeywords, Options
+from dtucker.options.job import BatchKeywords, BatchOptions
 from tests.dense import problem
 
 DATA = problem((6, 6, 6))[1]

@@ -194,7 +194,9 @@ def test_two_options_both_have_their_effect_or_are_refused_at_once(first, second
     check(first, second)
 
 
-@pytest.mark.parametrize("options", [{"local": None}, {"robust": True}, {"local": True, "mean_along": 0}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"local": None}, {"robust": True}, {"local": True, "mean_along": 0}], ids=str
+)
 def test_weights_of_one_equal_no_weights(options):
     weighted, plain = run(options | {"weights": np.ones(SHAPE)}, []), run(options, [])
     assert weighted.report.choices == plain.report.choices

@@ -5,7 +5,7 @@ from math import inf
 import pytest
 
 from dtucker.errors import InputError
-from dtucker.options.batch import BatchOptions, seconds
+from dtucker.options.job import BatchOptions, seconds
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,9 @@ from dtucker.io.output.result_variables import CompletedVariable, ResultVariable
 from dtucker.io.output.write import check_output, write_output
 from dtucker.io.stored_array import is_a
 from dtucker.jobs.checkpoint import OUTPUT, RUN, Checkpoint
+from dtucker.jobs.fill_or_extend import Reuse
 from dtucker.jobs.request import Request
-from dtucker.jobs.reuse import Reuse
-from dtucker.options.output import OutputOptions
+from dtucker.options.job import OutputOptions
 from dtucker.paths import Location, locate
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The options that say how a run is kept and ended. They never change its result."""
+"""The options of a job: what it writes, where it keeps its work, and when it must stop."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from os import PathLike, fspath
 from typing import Any, TypedDict
 
 from dtucker.errors import InputError
-from dtucker.options.declaration import FOLDER, Kind, check_values, option
+from dtucker.options.declaration import FOLDER, PATH, TRUE_OR_FALSE, Kind, check_values, option
 
 # A run stops this far ahead of its time limit, to save and to shut down.
 MARGIN_SHARE, LONGEST_MARGIN = 0.1, 120.0
@@ -17,6 +17,31 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 # `BatchOptions` checks a time itself, since it needs the number of seconds.
 TIME = Kind("TIME")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions:
+    """Where the results of a job go. Only the command line gives `save` and `report`."""
+
+    out: str | PathLike[str] | None = option(None, PATH, "The path or URL to write the filled data to.")
+    save: str | PathLike[str] | None = option(None, PATH, "Also save the model, as a Zarr store.")
+    report: str | PathLike[str] | None = option(
+        None, PATH, "Also write the report, with plots, as one HTML file."
+    )
+    uncertainty: bool = option(
+        False, TRUE_OR_FALSE, "Also write each value's standard error, and whether it was filled."
+    )
+    overwrite: bool = option(False, TRUE_OR_FALSE, "Replace an existing output.")
+
+    def __post_init__(self) -> None:
+        check_values(self)
+
+
+class OutputKeywords(TypedDict, total=False):
+    """The options that go with `out` in Python, for type checkers."""
+
+    uncertainty: bool
+    overwrite: bool
 
 
 @dataclass(frozen=True, kw_only=True)
