@@ -65,6 +65,9 @@ def fit(data: Any, rank: Rank = None, **options: Unpack[FitKeywords]) -> Model:
         True where the data is observed: an array, a path, or the name of a variable beside the data.
     weights
         How much each entry counts, such as one over the variance of its error; given as `mask` is.
+    covariates
+        A list of other variables that the data depends on, each given as `mask` is. They may have gaps and
+        fewer dimensions, and are not themselves completed. The model needs them again to fill.
     domain
         True where gaps are to be filled, given as `mask` is; or "all". By default, a location that is never
         observed in data with time and space stays missing.

@@ -115,10 +115,15 @@ def _of_grid(
     domain = None if geometry.domain is None else crop_broadcast(geometry.domain, box)
     geometry = replace(geometry, positions=places, domain=domain)
     limit = tuple(map(min, fitting.limit, values.shape))
-    model = fit(Fitting(open_input(training, weights=weights), geometry, fitting.options, limit))
+    opened = open_input(training, weights=weights, covariates=block.covariates)
+    model = fit(Fitting(opened, geometry, fitting.options, limit))
 
     # A location whose every entry was hidden is no land.
-    fill, tensor, covered = replace(model.fill, domain=Domain()), ArrayTensor(Block(training, weights)), None
+    fill, tensor, covered = (
+        replace(model.fill, domain=Domain()),
+        ArrayTensor(block.with_values(training)),
+        None,
+    )
     with single_threaded_blas():
         misses = split.errors(tensor.map(fill))
         if model.errors:
@@ -165,7 +170,7 @@ def _part(tensor: DataTensor, max_cells: int, rng: np.random.Generator) -> tuple
     shape = tensor.shape
 
     def read(box: Box) -> tuple[Box, Block]:
-        return box, Block(*map(np.ascontiguousarray, tensor.peek(box).arrays)).counted()
+        return box, tensor.peek(box).each(np.ascontiguousarray).counted()
 
     if prod(shape) <= max_cells:
         return read(whole_box(shape))

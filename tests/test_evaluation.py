@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import dtucker
 from dtucker.algebra.interpolation import interpolate_gaps
 from dtucker.cli.commands import main
-from dtucker.io.input.mask_and_weights import StoreSource
+from dtucker.io.input.mask_weights_and_covariates import StoreSource
 from tests.dense import problem
 
 
@@ -59,7 +59,9 @@ def test_solid_gaps_are_imitated(truth):
 def test_of_large_data_only_a_named_part_is_read(store, monkeypatch):
     gappy, boxes, read = problem((60, 60, 60))[1], [], StoreSource.read
     gappy[15:45, 15:45, 15:45] = np.nan
-    monkeypatch.setattr(StoreSource, "read", lambda self, box: boxes.append(box) or read(self, box))
+    monkeypatch.setattr(
+        StoreSource, "read", lambda self, box, with_covariates: boxes.append(box) or read(self, box)
+    )
     found = dtucker.evaluate(store(gappy, 10), max_cells=8000, weights=np.ones(gappy.shape))
     assert {tuple(side.stop - side.start for side in box) for box in boxes} == {(20, 20, 20)}
     part = gappy[tuple(slice(*ends) for ends in found.part.values())]

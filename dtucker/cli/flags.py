@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Any
 
 import click
@@ -49,6 +50,11 @@ def _flag(declared: Field[Any]) -> Flag:
     return option(f"--{word}", type=syntax, default=declared.default, help=meaning)
 
 
+def _split(text: str) -> list[str]:
+    """Return the names in a list with commas. A path that exists may have commas of its own."""
+    return [text] if Path(text).exists() else [name.strip() for name in text.split(",")]
+
+
 table_text = together(
     option("--dims", type=FLAG_TYPES["A,B,C"], help="The columns that label an entry of a table."),
     option("--decimal", metavar="MARK", help="'.' or ',', where a table's numbers could have either."),
@@ -68,6 +74,13 @@ reading = together(
     option("--mask", metavar="PATH_OR_VAR", help="An array that is true where the data is observed."),
     option(
         "--weights", metavar="PATH_OR_VAR", help="How much each entry counts: 1 over its error's variance."
+    ),
+    option(
+        "--covariates",
+        metavar="PATH_OR_VAR,...",
+        multiple=True,
+        callback=lambda context, flag, lists: [one for text in lists for one in _split(text)] or None,
+        help="Other variables that the data depends on, such as the weather.",
     ),
     option("--missing-value", type=float, help="One more stored value that marks a gap."),
     table_text,

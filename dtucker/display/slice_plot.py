@@ -58,10 +58,9 @@ def draw_slice(
         elif standard_errors:
             title, error = "standard error", standard_errors[0]
         else:
-            nothing = np.full(
-                [side.stop - side.start for side in maps[0].with_halo(box)], np.nan, observed.dtype
-            )
-            title, error = "model − observed", flat(maps[0](Block(nothing), box)) - observed
+            around = tensor.peek(maps[0].with_halo(box))
+            nothing = Block(np.full_like(around.values, np.nan), covariates=around.covariates)
+            title, error = "model − observed", flat(maps[0](nothing, box)) - observed
 
     scales = [DimensionAxis.of(source.form, source.shape, mode, box[mode]) for mode in shown]
     picture = _draw(source.form, scales, observed, filled, error, title, signed=not standard_errors)

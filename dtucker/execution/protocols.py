@@ -29,7 +29,10 @@ class Source(Protocol):
     @property
     def weighted(self) -> bool: ...
 
-    def read(self, box: Box) -> Block: ...
+    @property
+    def has_covariates(self) -> bool: ...
+
+    def read(self, box: Box, with_covariates: bool = False) -> Block: ...
 
     def absent(self, box: Box) -> bool:
         """Return whether `box` is known to be all gaps without reading it."""
@@ -83,7 +86,7 @@ class DataTensor(Tensor, Protocol):
         """The number of times that the whole input has been read."""
 
     def peek(self, box: Box) -> Block:
-        """Read a small box at once, in this process."""
+        """Read a small box with its covariates at once, in this process."""
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
         """Return the map's result, of the tensor's type or `dtype`. It is lazy if the tensor is chunked."""

@@ -1,5 +1,6 @@
 """Checking that data matches a model: as a whole, as a run of its slices, or as new slices."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,18 +10,55 @@ from dtucker.errors import InputError
 from dtucker.io.coordinates import check_coordinates, check_units, find_labels, in_zone_of, plain_labels
 from dtucker.io.input.open import Input
 from dtucker.io.output_kind import Labels, OutputKind
+from dtucker.io.read_options import VariableName
+from dtucker.io.stored_array import StoredArray
 
 
 def model_form(source: Input) -> OutputKind:
     """Return what a model keeps of its data's kind: the labels and units, but no other columns."""
-    return replace(source.form.alone(), units=_units(source))
+    return replace(source.form.alone(), units=_units(source.raw))
 
 
-def _units(source: Input) -> str | None:
-    units = (source.raw.labels or source.raw).attrs.get("units")
+def _units(raw: StoredArray) -> str | None:
+    units = (raw.labels or raw).attrs.get("units")
     return (
         units.decode(errors="replace") if isinstance(units, bytes) else None if units is None else str(units)
     )
+
+
+def covariate_record(source: Input) -> dict[str, list[str | None]]:
+    """Return what a model's options say of its covariates: their names and units, where they have any."""
+    raws = [one.raw for one in source.covariates]
+    names = [None if raw.name is None else str(raw.name) for raw in raws]
+    return {"covariates": names, "covariate_units": list(map(_units, raws))} if raws else {}
+
+
+def covariates_by_name(options: Mapping[str, Any]) -> list[VariableName]:
+    """Return the names under which the covariates of a model with these `options` are to be found."""
+    if None in (names := options.get("covariates", [])):
+        raise InputError(
+            "The model was fitted with covariates that have no names, so it cannot find them itself. "
+            "Give them again as covariates (--covariates), in the same order."
+        )
+    return list(map(VariableName, names))
+
+
+def with_models_covariates(options: Mapping[str, Any], source: Input) -> Input:
+    """Return `source` with its covariates in the order of the model's, or refuse those that differ."""
+    ours, given = options.get("covariates", []), source.covariates
+    if len(given) != len(ours):
+        raise InputError(
+            f"covariates has {len(given)} arrays, but the model was fitted with {len(ours)}"
+            + (f": {ours}. Give those." if ours else ". Leave it out, or fit a model with them.")
+        )
+    theirs = [one.raw.name for one in given]
+    if len(set(ours)) == len(ours) and set(theirs) == set(ours):
+        given = tuple(given[theirs.index(name)] for name in ours)
+    for one, name, units in zip(given, ours, options.get("covariate_units", []), strict=True):
+        if one.raw.name not in (name, None) and one.raw.name in ours:
+            raise InputError(f"covariates has {theirs}, but the model has {ours}. Give them in that order.")
+        check_units(units, _units(one.raw), "model", f" for the covariate {name!r}")
+    return replace(source, covariates=given)
 
 
 def mode_order(form: OutputKind, source: Input) -> list[int]:
@@ -42,7 +80,7 @@ def check_same(form: OutputKind, shape: tuple[int, ...], source: Input) -> None:
             f"The data has shape {source.shape}, but the model has {wanted}. "
             "Fit a model to this data, or use `extend` for new slices."
         )
-    check_units(form.units, _units(source), "model")
+    check_units(form.units, _units(source.raw), "model")
     if form.labels and source.raw.labels:
         check_coordinates(form.labels.coords, source.raw.labels.coords, "model")
 
@@ -58,7 +96,7 @@ def check_new(form: OutputKind, shape: tuple[int, ...], source: Input, mode: int
             f"The new data has shape {source.shape}, but the model needs ({wanted}). "
             "Give slices on the model's grid, and keep the dimension even for a single slice."
         )
-    check_units(form.units, _units(source), "model")
+    check_units(form.units, _units(source.raw), "model")
     if form.labels and source.raw.labels:
         check_coordinates(form.labels.coords, source.raw.labels.coords, "model", form.labels.dims[mode])
     if form.labels:

@@ -11,7 +11,14 @@ import numpy as np
 from dtucker.algebra.parts import rank_bound, require_core
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
-from dtucker.fitted.matching import check_new, check_same, mode_order, window
+from dtucker.fitted.matching import (
+    check_new,
+    check_same,
+    covariates_by_name,
+    mode_order,
+    window,
+    with_models_covariates,
+)
 from dtucker.io.input.open import Input, open_input
 from dtucker.io.output_kind import OutputKind
 from dtucker.kernels.protocols import BlockMap
@@ -65,7 +72,10 @@ class FittedModel:
         mode = None if new_along is None else self.mode(new_along)
         if reading.get("missing_value") is None:
             reading["missing_value"] = self.missing_value
+        if reading.get("covariates") is None:
+            reading["covariates"] = covariates_by_name(self.options)
         source = open_input(data, grid=self.form.grid(self.shape, mode), **reading)
+        source = with_models_covariates(self.options, source)
         if mode is not None:
             check_new(self.form, self.shape, source, mode)
         return source

@@ -27,7 +27,19 @@ class ReadKeywords(TableKeywords, total=False):
     var: Hashable | list[Any] | None
     mask: Any
     weights: Any
+    covariates: Any
     missing_value: float | None
+
+
+class VariableName(str):
+    """A name that a model gives. It stands for a variable beside the data, and never for a path."""
+
+    __slots__ = ()
+
+
+def listed_covariates(given: Any) -> list[Any]:
+    """Return the option `covariates`, which may also be a single one, as a list."""
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,7 @@ class ReadOptions:
     missing_value: float | None = None
     weights: Any = None
     domain: Any = None
+    covariates: Any = None
     dims: Sequence[Hashable] | None = None
     value: Hashable | None = None
     aggregate: str | None = None
@@ -90,8 +103,9 @@ class ReadOptions:
 
     @property
     def aligned_names(self) -> list[str]:
-        """The names that were given for the mask, weights and domain, which may be variables."""
-        return [given for given in (self.mask, self.weights, self.domain) if isinstance(given, str)]
+        """The names that were given for the mask, weights, domain and covariates, which may be variables."""
+        given = self.mask, self.weights, self.domain, *listed_covariates(self.covariates)
+        return [one for one in given if isinstance(one, str)]
 
     @property
     def columns(self) -> tuple[Hashable, ...] | None:

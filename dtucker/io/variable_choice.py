@@ -30,7 +30,7 @@ class SeveralVariables(InputError):
 
 
 def main_variables(dataset: "xr.Dataset", reading: ReadOptions) -> list[Hashable]:
-    """Return the numeric variables of two or more dimensions, except the mask, weights and domain.
+    """Return the numeric variables of two or more dimensions, except those that options name.
 
     Those that CF names as descriptions of others are left out too, unless they are asked for or there is
     nothing else.

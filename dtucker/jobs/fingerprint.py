@@ -25,6 +25,7 @@ from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.io.archives import encode
 from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.input.open import Input
+from dtucker.io.read_options import listed_covariates
 from dtucker.io.stored_array import Access, is_a
 from dtucker.kernels.checksum import Checksum
 from dtucker.paths import Location
@@ -40,6 +41,7 @@ def describe_data(source: Input) -> dict[str, str]:
         "the data's type": source.decoder.dtype.name,
         "the variable": repr(source.name),
         "missing_value": str(source.missing_value and float(source.missing_value)),
+        "covariates": str([one.raw.name for one in source.covariates]),
     }
 
 
@@ -55,7 +57,8 @@ def selection(data: Any, reading: Mapping[str, Any]) -> str | None:
         )
         return repr(given) if all(named) else None
 
-    parts = [words(data), *(words(reading.get(key)) for key in ("mask", "weights"))]
+    aligned = reading.get("mask"), reading.get("weights"), *listed_covariates(reading.get("covariates"))
+    parts = [words(data), *map(words, aligned)]
     return None if None in parts else repr((parts, reading.get("var")))
 
 
@@ -90,12 +93,15 @@ class Fingerprint:
 
     def checksums(self) -> dict[str, str]:
         source, tensor = self.source, self.tensor
-        if source.raw.access is Access.LISTED:
-            found = {"the checksum of the data's values, mask and weights": digest(source.entries())}
+        what = "the checksum of the data's values, mask" + (
+            ", weights and covariates" if source.covariates else " and weights"
+        )
+        if source.raw.access is Access.LISTED and not source.covariates:
+            found = {what: digest(source.entries())}
         else:
             values = tensor.checksum if isinstance(tensor, StoredTensor) else None
             values = tensor.reduce(Checksum()) if values is None else values
-            found = {"the checksum of the data's values, mask and weights": f"{values:08x}"}
+            found = {what: f"{values:08x}"}
         if self.carried and (files := self.snapshot.files_beside(source.raw)):
             runner = tensor.runner if isinstance(tensor, StoredTensor) else runner_for(None)
             region = Region.whole((len(files),), (1,))

@@ -21,7 +21,7 @@ from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.workspace.memory_needs import method_needs
 from dtucker.execution.workspace.passes import open_workspace
-from dtucker.fitted.matching import check_same, mode_order, model_form
+from dtucker.fitted.matching import check_same, covariate_record, mode_order, model_form
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input, open_input
 from dtucker.io.input.out_of_range import OutOfRangeCounter
@@ -73,8 +73,9 @@ class Fitting:
                 f"This method visits every cell, and the entries span {prod(source.shape):.3g}. "
                 "Leave out method and nonnegative: the cost of the default method follows the entries."
             )
-        options.check_with(weights=reading.get("weights"), init=init)
-        if (names := options.needing_a_grid) and source.form.listed and thin_list(source.entries()):
+        options.check_with(weights=reading.get("weights"), covariates=source.covariates or None, init=init)
+        names = [*options.needing_a_grid, *(["covariates"] if source.covariates else [])]
+        if names and source.form.listed and thin_list(source.entries()):
             raise InputError(f"{names[0]} does not apply to entries as sparse as these. Leave it out.")
         if (bounds := options.clip()) and isfinite(source.decoder.slack):
             narrowed(bounds, source.decoder.allowed)
@@ -114,6 +115,7 @@ class Fitting:
                 journal.conclude(fitted)
         (fill, errors, report, held_out), source = fitted, self.source
         options = recorded_options(self.options, self.limit) | {"land_along": self.geometry.land_along}
+        options |= covariate_record(source)
         return FittedModel(fill, errors, model_form(source), report, source.missing_value, options, held_out)
 
     def _solve(

@@ -103,9 +103,9 @@ def _is_path(value: Any) -> bool:
 
 
 def _described(value: Any) -> Any:
-    """Return a name, a number or a path, or a list of names or paths, as it is; and an array by its type."""
-    if isinstance(value, list | tuple) and all(map(_is_path, value)):
-        return list(map(fspath, value))
+    """Return a name, a number or a path, as it is, and an array by its type, also within a list."""
+    if isinstance(value, list | tuple) and any(map(_is_path, value)):
+        return list(map(_described, value))
     if _is_path(value):
         return fspath(value)
     return value if value is None or isinstance(value, Real) else f"<{type(value).__name__}>"

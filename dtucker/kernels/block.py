@@ -1,6 +1,6 @@
 """The one form in which data reaches a kernel: values with optional weights, as a grid or as a list."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
@@ -26,10 +26,14 @@ class Block:
 
     `weights` multiply the squared errors. They have the shape and type of the values, and are finite and
     not negative; in the gaps of the input they are one. Without them, every entry has a weight of one.
+
+    Each of the `covariates` has the shape of the values and NaN in its own gaps, and may be a broadcast view.
+    A map gets those of its input. A kernel can count on them only if it says that it `reads_covariates`.
     """
 
     values: Array
     weights: Array | None = None
+    covariates: tuple[Array, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,11 +70,20 @@ class Block:
     def dense(self) -> "Block":
         return self
 
+    def each(self, function: Callable[..., Array], *others: "Block") -> "Block":
+        """Return the grid of `function` of each of its arrays, together with the same one of the `others`."""
+        blocks = self, *others
+        return Block(
+            function(*[block.values for block in blocks]),
+            None if self.weights is None else function(*[block.weights for block in blocks]),
+            tuple(map(function, *[block.covariates for block in blocks])),
+        )
+
     def crop(self, box: Box) -> "Block":
-        return Block(*[array[box] for array in self.arrays])
+        return self.each(lambda array: array[box])
 
     def subgrid(self, grid: Grid) -> "Block":
-        return Block(*(take(array, grid) for array in self.arrays))
+        return self.each(lambda array: take(array, grid))
 
     def rows_at(self, positions: Array) -> Sequence[Array]:
         """Return the row in each mode of the entries at the flat `positions` of the values."""
@@ -200,7 +213,7 @@ class Entries(Block):
 
 def concatenate(first: Block, second: Block, mode: int) -> Block:
     """Join two grids along `mode`."""
-    return Block(*(np.concatenate(pair, mode) for pair in zip(first.arrays, second.arrays, strict=True)))
+    return first.each(lambda *pair: np.concatenate(pair, mode), second)
 
 
 def take(values: Array, grid: Grid) -> Array:

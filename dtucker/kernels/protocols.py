@@ -104,6 +104,10 @@ class Wrapper:
     def gathers(self) -> bool:
         return gathers(self.kernel)
 
+    @property
+    def reads_covariates(self) -> bool:
+        return reads_covariates(self.kernel)
+
 
 @dataclass(frozen=True)
 class Alongside(Wrapper):
@@ -121,6 +125,10 @@ class Alongside(Wrapper):
     def merge(self) -> Any:
         return partial(merge_pairs, self.kernel.merge, self.extra.merge)
 
+    @property
+    def reads_covariates(self) -> bool:
+        return reads_covariates(self.kernel) or reads_covariates(self.extra)
+
 
 def name_of(kernel: Any) -> str:
     """Return the name that a kernel's tasks have on the dashboard."""
@@ -130,6 +138,11 @@ def name_of(kernel: Any) -> str:
 def gathers(kernel: Any) -> bool:
     """Return whether a kernel says that its results are mostly values of the data, which a merge copies."""
     return bool(getattr(kernel, "gathers", False))
+
+
+def reads_covariates(kernel: Any) -> bool:
+    """Return whether a kernel says that it needs the covariates, which are otherwise not read for it."""
+    return bool(getattr(kernel, "reads_covariates", False))
 
 
 def merge_sums(first: Any, second: Any, mode: int) -> Any:

@@ -56,10 +56,14 @@ class ScanResult:
 
 @dataclass(frozen=True)
 class Scan:
-    """The kernel that gives a `ScanResult`. Its memory is one count for each fibre, and the samples."""
+    """The kernel that gives a `ScanResult`. Its memory is one count for each fibre, and the samples.
+
+    The samples have covariates only if it `reads_covariates`.
+    """
 
     grids: tuple[Grid, ...] = ()
     along: int | None = None
+    reads_covariates: bool = False
 
     @property
     def gathers(self) -> bool:
@@ -72,7 +76,7 @@ class Scan:
         weights = None
         if block.weights is not None:
             weights = WeightSummary(block.weight_sums(), *_range(block.weights[block.values == block.values]))
-        block = block.counted()
+        block = block.counted() if self.reads_covariates else replace(block.counted(), covariates=())
         samples = tuple(block.subgrid(grid) for grid in self.grids)
         ever = None if self.along is None else block.ever_observed(self.along)
         return ScanResult(block.counts(), *_range(block.values), samples, self.along, ever, weights)

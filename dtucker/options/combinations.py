@@ -23,6 +23,7 @@ _AUTO, _CONVEX = ("auto",), ("constraint", "mixture", "matrix")
 SCOPES = {
     #                     methods                      nonnegative  thin_list
     "weights":      Scope(_AUTO,                       False,       True),
+    "covariates":   Scope(_AUTO,                       False,       False),
     "init":         Scope(_AUTO,                       False,       True),
     "robust":       Scope(_AUTO,                       False,       True),
     "uncertainty":  Scope(_AUTO,                       False,       True),

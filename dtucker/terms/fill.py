@@ -122,9 +122,7 @@ class Transposed:
         return self._outward(self.function.with_halo(self._inward(box)))
 
     def __call__(self, block: Block, box: Box, each: Each = map) -> Array:
-        inner = Block(
-            *(np.ascontiguousarray(array.transpose(np.argsort(self.order))) for array in block.arrays)
-        )
+        inner = block.each(lambda array: np.ascontiguousarray(array.transpose(np.argsort(self.order))))
         return np.ascontiguousarray(self.function(inner, self._inward(box), each).transpose(self.order))
 
     def _inward(self, sides: tuple[T, ...]) -> tuple[T, ...]:

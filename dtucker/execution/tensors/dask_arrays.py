@@ -17,7 +17,7 @@ from dtucker.execution.protocols import Target
 from dtucker.execution.runners import runner_for
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.kernels.block import Block
-from dtucker.kernels.protocols import BlockMap, Kernel, Result, name_of
+from dtucker.kernels.protocols import BlockMap, Kernel, Result, name_of, reads_covariates
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -59,10 +59,12 @@ class GraphTensor:
     """A tensor of Dask `arrays`: the values with NaN gaps, and then any weights in the same chunks.
 
     The chunks may depend on each other, so Dask's scheduler computes them and dtucker's reader does not.
+    The `covariates` have those chunks too. They are computed only for the passes that use them.
     """
 
     arrays: Sequence[da.Array]
     client: "Client | None"
+    covariates: Sequence[da.Array] = ()
     reads: float = field(default=0.0, init=False)
     _persisted: Sequence[da.Array] = field(default=(), init=False)
 
@@ -85,14 +87,15 @@ class GraphTensor:
             arrays = [array.rechunk(block) for array in self.arrays]
             if sum(array.nbytes for array in arrays) < runner_for(self.client).cache_bytes():
                 self._persisted = persist(*arrays, scheduler=self._scheduler)
-        chunks = [array.to_delayed() for array in self._persisted or arrays]
+        asked = [array.rechunk(block) for array in self.covariates if reads_covariates(kernel)]
+        chunks = [array.to_delayed() for array in (*(self._persisted or arrays), *asked)]
         shared, name = _shared_node(kernel), f"dtucker-{name_of(kernel)}"
 
         def leaf(part: Region) -> Any:
             index = tuple(start // length for start, length in zip(part.start, block, strict=True))
             own = (each[index] for each in chunks)
             return delayed(_reduce_block, name=name)(
-                shared, part.box, *own, dask_key_name=f"{name}-{uuid4().hex}"
+                shared, part.box, self._is_weighted, *own, dask_key_name=f"{name}-{uuid4().hex}"
             )
 
         total = Region.whole(self.shape, block).fold(leaf, delayed(kernel.merge))
@@ -100,18 +103,19 @@ class GraphTensor:
         return result
 
     def peek(self, box: Box) -> Block:
-        parts = compute(*(array[box] for array in self.arrays), scheduler=self._scheduler)
-        return Block(*map(np.asarray, parts))
+        arrays = *self.arrays, *self.covariates
+        return _as_block(
+            compute(*(array[box] for array in arrays), scheduler=self._scheduler), self._is_weighted
+        )
 
     def map(self, function: BlockMap, dtype: np.dtype | None = None) -> da.Array:
-        return self._map(self.arrays, function, dtype or self.array.dtype)
+        return self._map([*self.arrays, *self.covariates], function, dtype or self.array.dtype)
 
     def write(self, function: BlockMap, target: Target) -> None:
         self.reads += not self._persisted
         block = block_shape(self.shape, target.unit, self.array.itemsize)
-        result = self._map(
-            [array.rechunk(block) for array in self._persisted or self.arrays], function, target.array.dtype
-        )
+        arrays = *(self._persisted or self.arrays), *self.covariates
+        result = self._map([array.rechunk(block) for array in arrays], function, target.array.dtype)
         with runner_for(self.client).with_workers():
             da.store(result, target, lock=False, scheduler=self._scheduler)  # type: ignore[arg-type]
 
@@ -121,7 +125,9 @@ class GraphTensor:
 
         def on(parts: Sequence[da.Array], **where: Any) -> da.Array:
             name = f"dtucker-fill-{uuid4().hex}"
-            result: da.Array = da.map_blocks(_map_block, shared, *parts, meta=meta, name=name, **where)
+            result: da.Array = da.map_blocks(
+                _map_block, shared, self._is_weighted, *parts, meta=meta, name=name, **where
+            )
             return result
 
         def leaf(part: Region) -> da.Array:
@@ -142,6 +148,10 @@ class GraphTensor:
         )
         joined = joined.rechunk(array.chunks)
         return joined
+
+    @property
+    def _is_weighted(self) -> bool:
+        return len(self.arrays) > 1
 
     @property
     def _scheduler(self) -> Any:
@@ -179,11 +189,19 @@ def _checked_block(values: Array, check: _Opaque, passed: None, block_info: Any 
     return values
 
 
-def _map_block(function: _Opaque, *arrays: Array, box: Box | None = None, block_info: Any = None) -> Any:
-    with single_threaded_blas():
-        return function.value(Block(*arrays), box or _box(block_info))
+def _as_block(arrays: Sequence[Array], is_weighted: bool) -> Block:
+    """Return the block of the values, then the weights if it `is_weighted`, and then any covariates."""
+    values, *others = map(np.asarray, arrays)
+    return Block(values, others[0] if is_weighted else None, tuple(others[is_weighted:]))
 
 
-def _reduce_block(function: _Opaque, box: Box, *arrays: Array) -> Any:
+def _map_block(
+    function: _Opaque, is_weighted: bool, *arrays: Array, box: Box | None = None, block_info: Any = None
+) -> Any:
     with single_threaded_blas():
-        return function.value.crop(box)(Block(*arrays))
+        return function.value(_as_block(arrays, is_weighted), box or _box(block_info))
+
+
+def _reduce_block(function: _Opaque, box: Box, is_weighted: bool, *arrays: Array) -> Any:
+    with single_threaded_blas():
+        return function.value.crop(box)(_as_block(arrays, is_weighted))

@@ -27,29 +27,34 @@ from dtucker.kernels.protocols import (
     merge_pairs,
     merge_sums,
     name_of,
+    reads_covariates,
 )
 
 
 @dataclass(frozen=True)
 class _Reader:
-    """What gives a task its blocks in one pass, from the cache named `token` or else from `source`."""
+    """What gives a task its blocks in one pass, from the cache named `token` or else from `source`.
+
+    Only a few passes are `with_covariates`, so the cache does not hold those, and such a pass reads afresh.
+    """
 
     source: Source
     token: str
     pass_number: int
+    with_covariates: bool
 
     def load(self, region: Region, keep: bool) -> tuple[Block, int]:
         """Return the block of `region`, and the number of its cells that came from the store."""
-        cache = find_cache(self.token)
+        cache, afresh = find_cache(self.token), self.with_covariates and self.source.has_covariates
         # The first pass sees the values as they are stored, even in a task that is run again. It may take a
         # checksum or count dropped values, and the cache does not keep the bits of a NaN.
         cached = cache.take(region.start, self.pass_number) if cache and self.pass_number else None
-        if cached is not None and cached.shape == region.shape:
+        if not afresh and cached is not None and cached.shape == region.shape:
             return cached if isinstance(cached, Entries) else cached.dense(), 0
-        if self.source.absent(region.box):
+        if not afresh and self.source.absent(region.box):
             return Entries.empty(region.shape, self.source.dtype, self.source.weighted), region.cells
-        values = read(self.source, region.box)
-        if cache and keep:
+        values = read(self.source, region.box, afresh)
+        if cache and keep and cached is None:
             cache.offer(region.start, values, self.pass_number)
         return values, region.cells
 
@@ -83,12 +88,12 @@ class StoredTensor:
         return result
 
     def _reduce(self, kernel: Kernel[Result]) -> Result:
-        work = partial(_reduce, _Reader(self.source, self._token, next(self._passes)))
+        reader = _Reader(self.source, self._token, next(self._passes), reads_covariates(kernel))
         name, region = name_of(kernel), self._region(self.source.chunks)
         self.runner.keep(self._token)
         join = partial(merge_pairs, kernel.merge, merge_sums)
         reduction: Reduction[Any] = Reduction(
-            name, region, kernel, work, join, self.progress, gathers=gathers(kernel)
+            name, region, kernel, partial(_reduce, reader), join, self.progress, gathers=gathers(kernel)
         )
         result: Result
         result, cells = self.runner.run(reduction)
@@ -110,7 +115,7 @@ class StoredTensor:
         if function.preferred_block:
             # Blocks with a halo are not those in the caches, and need their room.
             self.runner.release()
-        reader = _Reader(self.source, self._token, next(self._passes))
+        reader = _Reader(self.source, self._token, next(self._passes), with_covariates=True)
         whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
         region = self._map_region(function, tuple(whole_units))
         done = target.written.done.copy() if target.written and target.written.done.any() else None

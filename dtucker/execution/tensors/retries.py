@@ -12,12 +12,12 @@ from dtucker.kernels.block import Block
 PAUSE_SECONDS = (0.1, 1.0, 4.0, 15.0)
 
 
-def read(source: Source, box: Box) -> Block:
+def read(source: Source, box: Box, with_covariates: bool = True) -> Block:
     """Read a box, trying again after a failure that may pass, and naming the chunk of one that lasts."""
     pauses = iter(PAUSE_SECONDS)
     while True:
         try:
-            return source.read(box)
+            return source.read(box, with_covariates)
         except (InputError, MemoryError, Stopped):
             raise
         except Exception as error:
@@ -42,7 +42,7 @@ def _name_chunk(source: Source, box: Box, error: Exception) -> RunError:
     what, store = "Cells", " and ".join(map(str, getattr(source, "paths", ()))) or "the data"
     for chunk in Region(start, tuple(side.stop for side in box), source.chunks).parts():
         try:
-            source.read(chunk.box)
+            source.read(chunk.box, with_covariates=True)
         except Exception as own:
             index = tuple(a // n for a, n in zip(chunk.start, source.chunks, strict=True))
             what, box, error = f"Chunk {index}, cells", chunk.box, own

@@ -82,7 +82,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, *sources: Input, carried: bool = False) -> Self:
-        """List the files of the data, mask and weights, and of other variables if these are `carried`."""
+        """List the files of all that is read, and of other variables if these are `carried`."""
         wholes = {path for source in sources for path in source.raw.paths} if carried else set()
         own = {path for source in sources for raw in source.arrays for path in _places(raw)}
         roots = wholes | {path for path in own if wholes.isdisjoint(_parents(path))}

@@ -15,7 +15,7 @@ from dtucker.errors import InputError
 from dtucker.io.attributes import RANGE_KEYS, only, without
 from dtucker.io.cf_decoding import Decoder, decode_dataset
 from dtucker.io.coordinates import check_coordinates, check_units
-from dtucker.io.input.mask_and_weights import StoreSource
+from dtucker.io.input.mask_weights_and_covariates import StoreSource
 from dtucker.io.output_kind import Labels
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import LazyArray, StoredArray

@@ -10,7 +10,7 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import whole_box
 from dtucker.errors import InputError
 from dtucker.io.coordinates import plain_labels
-from dtucker.io.input.mask_and_weights import AlignedArray
+from dtucker.io.input.mask_weights_and_covariates import AlignedArray
 from dtucker.io.input.open import Input, open_companion
 from dtucker.io.output_kind import Labels
 from dtucker.methods.solution import Geometry

@@ -5,7 +5,7 @@ import pytest
 
 from dtucker import RunError
 from dtucker.execution.tensors import retries as reading
-from dtucker.io.input.mask_and_weights import StoreSource
+from dtucker.io.input.mask_weights_and_covariates import StoreSource
 from dtucker.io.input.open import open_input
 from dtucker.kernels.scan import Scan
 
@@ -14,7 +14,7 @@ def test_passing_read_errors_are_retried_and_lasting_ones_named(store, gappy, mo
     monkeypatch.setattr(reading, "PAUSE_SECONDS", (0.001, 0, 0))
     read, failures = StoreSource.read, [ConnectionResetError(), OSError(116, "Stale file handle")]
 
-    def flaky(source, box):
+    def flaky(source, box, with_covariates):
         if failures:
             raise failures.pop()
         return read(source, box)

@@ -1,4 +1,4 @@
-"""Reading stored values together with their mask and their weights, block by block."""
+"""Reading stored values together with their mask, weights and covariates, block by block."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from dtucker.algebra.tucker import Box, whole_box
 from dtucker.errors import InputError
 from dtucker.execution.blocks import BLOCK_BYTES
 from dtucker.execution.shared_folders import require_visible
+from dtucker.io.attributes import only
 from dtucker.io.cf_decoding import Decoder
 from dtucker.io.coordinates import check_coordinates
 from dtucker.io.limits import MOST_ROWS, check_dense
@@ -25,10 +26,10 @@ LARGEST_BLOCK_BYTES = 4 * BLOCK_BYTES
 
 @dataclass(frozen=True)
 class AlignedArray:
-    """A mask, weights or a domain, matched to data that has `order` modes.
+    """A mask, weights, a covariate or a domain, matched to data that has `order` modes.
 
     Its axis k runs along mode `modes[k]` of the data, or has length one. `decode` turns its stored values
-    into booleans, or into numbers for weights.
+    into booleans, or into numbers for weights and covariates.
     """
 
     raw: StoredArray
@@ -38,17 +39,17 @@ class AlignedArray:
 
     @classmethod
     def of(cls, raw: StoredArray, data: StoredArray, name: str) -> Self:
-        """Match `raw`, which was given as the option `name`, to `data`."""
+        """Match `raw` to `data`. Its `name` is that of its option, or "covariate" and which one it is."""
         modes = _matching_modes(raw, data, name)
-        if name == "weights":
+        if name not in ("mask", "domain"):
             decode: Any = Decoder.of(raw, masked=True).__call__
         else:
             decode = Decoder.of(raw, missing_value=0, masked=True).for_mask().truth
         # This goes to workers with every task, so its labels and the rest of its file stay behind.
-        kept = {key: getattr(raw, key) for key in ("path", "more_paths", "lazy_chunks", "private")}
-        return cls(
-            StoredArray(raw.array, encoding={"chunks": raw.chunks}, **kept), decode, modes, len(data.shape)
-        )
+        kept = {key: getattr(raw, key) for key in ("name", "path", "more_paths", "lazy_chunks", "private")}
+        units = only((raw.labels or raw).attrs, ["units"])
+        bare = StoredArray(raw.array, attrs=units, encoding={"chunks": raw.chunks}, **kept)
+        return cls(bare, decode, modes, len(data.shape))
 
     def read(self, box: Box) -> Array:
         """Return the decoded values for a box of the data, in a shape that broadcasts against it."""
@@ -97,6 +98,11 @@ class StoreSource:
     paths: tuple[Location, ...]
     mask: AlignedArray | None = None
     weights: AlignedArray | None = None
+    covariates: tuple[AlignedArray, ...] = ()
+
+    @property
+    def has_covariates(self) -> bool:
+        return bool(self.covariates)
 
     @property
     def weighted(self) -> bool:
@@ -110,11 +116,15 @@ class StoreSource:
     def dtype(self) -> np.dtype:
         return self.decoder.dtype
 
-    def read(self, box: Box) -> Block:
+    def read(self, box: Box, with_covariates: bool = False) -> Block:
         for path in self.paths:
             require_visible(path)
         values = self.decoder(np.asanyarray(self.array[box]), self.mask.read(box) if self.mask else None)
-        return Block(values, checked_weights(values, self.weights.read(box)) if self.weights else None)
+        return Block(
+            values,
+            checked_weights(values, self.weights.read(box)) if self.weights else None,
+            tuple(np.broadcast_to(one.read(box), values.shape) for one in self.covariates if with_covariates),
+        )
 
     def absent(self, box: Box) -> bool:
         """Return whether `box` is known to be all gaps, because a local Zarr store has none of its chunks."""
@@ -152,7 +162,7 @@ def _matching_modes(mask: StoredArray, data: StoredArray, name: str) -> tuple[in
         theirs, ours = (dict(zip(x.dims, x.shape, strict=True)) if x.dims else x.shape for x in (mask, data))
         raise InputError(
             f"{name} has shape {theirs}, but the data has {ours}. Give {'' if name == 'weights' else 'a '}"
-            f"{name} of the data's shape, or name its dimensions as the data does."
+            f"{name.split()[0]} of the data's shape, or name its dimensions as the data does."
         )
     if mask.labels and data.labels:
         check_coordinates(mask.labels.coords, data.labels.coords, name)
