@@ -74,7 +74,7 @@ def fit(data: Any, rank: Rank = None, **options: Unpack[FitKeywords]) -> Model:
     init
         A model of such data, or its path, to start from.
     var
-        The variable to use, where there are several.
+        The variable to use, where there are several; or with `joint`, a list of them.
     missing_value
         One more stored value that marks a gap.
     dims, value, aggregate, decimal, date_format, encoding
@@ -119,8 +119,8 @@ def complete(
     """Return `data` with its gaps filled and its observed values as they were, or write that to `out`.
 
     The result is the kind of array that was given, and lazy if that was chunked. The variables of a Dataset,
-    or those that a list `var` names, are completed one by one into one result. The arguments are those of
-    `fit`, and these:
+    or those that a list `var` names, are completed into one result, one by one unless `joint`. The arguments
+    are those of `fit`, and these:
 
     Parameters
     ----------
@@ -128,7 +128,7 @@ def complete(
         A path or URL to write the result to, as `dtucker complete` does. It has the format of its suffix, and
         is otherwise Zarr. It appears only once it is whole, and with a `checkpoint` the write can be resumed.
         The fit's `Report` is then returned. If `var` is a list, or is left out for a Dataset, a dict has the
-        report of each variable.
+        report of each variable, unless they are fitted `joint`.
     overwrite
         Replace an existing `out`. An input is never replaced.
     uncertainty
@@ -142,7 +142,7 @@ def complete(
     reports = {name: model.report for name, model in models.items()}
     var = options.get("value") if options.get("var") is None else options["var"]
     by_name = isinstance(var, list | tuple) or (var is None and is_a(data, "xarray", "Dataset"))
-    return reports if by_name else reports.popitem()[1]
+    return reports if by_name and not options.get("joint") else reports.popitem()[1]
 
 
 @checks_keywords

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from math import prod
+from math import ceil, prod
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from dtucker.algebra.interpolation import interpolate_gaps
-from dtucker.algebra.products import crop_broadcast
+from dtucker.algebra.products import Array, crop_broadcast
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.display import markup
 from dtucker.display.wording import dim_names, times, units_of
@@ -20,11 +20,12 @@ from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
 from dtucker.io.cf_decoding import Decoder
 from dtucker.io.input.open import Input, open_input
+from dtucker.io.input.stacking import Stack, as_given
 from dtucker.jobs import run
 from dtucker.jobs.fit import Fitting
 from dtucker.jobs.request import Request
 from dtucker.kernels.block import Block
-from dtucker.methods.default.holdout import HELD_SHARE, Folds, rms
+from dtucker.methods.default.holdout import HELD_SHARE, Folds, Holdout, rms
 from dtucker.methods.default.subsamples import even_sides
 from dtucker.methods.default.training_data import Sample
 from dtucker.methods.monitor import Monitor
@@ -35,6 +36,8 @@ from dtucker.terms.standard_error import Uncertainty
 # A part in the middle of the data serves if this share of it is observed. Otherwise, other places are tried.
 ENOUGH, PLACES = 0.05, 8
 FEWEST_HIDDEN = 5
+# About this share of a series is hidden.
+SERIES_SHARE = 0.1
 NORMAL_95 = 1.96
 
 
@@ -90,6 +93,8 @@ def run_evaluation(request: Request, max_cells: int) -> Evaluation:
 
     if not (isinstance(max_cells, Integral) and max_cells >= 1000):
         raise InputError(f"max_cells is {max_cells!r}. Give a whole number of 1000 or more.")
+    if isinstance(fitting.source, Stack) and len(fitting.source.parts) > 1:
+        raise InputError("joint cannot be evaluated, since its variables have no one error. Test each alone.")
     rng = Monitor(fitting.options).rng("evaluation")
     if fitting.source.form.listed:
         return _of_entries(fitting, rng, fit)
@@ -101,49 +106,78 @@ def _of_grid(
 ) -> Evaluation:
     """The test on a box of at most `max_cells`, beside the mean and interpolation along each dimension."""
     source, geometry = fitting.source, fitting.geometry
-    box, block = _part(source.tensor(None), max_cells, rng)
+    circle = source.variables[0].circle if isinstance(source, Stack) else None
+    box, block = _part(as_given(source).tensor(None), max_cells, rng)
     values, weights = block.values, block.weights
     _require(int(np.count_nonzero(values == values)))
     grid = tuple(np.arange(side.start, side.stop) for side in box)
-    split = Folds.of(
-        "evaluation", Sample(Block(values), ArrayTensor), grid, geometry, Monitor(fitting.options)
-    ).first(1)[0]
+    sample = Sample(Block(values), ArrayTensor)
+    if isinstance(source, Stack) and values.ndim == 2:
+        split = _split_series(sample, rng)
+    else:
+        split = Folds.of("evaluation", sample, grid, geometry, Monitor(fitting.options)).first(1)[0]
     _require(len(split.positions))
 
     training = split.training.block.values
+    if circle:
+        # The angles were hidden, and so are both their cosines and their sines.
+        training, box = np.concatenate(circle.points(training), -1), (*box[:-1], slice(0, 2))
+
+    def misses_of(filled: Array) -> Array:
+        if circle is None:
+            return split.errors(filled)
+        angles = circle.angles(filled).flat[split.positions]
+        return np.asarray(circle.difference(angles, split.values) * split.sqrt_weights, float)
+
     places = tuple(rows[side] - rows[side.start] for rows, side in zip(geometry.positions, box, strict=True))
     domain = None if geometry.domain is None else crop_broadcast(geometry.domain, box)
     geometry = replace(geometry, positions=places, domain=domain)
-    limit = tuple(map(min, fitting.limit, values.shape))
+    limit = tuple(map(min, fitting.limit, training.shape))
     opened = open_input(training, weights=weights, covariates=block.covariates)
     model = fit(Fitting(opened, geometry, fitting.options, limit))
 
     # A location whose every entry was hidden is no land.
     fill, tensor, covered = (
         replace(model.fill, domain=Domain()),
-        ArrayTensor(block.with_values(training)),
+        opened.tensor(None),
         None,
     )
     with single_threaded_blas():
-        misses = split.errors(tensor.map(fill))
+        misses = misses_of(tensor.map(fill))
         if model.errors:
-            errors = tensor.map(Uncertainty(fill, model.errors)).flat[split.positions]
+            errors = tensor.map(Uncertainty(fill, model.errors))
+            errors = (circle.errors(errors) if circle else errors).flat[split.positions]
             inside = np.abs(misses) <= NORMAL_95 * errors * split.sqrt_weights
             covered = float(np.average(inside, weights=split.sqrt_weights**2))
-    scores = {
-        "dtucker": rms(misses),
-        "the mean": rms((np.nanmean(training, dtype=float) - split.values) * split.sqrt_weights),
-    }
+    mean = np.nanmean(training, tuple(range(training.ndim - bool(circle))), dtype=float)
+    scores = {"dtucker": rms(misses), "the mean": rms(misses_of(np.broadcast_to(mean, training.shape)))}
     names = dim_names(source.raw.dims, len(box))
     for mode in (mode for mode, length in enumerate(values.shape) if length > 1):
         order = np.argsort(places[mode])
         lines = interpolate_gaps(training.take(order, mode), mode, places[mode][order])
         lines = lines.take(np.argsort(order), mode)
-        scores[f"interpolation along {names[mode]}"] = rms(split.errors(lines))
+        scores[f"interpolation along {names[mode]}"] = rms(misses_of(lines))
     cut = zip(names, box, source.shape, strict=True)
     part = {name: (side.start, side.stop) for name, side, length in cut if side != slice(0, length)}
     patches = split.contiguous_share if split.contiguous.any() else 0.0
     return Evaluation(scores, units_of(source.form), len(misses), patches, covered, part, model.report)
+
+
+def _split_series(sample: Sample, rng: np.random.Generator) -> Holdout:
+    """Hide runs of a series that are as long as its gaps, or single entries if it has none."""
+    values = sample.block.values
+    seen = np.asarray(values == values).ravel()
+    runs = np.diff(np.flatnonzero(np.r_[True, seen, True])) - 1
+    # A longer run would leave too little of the series to fit.
+    runs = np.minimum(runs[runs > 0] if runs.any() else np.ones(1, int), len(seen) // 10 + 1)
+    lengths, hidden = rng.choice(runs, ceil(SERIES_SHARE * len(seen) / runs.mean())), np.zeros_like(seen)
+    for start, length in zip(rng.integers(len(seen) - lengths + 1), lengths, strict=True):
+        hidden[start : start + length] = True
+    positions, training = np.flatnonzero(hidden & seen), np.where(hidden[:, None], np.nan, values)
+    in_runs = np.full(len(positions), runs.max() > 1)
+    return Holdout(
+        sample.with_values(training), positions, values.flat[positions], in_runs, in_runs.any() * 1.0
+    )
 
 
 def _of_entries(

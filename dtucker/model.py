@@ -18,15 +18,17 @@ from dtucker.display.model_summary import model_rows
 from dtucker.display.wording import name_of
 from dtucker.errors import InputError
 from dtucker.execution.runners import active_client
-from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.extension import extend
 from dtucker.fitted.model import FittedModel
-from dtucker.io.input.change_detection import Snapshot, checked_map
+from dtucker.io.input.change_detection import Snapshot
+from dtucker.io.input.open import Input
 from dtucker.io.input.queries import read_queries
-from dtucker.io.output_kind import error_attrs
+from dtucker.io.input.several_variables import gather_alone, gather_results
+from dtucker.io.input.stacking import as_given, result_sources
+from dtucker.io.output_kind import OutputKind, error_attrs
 from dtucker.io.read_options import ReadKeywords, ReadOptions, TableKeywords
 from dtucker.jobs import run
-from dtucker.jobs.fill_or_extend import Reuse
+from dtucker.jobs.fill_or_extend import Reuse, mapped_variables
 from dtucker.jobs.request import Request
 from dtucker.options.fit import Options
 from dtucker.options.job import BatchKeywords, OutputKeywords, OutputOptions
@@ -56,6 +58,9 @@ class Model:
 
     `core, factors = model` gives a pair that multiplies out to `reconstruct()`, as in TensorLy: the offset
     is folded into extra columns, which `rank` does not count.
+
+    The model of a direction, or of several variables, has one more dimension than the data. That comes last,
+    and has the variables in turn, with a cosine and a sine for each direction.
     """
 
     __slots__ = ("_fitted",)
@@ -66,27 +71,28 @@ class Model:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the data."""
-        return self._fitted.shape
+        return self._fitted.shape[: self._fitted.shown_order]
 
     @property
     def dims(self) -> tuple[Hashable, ...] | None:
         """The names of the data's dimensions, if it had any."""
-        return self._fitted.dims
+        return self._fitted.dims and self._fitted.dims[: self._fitted.shown_order]
 
     @property
     def rank(self) -> tuple[int, ...]:
         """The shape of the core."""
-        return self._fitted.rank
+        return self._fitted.rank[: self._fitted.shown_order]
 
     @property
     def tucker(self) -> Tucker:
         """The `core` and the `factors`, without the offset."""
-        return self._fitted.low_rank.tucker
+        return self._shown(self._fitted.low_rank.tucker)
 
     @property
     def offset(self) -> Array:
         """What is added to their product. It broadcasts against the data."""
-        return self._fitted.low_rank.offset
+        offset = self._fitted.low_rank.offset
+        return offset[..., 0] if self._fitted.is_series else offset
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -110,8 +116,15 @@ class Model:
 
     def __iter__(self) -> Iterator[Any]:
         require_core(self.parts)
-        whole = absorb(self.tucker, self.offset) if self.offset.any() else self.tucker
+        term = self._fitted.low_rank
+        whole = self._shown(absorb(term.tucker, term.offset) if term.offset.any() else term.tucker)
         return iter((whole.core.copy(), [factor.copy() for factor in whole.factors]))
+
+    def _shown(self, tucker: Tucker) -> Tucker:
+        """Return a series' product without the mode of length one that it was fitted with."""
+        if not self._fitted.is_series:
+            return tucker
+        return Tucker(tucker.core @ tucker.factors[1][0], tucker.factors[:1])
 
     def __repr__(self) -> str:
         shape = dict(zip(self.dims, self.shape, strict=True)) if self.dims else self.shape
@@ -151,6 +164,8 @@ class Model:
     @checks_keywords
     def to_cp(self, rank: int, *, random_state: int = Options.random_state) -> tuple[Array, list[Array]]:
         """`weights, factors` of a PARAFAC of the model with `rank` components, as in TensorLy."""
+        if self._fitted.is_series:
+            raise InputError("The model is of a single series, which has no components. Use `reconstruct`.")
         core, factors = self
         return parafac(Tucker(core, tuple(factors)), rank, np.random.default_rng(random_state))
 
@@ -159,6 +174,8 @@ class Model:
         form = self._fitted.form
         form.check_size(self.shape)
         predict = partial(self._fitted.low_rank.predict, dtype=form.dtype)
+        if self._fitted.is_series:
+            return self._fitted.data_grid[0].wrap(predict(whole_box(self._fitted.shape))[:, 0])
         if form.chunks is None:
             return form.wrap(predict(whole_box(self.shape)))
         from dtucker.execution.tensors.dask_arrays import generate
@@ -171,18 +188,18 @@ class Model:
 
         `indices` count from 0, and are an array with a row for each entry, or a tuple with an array for each
         dimension. Or they are labels: a DataFrame, a MultiIndex, a dict of columns, or the path of a table.
+        A direction is given as an angle, and takes only the indices of the data.
         """
-        require_core(self.parts)
-        listed = read_queries(
-            indices, self.shape, ReadOptions(grid=self._fitted.form.grid(self.shape), **table)
-        )[0]
-        return self._fitted.low_rank.predict_at(listed).astype(self._fitted.form.dtype, copy=False)
+        form, shape = self._fitted.entry_grid
+        return self._fitted.predict_at(
+            read_queries(indices, shape, ReadOptions(grid=form.grid(shape), **table))[0]
+        )
 
     @overload
     def fill(self, data: Any, *, out: str | PathLike[str], **options: Unpack[FillKeywords]) -> Report: ...
     @overload
     def fill(
-        self, data: "xr.DataArray | xr.Dataset", *, out: None = None, **options: Unpack[FillKeywords]
+        self, data: "xr.DataArray", *, out: None = None, **options: Unpack[FillKeywords]
     ) -> "xr.DataArray": ...
     @overload
     def fill(
@@ -207,20 +224,21 @@ class Model:
             return model.report
         require_out(options, (*OutputKeywords.__annotations__, *BatchKeywords.__annotations__, "progress"))
         reuse = Reuse.of(self._fitted, data, None, fields_in(options, ReadOptions))
-        return reuse.fill(options.get("client") or active_client())
+        results = reuse.fill(options.get("client") or active_client())
+        return gather_results(data, result_sources(reuse.source), results) if len(results) > 1 else results[0]
 
     @checks_keywords
     def uncertainty(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
-        """The standard error of each value of `fill(data)`: zero where observed, NaN where left missing."""
+        """The standard error of each value of `fill(data)`: zero where observed, NaN where left missing.
+
+        The errors of several variables come together, each under the name of its variable.
+        """
         source = self._fitted.open(data, **reading)
-        model, form = self._fitted.for_filling(source), source.form.alone()
-        if labels := form.labels:
-            name = None if labels.name is None else f"{labels.name}_error"
-            labels = replace(labels, name=name, attrs=error_attrs(labels.name, labels.attrs))
-            form = replace(form, labels=labels, rows=form.rows and replace(form.rows, name=name))
-        errors = model.error_map(source)
-        with single_threaded_blas():
-            return form.wrap(checked_map(source, source.tensor(active_client()), errors))
+        model, variables = self._fitted.for_filling(source), result_sources(source)
+        model.require_errors()
+        tensor, is_alone = as_given(source).tensor(active_client()), len(variables) == 1
+        errors = mapped_variables(source, tensor, model.error_map, form_of=partial(_error_form, is_alone))
+        return errors[0] if is_alone else gather_alone(variables, errors)
 
     @checks_keywords
     def extend(self, new: Any, dim: Hashable, **reading: Unpack[ReadKeywords]) -> "Model":
@@ -251,3 +269,13 @@ class Model:
         from dtucker.fitted.storage import save_model
 
         save_model(self._fitted, path, overwrite)
+
+
+def _error_form(is_renamed: bool, source: Input) -> OutputKind:
+    """Return what the standard errors of a variable go back as."""
+    form = source.form.alone()
+    if (labels := form.labels) is None:
+        return form
+    name = f"{labels.name}_error" if is_renamed and labels.name is not None else labels.name
+    labels = replace(labels, name=name, attrs=error_attrs(labels.name, labels.attrs))
+    return replace(form, labels=labels, rows=form.rows and replace(form.rows, name=name))

@@ -90,7 +90,7 @@ def test_fill_matches_dimensions_by_name_and_refuses_other_data(truth, gappy, la
         (np.array([[1, np.inf], [2, np.nan]]), "infinite"),
         (np.ones((4, 4), complex), "complex"),
         (np.array([["a", "b"]]), "type"),
-        (np.ones(4), "dimensions"),
+        (np.ones(()), "dimensions"),
         (np.ones((4, 0)), "empty"),
         ([[1, 2], [3]], "cannot be read"),
     ],

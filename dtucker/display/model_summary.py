@@ -16,7 +16,8 @@ REASONS = {
 
 def model_rows(model: FittedModel, true_rmse: float | None = None) -> dict[str, str]:
     report, units = model.report, units_of(model.form)
-    names = f" ({', '.join(map(str, model.dims))})" if model.dims else ""
+    order = model.shown_order
+    names = f" ({', '.join(map(str, model.dims[:order]))})" if model.dims else ""
     errors = {
         "Training RMSE": report.training_rmse,
         "Held-out RMSE": report.validation_rmse,
@@ -24,8 +25,8 @@ def model_rows(model: FittedModel, true_rmse: float | None = None) -> dict[str, 
         "True RMSE": true_rmse,
     }
     return {
-        "Data": f"{times(model.shape)}{names}, {100 * report.observed / report.cells:.3g}% observed",
-        "Rank": times(model.rank),
+        "Data": f"{times(model.shape[:order])}{names}, {100 * report.observed / report.cells:.3g}% observed",
+        "Rank": times(model.rank[:order]),
         **{name: f"{error:.4g} {units}".rstrip() for name, error in errors.items() if error is not None},
         **_priors(model),
         "Fit": f"{report.passes} passes in {report.seconds:.1f} s; {REASONS[report.stop_reason]}",

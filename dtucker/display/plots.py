@@ -81,7 +81,7 @@ class Plots:
         if not (isinstance(count, Integral) and count > 0):
             raise InputError(f"count is {count!r}. Give a whole number of 1 or more.")
         model = self.model
-        factors = dict(enumerate(model.low_rank.tucker.factors))
+        factors = dict(enumerate(model.low_rank.tucker.factors[: model.shown_order]))
         factors = {part.mode: part.factor for part in model.low_rank.parts} or factors
         scales = [DimensionAxis.of(model.form, model.shape, mode) for mode in factors]
         picture, axes = panels(len(factors), (3.5, 3.7 if any(scale.names for scale in scales) else 2.9))
@@ -133,19 +133,22 @@ class Plots:
         `at` maps dimensions to the row to show: an integer is a position, and anything else a label.
         What it leaves open is chosen. The error is against `truth` if that is given; otherwise it is the
         standard error, or for a model without one, the residual. Only the slice and its halo are read.
+        A series is drawn as a line. Of a joint model, `var` names the variable to show.
         """
         known = None if truth is None else self.model.open(truth)
         return draw_slice(self.model, self.model.open(data, **reading), at or {}, known)
 
     @property
     def _modes(self) -> range:
-        return range(len(self.model.shape))
+        return range(self.model.shown_order)
 
     @property
     def _names(self) -> list[str]:
-        return [literal(name) for name in dim_names(self.model.dims, len(self.model.shape))]
+        return [literal(name) for name in dim_names(self.model.dims, len(self.model.shape))][
+            : len(self._modes)
+        ]
 
     def _spectra(self) -> list[Array]:
         if given := self.model.report.spectra:
             return [np.array(values) for values in given]
-        return hosvd(self.model.low_rank.tucker)[1]
+        return hosvd(self.model.low_rank.tucker)[1][: len(self._modes)]

@@ -17,6 +17,7 @@ from dtucker.execution.protocols import DataTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
+from dtucker.io.input.stacking import Stack, as_given, result_sources
 from dtucker.io.output_kind import OutputKind
 from dtucker.kernels.block import Block
 from dtucker.kernels.protocols import BlockMap
@@ -37,15 +38,22 @@ def draw_slice(
     if truth is not None:
         _check_truth(truth, source)
     model = model.for_filling(source)
-    tensor = source.tensor(None)
     maps = [model.fill_map(source)]
     maps += [model.error_map(source)] if model.errors and truth is None else []
+    was_filled, tensor, truth = (
+        model.flag_map(source),
+        as_given(source).tensor(None),
+        truth and as_given(truth),
+    )
+    # Of a stack, the first variable that is wanted is shown.
+    last = {len(source.shape) - 1: source.wanted[0]} if isinstance(source, Stack) else {}
+    source = result_sources(source)[0]
     fixed = _fixed_rows(source, at)
     shown = _shown_modes(source, fixed)
-    box = _choose_box(tensor, maps, model.flag_map(source), shown, fixed)
+    box = _choose_box(tensor, maps, was_filled, shown, fixed | last)
 
     def flat(values: Array) -> Array:
-        return np.moveaxis(values, shown, (0, 1)).reshape([values.shape[mode] for mode in shown])
+        return np.moveaxis(values, shown, range(len(shown))).reshape([values.shape[mode] for mode in shown])
 
     with single_threaded_blas():
         observed = flat(tensor.peek(box).values)
@@ -63,8 +71,10 @@ def draw_slice(
             title, error = "model − observed", flat(maps[0](nothing, box)) - observed
 
     scales = [DimensionAxis.of(source.form, source.shape, mode, box[mode]) for mode in shown]
+    if len(shown) == 1:
+        return _draw_series(source.form, scales[0], observed, filled, error, title)
     picture = _draw(source.form, scales, observed, filled, error, title, signed=not standard_errors)
-    if place := _place(source, box, shown):
+    if place := _place(source, box[: len(source.shape)], shown):
         picture.suptitle(literal(place, 100))
     return picture
 
@@ -97,6 +107,22 @@ def _draw(
     )
     bars["extend"] = "both" if signed else "max"
     picture.colorbar(meshes[2], ax=axes[2], label=value_label(form, "error"), aspect=20, **bars)
+    return picture
+
+
+def _draw_series(
+    form: OutputKind, scale: DimensionAxis, observed: Array, filled: Array, error: Array, title: str
+) -> Picture:
+    """Draw the observed and the filled values in one panel, and the error in another."""
+    picture, (values, errors) = panels(2, (5.25, 3.1))
+    values.plot(scale.places, filled, color="C1", linewidth=1, label="filled")
+    values.plot(scale.places, observed, ".-", color="C0", linewidth=1, markersize=2, label="observed")
+    values.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
+    values.set_ylabel(value_label(form, name_of(form) or "value"))
+    errors.plot(scale.places, error, color="C1", linewidth=1)
+    errors.set(title=title, ylabel=value_label(form, "error"))
+    for panel in (values, errors):
+        scale.label(panel.xaxis)
     return picture
 
 
@@ -147,18 +173,17 @@ def _fixed_rows(source: Input, at: Mapping[Hashable, Any]) -> dict[int, int]:
                 f"at has {given!r} for {dim!r}. Give a position below {shape[mode]}, or one of its labels."
             )
         rows[mode] = int(row) % shape[mode]
-    if len(shape) - len(rows) < 2:
+    if len(shape) - len(rows) < min(len(shape), 2):
         raise InputError(f"at fixes {len(rows)} of {len(shape)} dimensions. Leave two to be shown.")
     return rows
 
 
-def _shown_modes(source: Input, fixed: Mapping[int, int]) -> tuple[int, int]:
+def _shown_modes(source: Input, fixed: Mapping[int, int]) -> list[int]:
     """Return the vertical and the horizontal mode, which are those of a map or else the longest two."""
     shape, names = source.shape, [name.lower() for name in dim_names(source.raw.dims, len(source.shape))]
     free = [mode for mode in range(len(shape)) if mode not in fixed]
     best = sorted(free, key=lambda mode: (names[mode] in UPRIGHT | ACROSS, shape[mode], mode))[-2:]
-    first, second = sorted(best, key=lambda mode: (names[mode] in ACROSS, names[mode] not in UPRIGHT, mode))
-    return first, second
+    return sorted(best, key=lambda mode: (names[mode] in ACROSS, names[mode] not in UPRIGHT, mode))
 
 
 def _choose_box(
@@ -182,12 +207,15 @@ def _choose_box(
         return max(prod(side.stop - side.start for side in each.with_halo(box(0.5))) for each in maps)
 
     def variety(candidate: Box) -> float:
-        block = tensor.peek(candidate)
-        return float(was_filled(block, candidate).mean() * (block.values == block.values).mean())
+        values, flags = (
+            tensor.peek(candidate).values,
+            was_filled(tensor.peek(was_filled.with_halo(candidate)), candidate),
+        )
+        return float(flags.mean() * (values == values).mean())
 
     while max(sides.values()) > 64 and (prod(sides.values()) > MOST_SHOWN or read() > MOST_READ):
         sides[max(sides, key=sides.__getitem__)] //= 2
-    if len(fixed) + 2 == len(shape):
+    if len(fixed) + len(shown) == len(shape):
         return box(0)
     return max((box((k + 0.5) / CANDIDATES) for k in range(CANDIDATES)), key=variety)
 

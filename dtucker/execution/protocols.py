@@ -78,7 +78,17 @@ class Target:
         self.array[box] = values
 
 
-class DataTensor(Tensor, Protocol):
+class Mappable(Protocol):
+    """Data from which a map makes a result."""
+
+    def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
+        """Return the map's result, of the tensor's type or `dtype`. It is lazy if the tensor is chunked."""
+
+    def write(self, function: BlockMap, target: Target) -> None:
+        """Store the map's result in `target`."""
+
+
+class DataTensor(Tensor, Mappable, Protocol):
     """A tensor of the user's data, which can be mapped to a result as well as reduced."""
 
     @property
@@ -87,9 +97,3 @@ class DataTensor(Tensor, Protocol):
 
     def peek(self, box: Box) -> Block:
         """Read a small box with its covariates at once, in this process."""
-
-    def map(self, function: BlockMap, dtype: np.dtype | None = None) -> Any:
-        """Return the map's result, of the tensor's type or `dtype`. It is lazy if the tensor is chunked."""
-
-    def write(self, function: BlockMap, target: Target) -> None:
-        """Store the map's result in `target`."""

@@ -1,6 +1,6 @@
 """Checking that data matches a model: as a whole, as a run of its slices, or as new slices."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from dtucker.errors import InputError
 from dtucker.io.coordinates import check_coordinates, check_units, find_labels, in_zone_of, plain_labels
-from dtucker.io.input.open import Input
+from dtucker.io.input.open import Input, open_input
+from dtucker.io.input.stacking import Stack, Variable
 from dtucker.io.output_kind import Labels, OutputKind
 from dtucker.io.read_options import VariableName
 from dtucker.io.stored_array import StoredArray
@@ -16,10 +17,10 @@ from dtucker.io.stored_array import StoredArray
 
 def model_form(source: Input) -> OutputKind:
     """Return what a model keeps of its data's kind: the labels and units, but no other columns."""
-    return replace(source.form.alone(), units=_units(source.raw))
+    return replace(source.form.alone(), units=stated_units(source.raw))
 
 
-def _units(raw: StoredArray) -> str | None:
+def stated_units(raw: StoredArray) -> str | None:
     units = (raw.labels or raw).attrs.get("units")
     return (
         units.decode(errors="replace") if isinstance(units, bytes) else None if units is None else str(units)
@@ -30,7 +31,7 @@ def covariate_record(source: Input) -> dict[str, list[str | None]]:
     """Return what a model's options say of its covariates: their names and units, where they have any."""
     raws = [one.raw for one in source.covariates]
     names = [None if raw.name is None else str(raw.name) for raw in raws]
-    return {"covariates": names, "covariate_units": list(map(_units, raws))} if raws else {}
+    return {"covariates": names, "covariate_units": list(map(stated_units, raws))} if raws else {}
 
 
 def covariates_by_name(options: Mapping[str, Any]) -> list[VariableName]:
@@ -57,8 +58,29 @@ def with_models_covariates(options: Mapping[str, Any], source: Input) -> Input:
     for one, name, units in zip(given, ours, options.get("covariate_units", []), strict=True):
         if one.raw.name not in (name, None) and one.raw.name in ours:
             raise InputError(f"covariates has {theirs}, but the model has {ours}. Give them in that order.")
-        check_units(units, _units(one.raw), "model", f" for the covariate {name!r}")
+        check_units(units, stated_units(one.raw), "model", f" for the covariate {name!r}")
     return replace(source, covariates=given)
+
+
+def open_stack(variables: Sequence[Variable], data: Any, reading: dict[str, Any]) -> Stack:
+    """Open the `variables` of a model in `data`. Of several, `var` may name those that are to get results."""
+    wanted = None
+    if len(variables) == 1:
+        parts = [open_input(data, **reading)]
+    else:
+        names, asked = [variable.name for variable in variables], reading.get("var") or reading.get("value")
+        asked = asked if isinstance(asked, list | tuple) else names if asked is None else [asked]
+        if not set(asked) <= set(names):
+            raise InputError(
+                f"var is {asked}, but the model is of {names}. Give data that has all of those, and as var "
+                "only the ones to fill."
+            )
+        others = {key: given for key, given in reading.items() if key not in ("var", "value")}
+        parts = [open_input(data, name, **others) for name in names]
+        wanted = [names.index(name) for name in dict.fromkeys(asked)]
+    for variable, part in zip(variables, parts, strict=True):
+        check_units(variable.units, stated_units(part.raw), "model")
+    return Stack.of(parts, variables, wanted)
 
 
 def mode_order(form: OutputKind, source: Input) -> list[int]:
@@ -80,7 +102,7 @@ def check_same(form: OutputKind, shape: tuple[int, ...], source: Input) -> None:
             f"The data has shape {source.shape}, but the model has {wanted}. "
             "Fit a model to this data, or use `extend` for new slices."
         )
-    check_units(form.units, _units(source.raw), "model")
+    check_units(form.units, stated_units(source.raw), "model")
     if form.labels and source.raw.labels:
         check_coordinates(form.labels.coords, source.raw.labels.coords, "model")
 
@@ -96,7 +118,7 @@ def check_new(form: OutputKind, shape: tuple[int, ...], source: Input, mode: int
             f"The new data has shape {source.shape}, but the model needs ({wanted}). "
             "Give slices on the model's grid, and keep the dimension even for a single slice."
         )
-    check_units(form.units, _units(source.raw), "model")
+    check_units(form.units, stated_units(source.raw), "model")
     if form.labels and source.raw.labels:
         check_coordinates(form.labels.coords, source.raw.labels.coords, "model", form.labels.dims[mode])
     if form.labels:

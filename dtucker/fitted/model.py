@@ -16,10 +16,12 @@ from dtucker.fitted.matching import (
     check_same,
     covariates_by_name,
     mode_order,
+    open_stack,
     window,
     with_models_covariates,
 )
 from dtucker.io.input.open import Input, open_input
+from dtucker.io.input.stacking import Quantity, Stack, Unstacked, Variable, without_last_mode
 from dtucker.io.output_kind import OutputKind
 from dtucker.kernels.protocols import BlockMap
 from dtucker.options.dimensions import mode_number
@@ -36,7 +38,8 @@ log = logging.getLogger("dtucker")
 class FittedModel:
     """The `fill` and its standard `errors`, the `form` of the data, and the record of the fit.
 
-    `held_out` has a row of some held-out values, and a row of what they were filled with.
+    `held_out` has a row of some held-out values, and a row of what they were filled with. If the data was a
+    `Stack`, the last mode has the slices of its `variables`.
     """
 
     fill: Fill
@@ -46,6 +49,7 @@ class FittedModel:
     missing_value: float | None = None
     options: dict[str, Any] = field(default_factory=dict)
     held_out: Array | None = None
+    variables: tuple[Variable, ...] = ()
 
     @cached_property
     def low_rank(self) -> LowRankTerm:
@@ -64,8 +68,37 @@ class FittedModel:
     def dims(self) -> tuple[Hashable, ...] | None:
         return self.form.labels.dims if self.form.labels else None
 
+    @property
+    def is_series(self) -> bool:
+        """Whether the last mode has one slice and is there only for the methods. Users do not see it."""
+        return bool(self.variables) and self.shape[-1] == 1
+
+    @property
+    def shown_order(self) -> int:
+        return len(self.shape) - self.is_series
+
+    @property
+    def data_grid(self) -> tuple[OutputKind, tuple[int, ...]]:
+        """The form and the shape of the grid that each variable has."""
+        return (without_last_mode(self.form), self.shape[:-1]) if self.variables else (self.form, self.shape)
+
+    @property
+    def entry_grid(self) -> tuple[OutputKind, tuple[int, ...]]:
+        """The form and the shape in which `predict_at` finds entries. Several variables are one more mode."""
+        return (self.form, self.shape) if len(self.variables) > 1 else self.data_grid
+
+    def predict_at(self, indices: Array) -> Array:
+        """Return the low-rank term at listed entries. A single direction is given as an angle."""
+        require_core(self.low_rank.parts)
+        if len(self.variables) != 1:
+            return self.low_rank.predict_at(indices).astype(self.form.dtype, copy=False)
+        padded = (np.pad(indices, ((0, 1), (0, 0)), constant_values=k) for k in range(self.shape[-1]))
+        slices, circle = np.stack(list(map(self.low_rank.predict_at, padded)), -1), self.variables[0].circle
+        return (circle.angles(slices) if circle else slices[:, 0]).astype(self.form.dtype)
+
     def mode(self, dim: Hashable) -> int:
-        return mode_number(dim, "dim", len(self.shape), self.dims)
+        order = len(self.shape) - bool(self.variables)
+        return mode_number(dim, "dim", order, self.dims and self.dims[:order])
 
     def open(self, data: Any, new_along: Hashable | None = None, **reading: Any) -> Input:
         """Open data on the model's grid, or with slices of its own along the dimension `new_along`."""
@@ -74,7 +107,9 @@ class FittedModel:
             reading["missing_value"] = self.missing_value
         if reading.get("covariates") is None:
             reading["covariates"] = covariates_by_name(self.options)
-        source = open_input(data, grid=self.form.grid(self.shape, mode), **reading)
+        form, shape = self.data_grid
+        reading["grid"] = form.grid(shape, mode)
+        source = open_stack(self.variables, data, reading) if self.variables else open_input(data, **reading)
         source = with_models_covariates(self.options, source)
         if mode is not None:
             check_new(self.form, self.shape, source, mode)
@@ -111,6 +146,8 @@ class FittedModel:
             model = replace(
                 self, fill=self.fill.with_bounds(narrowed(self.fill.transform.bounds, source.decoder.allowed))
             )
+        if isinstance(source, Stack):
+            model = replace(model, variables=tuple(map(Variable.within_range, self.variables, source.parts)))
         for mode, rows in window(self.form, self.shape, source).items():
             model = model.select(mode, rows)
         return model
@@ -123,14 +160,15 @@ class FittedModel:
             return model.with_fill(replace(model.fill, terms=()), reason)
         return model
 
-    def fill_map(self, source: Input) -> BlockMap:
-        return self._aligned(self.fill, source)
+    def fill_map(self, source: Input, result: int = 0) -> BlockMap:
+        """Return the map that fills one of the `result_sources` of `source`."""
+        return self._aligned(self.fill, source, result, "fill")
 
-    def flag_map(self, source: Input) -> BlockMap:
-        return self._aligned(WasFilled(self.fill.domain), source)
+    def flag_map(self, source: Input, result: int = 0) -> BlockMap:
+        return self._aligned(WasFilled(self.fill.domain), source, result, "flag")
 
-    def error_map(self, source: Input) -> BlockMap:
-        return self._aligned(Uncertainty(self.fill, self.require_errors()), source)
+    def error_map(self, source: Input, result: int = 0) -> BlockMap:
+        return self._aligned(Uncertainty(self.fill, self.require_errors()), source, result, "error")
 
     def require_errors(self) -> ErrorModel:
         """Return the model of the standard errors, or refuse if there is none."""
@@ -141,9 +179,12 @@ class FittedModel:
             )
         return self.errors
 
-    def _aligned(self, function: BlockMap, source: Input) -> BlockMap:
+    def _aligned(self, function: BlockMap, source: Input, result: int, quantity: Quantity) -> BlockMap:
         """Return one of the model's maps for `source`, whose named dimensions may be in another order."""
         check_same(self.form, self.shape, source)
         source.form.check_size(source.shape)
         order = mode_order(self.form, source)
-        return function if order == sorted(order) else Transposed(function, tuple(order))
+        function = function if order == sorted(order) else Transposed(function, tuple(order))
+        if isinstance(source, Stack):
+            return Unstacked(function, self.variables, source.wanted[result], quantity)
+        return function

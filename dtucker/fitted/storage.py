@@ -19,6 +19,7 @@ from dtucker.fitted.model import FittedModel
 from dtucker.fitted.stored_labels import plain_coordinates, read_first_form, read_form, write_form
 from dtucker.io.attributes import as_json
 from dtucker.io.formats.zarr import quiet_zarr
+from dtucker.io.input.stacking import Variable
 from dtucker.io.output.atomic_write import lock_output
 from dtucker.io.output.destinations import check_model_path
 from dtucker.io.output_kind import OutputKind
@@ -65,6 +66,7 @@ def write_model(model: FittedModel, draft: Location) -> None:
             "spread": model.errors and vars(model.errors),
             "options": model.options,
             "report": model.report.to_dict(),
+            "variables": [variable.to_attrs() for variable in model.variables],
         }
     )
     with quiet_zarr():
@@ -127,6 +129,7 @@ def _parse(dataset: xr.Dataset, form: OutputKind, path: Location) -> FittedModel
         missing_value and float(missing_value),
         attrs["options"],
         dataset["held_out"].to_numpy() if "held_out" in dataset.data_vars else None,
+        tuple(map(Variable.from_attrs, attrs.get("variables", ()))),
     )
 
 

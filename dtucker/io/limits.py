@@ -23,10 +23,10 @@ MOST_ROWS = 2**27
 
 
 def check_shape(shape: Sequence[int], listed: bool) -> None:
-    if not 2 <= len(shape) <= HIGHEST_ORDER or 0 in shape:
+    if not 1 <= len(shape) <= HIGHEST_ORDER or 0 in shape:
         raise InputError(
             f"The data has shape {tuple(shape)}. "
-            f"Give an array of 2 to {HIGHEST_ORDER} dimensions, none of them empty."
+            f"Give an array of 1 to {HIGHEST_ORDER} dimensions, none of them empty."
         )
     if max(shape) > LONGEST_MODE:
         remedy = "Number the rows that occur from one upwards" if listed else "Split it into two dimensions"

@@ -99,6 +99,12 @@ class PandasKind:
     def attach(self, array: Any, labels: Labels) -> Any:
         import pandas as pd
 
+        if self.series and labels.levels and len(labels.levels) == 1:
+            # A saved index has lost its name, which is that of the dimension unless it had none.
+            index, dim = labels.levels[0], labels.dims[0]
+            return pd.Series(
+                np.asarray(array), index if dim == "index" else index.rename(dim), name=self.name
+            )
         # pandas 2 fails on an Index of Arrow's dictionary type here, but takes its array.
         index = pd.MultiIndex.from_product([level.array for level in labels.levels or ()], names=labels.dims)
         values = pd.Series(np.asarray(array).ravel(), index, name=self.name)

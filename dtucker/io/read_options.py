@@ -89,7 +89,8 @@ class ReadOptions:
             raise InputError("var and value are two names for one option. Give only one.")
         if isinstance(self.name, list | tuple):
             raise InputError(
-                f"var is {self.name!r}, but a model is of one variable. Give one, or use `complete`."
+                f"var is {self.name!r}, but a model is of one variable. Give one, use `complete`, "
+                "or fit them together with joint (--joint)."
             )
 
     @staticmethod

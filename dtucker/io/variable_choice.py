@@ -30,7 +30,12 @@ class SeveralVariables(InputError):
 
 
 def main_variables(dataset: "xr.Dataset", reading: ReadOptions) -> list[Hashable]:
-    """Return the numeric variables of two or more dimensions, except those that options name.
+    """Return the variables that could be the data: those of two or more dimensions, or else the series."""
+    return numeric_variables(dataset, reading, 2) or numeric_variables(dataset, reading, 1)
+
+
+def numeric_variables(dataset: "xr.Dataset", reading: ReadOptions, least_order: int) -> list[Hashable]:
+    """Return the numeric variables of at least so many dimensions, except those that options name.
 
     Those that CF names as descriptions of others are left out too, unless they are asked for or there is
     nothing else.
@@ -40,7 +45,7 @@ def main_variables(dataset: "xr.Dataset", reading: ReadOptions) -> list[Hashable
     arrays = [
         name
         for name, variable in dataset.data_vars.items()
-        if variable.ndim > 1
+        if variable.ndim >= least_order
         and variable.dtype.kind in "biufc"
         and name not in {*bounds, *reading.aligned_names}
     ]
@@ -102,9 +107,7 @@ def choose_name(
             f"{where} has no variable {var!r}. Choose from: {names or ', '.join(map(str, known))}."
         )
     if var is None and not arrays:
-        raise InputError(
-            f"{where} has no variable of two or more dimensions. Check that it is the right one."
-        )
+        raise InputError(f"{where} has no array of numbers to complete. Check that it is the right one.")
     if var is None and len(arrays) > 1:
         raise SeveralVariables(f"{where} has several variables: {names}. Name one with var (--var).")
     return arrays[0] if var is None else var
@@ -129,11 +132,8 @@ def choose_group(arrays: Sequence[str], known: Sequence[str], reading: ReadOptio
 def choose_array(arrays: Mapping[str, StoredArray], reading: ReadOptions, where: str) -> StoredArray:
     """Return one of several arrays that have no coordinates, with the rest as its other variables."""
     others: dict[Hashable, StoredArray] = dict(arrays.items())
-    grids = [
-        name
-        for name, raw in arrays.items()
-        if sum(length > 1 for length in raw.shape) > 1 and name not in reading.aligned_names
-    ]
+    orders = {k: sum(n > 1 for n in raw.shape) for k, raw in arrays.items() if k not in reading.aligned_names}
+    grids = [k for k, order in orders.items() if order > 1] or [k for k, order in orders.items() if order]
     var = reading.name.lstrip("/") if isinstance(reading.name, str) else reading.name
     # A group that holds only one array stands for it.
     within = [name for name in grids if name.startswith(f"{var}/")]

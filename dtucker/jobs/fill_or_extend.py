@@ -1,19 +1,23 @@
 """Using a model that is already fitted on an input that is open, with or without new slices."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
 from dtucker.execution.protocols import DataTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.extension import extend
 from dtucker.fitted.model import FittedModel
-from dtucker.io.input.change_detection import checked_map
+from dtucker.io.input.change_detection import Snapshot, checked_map
 from dtucker.io.input.open import Input
 from dtucker.io.input.out_of_range import OutOfRangeCounter
+from dtucker.io.input.stacking import as_given, result_sources, result_tensors
+from dtucker.io.output_kind import OutputKind
 from dtucker.io.stored_array import Access
 from dtucker.jobs.checkpoint import Checkpoint
 from dtucker.jobs.fingerprint import describe_data, digest, selection
+from dtucker.kernels.protocols import BlockMap
 from dtucker.kernels.scan import Scan
 from dtucker.methods.monitor import Monitor
 from dtucker.options.fit import Options
@@ -21,6 +25,22 @@ from dtucker.report import Report
 
 if TYPE_CHECKING:
     from distributed import Client
+
+
+def mapped_variables(
+    source: Input,
+    tensor: DataTensor,
+    maps: Callable[[Input, int], BlockMap],
+    snapshot: Snapshot | None = None,
+    form_of: Callable[[Input], OutputKind] = attrgetter("form"),
+) -> list[Any]:
+    """Return one of a model's `maps` applied to each variable. `tensor` is that of `as_given(source)`."""
+    pairs = enumerate(zip(result_sources(source), result_tensors(source, tensor), strict=True))
+    with single_threaded_blas():
+        return [
+            form_of(one).wrap(checked_map(source, data, maps(source, k), snapshot))
+            for k, (one, data) in pairs
+        ]
 
 
 @dataclass(frozen=True)
@@ -63,14 +83,12 @@ class Reuse:
         report = monitor.recall("report", lambda: self._count_out_of_range(tensor, client))
         return replace(self.model, report=report)
 
-    def fill(self, client: "Client | None") -> Any:
-        """Return the filled input. Values outside the valid range are told of, unless that takes a read."""
-        source, function = self.source, self.model.fill_map(self.source)
-        tensor = source.tensor(client)
+    def fill(self, client: "Client | None") -> list[Any]:
+        """Return the filled variables. Values out of their range are told of, unless that takes a read."""
+        source, tensor = self.source, as_given(self.source).tensor(client)
         if source.raw.access in (Access.MEMORY, Access.LISTED):
             self._count_out_of_range(tensor, client)
-        with single_threaded_blas():
-            return source.form.wrap(checked_map(source, tensor, function))
+        return mapped_variables(source, tensor, self.model.fill_map)
 
     def covering(self, whole: FittedModel) -> FittedModel:
         """Return the part of the model that `run` gave which fills the input."""

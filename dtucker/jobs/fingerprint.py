@@ -25,6 +25,7 @@ from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.io.archives import encode
 from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.input.open import Input
+from dtucker.io.input.stacking import result_sources
 from dtucker.io.read_options import listed_covariates
 from dtucker.io.stored_array import Access, is_a
 from dtucker.kernels.checksum import Checksum
@@ -102,7 +103,7 @@ class Fingerprint:
             values = tensor.checksum if isinstance(tensor, StoredTensor) else None
             values = tensor.reduce(Checksum()) if values is None else values
             found = {what: f"{values:08x}"}
-        if self.carried and (files := self.snapshot.files_beside(source.raw)):
+        if self.carried and (files := self.snapshot.files_beside(result_sources(source)[0].raw)):
             runner = tensor.runner if isinstance(tensor, StoredTensor) else runner_for(None)
             region = Region.whole((len(files),), (1,))
             job = Reduction("checksum", region, _Files(files), _sum_files, _add, self.progress)

@@ -23,13 +23,15 @@ from dtucker.execution.workspace.memory_needs import method_needs
 from dtucker.execution.workspace.passes import open_workspace
 from dtucker.fitted.matching import check_same, covariate_record, mode_order, model_form
 from dtucker.fitted.model import FittedModel
-from dtucker.io.input.open import Input, open_input
+from dtucker.io.input.open import Input
 from dtucker.io.input.out_of_range import OutOfRangeCounter
+from dtucker.io.input.stacking import Stack, result_sources
 from dtucker.io.input.time_space_and_domain import read_geometry
 from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
 from dtucker.io.output.provenance import recorded_options
 from dtucker.jobs.checkpoint import MODEL, Checkpoint
 from dtucker.jobs.fingerprint import describe_data, digest, selection
+from dtucker.jobs.stacked_fit import geometry_of_stack, open_to_fit, options_of_stack, rank_of_stack
 from dtucker.kernels.scan import Scan
 from dtucker.methods.default.empty_slices import with_bridges
 from dtucker.methods.default.subsamples import thin_list
@@ -65,7 +67,9 @@ class Fitting:
         cls, data: Any, rank: Rank, options: Options, reading: Mapping[str, Any], init: Any = None
     ) -> Self:
         """Open `data`, and refuse what can be refused before any work is done."""
-        source = open_input(data, **reading)
+        source = open_to_fit(data, options, reading)
+        if isinstance(source, Stack):
+            rank, options = rank_of_stack(rank, source), options_of_stack(options, source)
         limit = options.limits(rank, source.shape, source.raw.dims)
         check_rank(rank, limit, source.raw.dims)
         if source.form.listed and not options.is_plain and prod(source.shape) > MOST_FILLED_CELLS:
@@ -79,7 +83,8 @@ class Fitting:
             raise InputError(f"{names[0]} does not apply to entries as sparse as these. Leave it out.")
         if (bounds := options.clip()) and isfinite(source.decoder.slack):
             narrowed(bounds, source.decoder.allowed)
-        geometry = read_geometry(source, data, reading.get("domain"))
+        geometry = read_geometry(result_sources(source)[0], data, reading.get("domain"))
+        geometry = geometry_of_stack(geometry, source) if isinstance(source, Stack) else geometry
         warm_start = None if init is None else _warm_start(init, source)
         return cls(source, geometry, options, limit, warm_start, selection(data, reading))
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dtucker.algebra.parts import require_core
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
 from dtucker.fitted.model import FittedModel
@@ -19,6 +18,7 @@ from dtucker.io.output_kind import Table
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.tables.long_table import normal_name
 from dtucker.io.tables.write import TableChunk, write_table
+from dtucker.methods.default.holdout import rms
 from dtucker.paths import locate
 
 COLUMN = "predicted"
@@ -33,12 +33,10 @@ def write_predictions(
     check_export(out, [], 0)
     path = check_place(out, (locate(entries), locate(model_path)))
     model = read_model(model_path)
-    name = str(model.form.labels.name) if model.form.labels else "values"
-    indices, given = read_queries(
-        entries, model.shape, ReadOptions(name, grid=model.form.grid(model.shape), **spelling)
-    )
-    require_core(model.low_rank.parts)
-    predicted = model.low_rank.predict_at(indices).astype(model.form.dtype, copy=False)
+    form, shape = model.entry_grid
+    name = str(form.labels.name) if form.labels else "values"
+    indices, given = read_queries(entries, shape, ReadOptions(name, grid=form.grid(shape), **spelling))
+    predicted = model.predict_at(indices)
     if format_of(out) is Format.TNS:
         table = Table(pd.DataFrame(indices.T + 1))
     else:
@@ -50,10 +48,10 @@ def write_predictions(
         write_table(
             [TableChunk(Table(table.typed.assign(**{column: predicted}), table.text))], Path(draft.path)
         )
-    return {"entries": len(predicted), **_errors(predicted, given, name, model.missing_value)}
+    return {"entries": len(predicted), **_errors(predicted, given, name, model)}
 
 
-def _errors(predicted: Array, given: Any, name: str, missing_value: float | None) -> dict[str, float]:
+def _errors(predicted: Array, given: Any, name: str, model: FittedModel) -> dict[str, float]:
     """Return the errors against any values that are `given`, alone or as the column `name` of a table."""
     if isinstance(given, Table):
         found = [
@@ -62,15 +60,20 @@ def _errors(predicted: Array, given: Any, name: str, missing_value: float | None
             if normal_name(label) == normal_name(name) and c.dtype.kind in "iuf"
         ]
         given = found[0].to_numpy(float, na_value=np.nan) if found else np.full(len(predicted), np.nan)
-    if not (seen := np.isfinite(given) & (given != missing_value)).any():
+    if not (seen := np.isfinite(given) & (given != model.missing_value)).any():
         return {}
-    rmse = float(np.sqrt(np.mean((given[seen] - predicted[seen]) ** 2)))
-    return {"rmse": rmse, "trivial_rmse": float(given[seen].std())}
+    given, predicted = given[seen], predicted[seen]
+    misses = given - predicted, given - given.mean()
+    if len(model.variables) == 1 and (circle := model.variables[0].circle):
+        mean = circle.angles(np.mean(circle.points(given), axis=1))
+        misses = circle.difference(given, predicted), circle.difference(given, mean)
+    return {"rmse": rms(misses[0]), "trivial_rmse": rms(misses[1])}
 
 
 def _labelled(model: FittedModel, indices: Array) -> pd.DataFrame:
     """Return a column for each dimension, with the model's labels where it has them."""
-    grid = model.form.grid(model.shape)
+    form, shape = model.entry_grid
+    grid = form.grid(shape)
     dims = grid.dims or [f"dim_{mode}" for mode in range(len(indices))]
     columns = (
         rows if isinstance(grid.rows[m], int) else grid.rows[m][rows] for m, rows in enumerate(indices)

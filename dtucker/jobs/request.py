@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
 from dtucker.io.input.several_variables import options_per_variable
+from dtucker.io.input.stacking import result_sources
 from dtucker.io.read_options import ReadOptions
 from dtucker.jobs.fill_or_extend import Reuse
 from dtucker.jobs.fit import Fitting
@@ -49,7 +50,12 @@ class Request:
         """Open one variable of `data` to be fitted, or as many as it has or are named if `several`."""
         options, running = Options(**fields_in(keywords, Options)), _how_to_run(keywords)
         reading, init = fields_in(keywords, ReadOptions), keywords.get("init")
-        readings, is_collection = options_per_variable(data, reading) if several else ([reading], False)
+        readings, is_collection = (
+            options_per_variable(data, reading) if several or options.joint else ([reading], False)
+        )
+        if options.joint and len(readings) > 1:
+            names = [ReadOptions(**one).name for one in readings]
+            readings = [reading | {"var": names, "value": None}]
         steps = tuple(Fitting.of(data, rank, options, one, init) for one in readings)
         return cls(data, steps, tuple(readings), is_collection, init if _is_path(init) else None, **running)
 
@@ -67,7 +73,13 @@ class Request:
 
     @property
     def sources(self) -> list[Input]:
+        """What each step works on."""
         return [step.source for step in self.steps]
+
+    @property
+    def variables(self) -> list[Input]:
+        """The variables that get results. A joint fit has several in one step."""
+        return [variable for source in self.sources for variable in result_sources(source)]
 
     @property
     def paths(self) -> list[Location]:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -17,18 +17,19 @@ from dtucker.display.progress_watcher import watching
 from dtucker.errors import InputError
 from dtucker.execution.protocols import DataTensor
 from dtucker.execution.runners import active_client, runner_for
-from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
-from dtucker.io.input.change_detection import Snapshot, checked_map
+from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.input.several_variables import gather_results
+from dtucker.io.input.stacking import Stack, as_given
 from dtucker.io.output.atomic_write import OutputLock, lock_output
 from dtucker.io.output.destinations import check_free
 from dtucker.jobs.checkpoint import MODEL, OUTPUT, RUN, Checkpoint, checkpointed
-from dtucker.jobs.fill_or_extend import Reuse
+from dtucker.jobs.fill_or_extend import Reuse, mapped_variables
 from dtucker.jobs.fingerprint import Fingerprint
 from dtucker.jobs.fit import released_on_error
 from dtucker.jobs.memory_plan import Plan, gains_from_processes, plan_job
 from dtucker.jobs.request import Request, Step
+from dtucker.jobs.stacked_fit import with_variables
 from dtucker.jobs.stopping import Interrupt, StopRequest, can_catch_ctrl_c
 from dtucker.jobs.write_outputs import ModelledVariable, Outputs
 from dtucker.methods.monitor import Monitor
@@ -54,19 +55,18 @@ def fit(request: Request, keep_interrupted: bool = True) -> FittedModel:
 
 def complete(request: Request) -> Any:
     """Return the data with its gaps filled, as the kind of object that was given."""
-    for source in request.sources:
+    for source in request.variables:
         source.form.check_size(source.shape)
 
-    def filled(number: int, client: "Client | None") -> Any:
+    def filled(number: int, client: "Client | None") -> list[Any]:
         with _turn(request, number, client) as turn:
             model = turn.make_model()
         source = turn.step.source
-        with single_threaded_blas():
-            return source.form.wrap(checked_map(source, turn.tensor, model.fill, turn.fingerprint.snapshot))
+        return mapped_variables(source, turn.given_tensor, model.fill_map, turn.fingerprint.snapshot)
 
     with _workers(request) as client:
-        results = [filled(number, client) for number in range(len(request.steps))]
-    return gather_results(request.data, request.sources, results) if request.is_collection else results[0]
+        results = [result for number in range(len(request.steps)) for result in filled(number, client)]
+    return gather_results(request.data, request.variables, results) if request.is_collection else results[0]
 
 
 def write(
@@ -113,20 +113,24 @@ def _next_variable(
     request = outputs.request
     is_last = len(earlier) == len(request.steps) - 1
     with _turn(request, len(earlier), client, outputs.snapshot, is_last and outputs.has_filled_data) as turn:
-        step, tensor, monitor = turn.step, turn.tensor, turn.monitor
+        step, monitor = turn.step, turn.monitor
         is_resumed = monitor.resume(OUTPUT if is_last else MODEL) is not None
         check_free(outputs.path, outputs.options.overwrite or is_resumed)
         model = turn.make_model()
         covering = step.covering(model) if isinstance(step, Reuse) else model
         # Only the last variable keeps its cache, so that each has all the room for its fit.
-        opened = (lambda: tensor) if is_last else partial(step.source.tensor, client, monitor.read)
+        opened = (
+            (lambda: turn.given_tensor)
+            if is_last
+            else partial(as_given(step.source).tensor, client, monitor.read)
+        )
         # A checkpoint does not keep a fit that a callback cut short, so its output is never resumed.
         token = uuid4().hex if monitor.is_interrupted else monitor.resume(RUN)
         variable = ModelledVariable(step.source, model, covering, opened, token)
         if is_last:
             journal = None if monitor.is_interrupted else turn.journal
             outputs.write([*earlier, variable], lock, journal, client, partial(monitor.enter, Phase.WRITE))
-    return variable, tensor.reads
+    return variable, turn.reads
 
 
 @dataclass
@@ -145,9 +149,21 @@ class _Turn:
     def tensor(self) -> DataTensor:
         return self.fingerprint.tensor
 
+    @cached_property
+    def given_tensor(self) -> DataTensor:
+        """The tensor that results are made from. It is the fitted one, unless there are directions."""
+        source = as_given(self.step.source)
+        return self.tensor if source is self.step.source else source.tensor(self.client, self.monitor.read)
+
+    @property
+    def reads(self) -> float:
+        return self.tensor.reads + (0 if self.given_tensor is self.tensor else self.given_tensor.reads)
+
     def make_model(self) -> FittedModel:
         """Fit or reuse the model. Fail if the input has changed meanwhile, or if Ctrl-C was pressed."""
         self.model = self.step.run(self.tensor, self.monitor, self.client, self.journal)
+        if isinstance(source := self.step.source, Stack) and not isinstance(self.step, Reuse):
+            self.model = with_variables(self.model, source, self.given_tensor, self.monitor)
         self.interrupt.fit_is_over = True
         self.fingerprint.check()
         if self.interrupt.pressed:

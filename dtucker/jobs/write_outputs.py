@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Self
 from uuid import uuid4
 
 from dtucker.display.html_report import write_report
 from dtucker.errors import RunError
-from dtucker.execution.protocols import DataTensor
+from dtucker.execution.protocols import DataTensor, Mappable
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.model import FittedModel
 from dtucker.io.file_types import is_single_file
 from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.input.open import Input
+from dtucker.io.input.stacking import result_sources, result_tensors
 from dtucker.io.output.atomic_write import Draft, OutputLock, signature
 from dtucker.io.output.destinations import (
     check_export,
@@ -42,8 +44,8 @@ log = logging.getLogger("dtucker")
 class ModelledVariable:
     """A variable of the input that has its model.
 
-    The part of the model that is `covering` fills `source`, whose tensor `open` gives. `run` is the token of
-    the checkpointed fit, if there was one.
+    The part of the model that is `covering` fills `source`, and `open` gives the tensor of that `as_given`.
+    `run` is the token of the checkpointed fit, if there was one.
     """
 
     source: Input
@@ -51,6 +53,9 @@ class ModelledVariable:
     covering: FittedModel
     open: Callable[[], DataTensor]
     run: str | None
+
+    def result_tensor(self, result: int) -> Mappable:
+        return result_tensors(self.source, self.open())[result]
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ class Outputs:
     @property
     def is_written_by_workers(self) -> bool:
         """Workers write only filled Zarr stores. The driver writes models, lists and single files."""
-        listed = all(source.form.listed for source in self.request.sources)
+        listed = all(source.form.listed for source in self.request.variables)
         return self.has_filled_data and not listed and not is_single_file(self.path)
 
     def write(
@@ -171,12 +176,13 @@ class Outputs:
         announce()
         parts, records = [], []
         for number, one in enumerate(variables):
-            results = _results(one.covering, one.source, self.options.uncertainty)
-            part = CompletedVariable(one.source, one.open, results)
             records.append(
                 provenance(one.model.options, one.model.report, self.request.described_inputs(number))
             )
-            parts.append(part.described(records[-1]) if len(variables) > 1 else part)
+            for k, source in enumerate(result_sources(one.source)):
+                results = _results(one.covering, one.source, k, self.options.uncertainty)
+                part = CompletedVariable(source, partial(one.result_tensor, k), results)
+                parts.append(part.described(records[-1]) if len(variables) > 1 else part)
         with single_threaded_blas():
             write_output(parts, draft, records[0], client)
 
@@ -186,9 +192,9 @@ _LABELLED = (("xarray", "Dataset"), ("xarray", "DataArray"), ("pandas", "DataFra
 
 def _check_filled_data(request: Request, options: OutputOptions) -> None:
     """Refuse filled data or standard errors that the job cannot make, or that the format cannot hold."""
-    step, sources = request.steps[0], request.sources
+    step, sources = request.steps[0], request.variables
     if isinstance(step, Reuse) and step.mode is None:
-        _results(step.model, step.source, options.uncertainty)
+        _results(step.model, step.source, 0, options.uncertainty)
     elif isinstance(step, Reuse) and options.uncertainty:
         step.model.require_errors()
     elif options.uncertainty:
@@ -201,8 +207,7 @@ def _check_filled_data(request: Request, options: OutputOptions) -> None:
     check_output(sources, options.out)
 
 
-def _results(model: FittedModel, source: Input, uncertainty: bool) -> list[ResultVariable]:
-    fill = model.fill_map(source)
-    return result_variables(
-        source, fill, (model.error_map(source), model.flag_map(source)) if uncertainty else None
-    )
+def _results(model: FittedModel, source: Input, result: int, uncertainty: bool) -> list[ResultVariable]:
+    fill = model.fill_map(source, result)
+    others = (model.error_map(source, result), model.flag_map(source, result)) if uncertainty else None
+    return result_variables(result_sources(source)[result], fill, others)

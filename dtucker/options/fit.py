@@ -82,6 +82,11 @@ class Options:
         FUNCTION,
         "A function that gets each `Progress`. If it returns True, the fit stops with the model so far.",
     )
+    joint: bool = option(
+        False,
+        TRUE_OR_FALSE,
+        "Fit one model to several variables on the same grid, so that they inform each other.",
+    )
 
     # The default method.
     robust: bool = option(
@@ -205,6 +210,7 @@ class OptionKeywords(TypedDict, total=False):
     random_state: int
     bounds: Sequence[float | None] | None
     callback: Callback | None
+    joint: bool
     robust: bool
     validation: Validation
     shrinkage: float | None

@@ -91,7 +91,17 @@ SETTINGS = [
     Setting("uncertainty", True, lambda r: "values_error" in np.load("out.npz"), {"out": "out.npz"}, True),
 ]
 # Every fit here has a callback. The others choose what is read, or where and how visibly the work is done.
-ELSEWHERE = {"covariates", "data", "var", "callback", "checkpoint_every", "client", "progress", "overwrite"}
+ELSEWHERE = {
+    "covariates",
+    "data",
+    "var",
+    "joint",
+    "callback",
+    "checkpoint_every",
+    "client",
+    "progress",
+    "overwrite",
+}
 
 
 @cache

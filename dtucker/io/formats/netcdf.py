@@ -26,7 +26,7 @@ from dtucker.io.file_types import Format
 from dtucker.io.formats.contents import FileContents, Group, copy_values, enclosing_groups, warn_left_out
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import LazyArray, StoredArray
-from dtucker.io.variable_choice import choose_group, from_undecoded, main_variables
+from dtucker.io.variable_choice import choose_group, from_undecoded, numeric_variables
 
 # Larger files may exceed the offsets or the size of a variable that these formats allow.
 MOST_BYTES = {"NETCDF3_CLASSIC": 2**31 - 2**24, "NETCDF3_64BIT_OFFSET": 2**32 - 2**24}
@@ -70,10 +70,15 @@ def read_netcdf(path: Path, reading: ReadOptions) -> StoredArray:
     stores = {name: NetCDF4DataStore(manager, node.path, "r", lock) for name, node in _groups(file).items()}
     groups = {name: xr.open_dataset(store, decode_cf=False, cache=False) for name, store in stores.items()}
     known = [posixpath.join(key, str(name)) for key, one in groups.items() for name in one.variables]
-    arrays = [
-        posixpath.join(key, str(name)) for key, one in groups.items() for name in main_variables(one, reading)
-    ]
-    group = choose_group(arrays, known, reading, str(path))
+    grids, series = (
+        [
+            posixpath.join(k, str(name))
+            for k, one in groups.items()
+            for name in numeric_variables(one, reading, n)
+        ]
+        for n in (2, 1)
+    )
+    group = choose_group(grids or series, known, reading, str(path))
     dataset, root = groups[group], groups[""]
     # A group takes the coordinates that it lacks from the root.
     for dim, length in dataset.sizes.items():

@@ -107,9 +107,9 @@ def _from_group(group: zarr.Group, reading: ReadOptions, where: str) -> StoredAr
     arrays = {name: from_zarr_array(node) for name, node in nodes.items() if isinstance(node, zarr.Array)}
     if reading.name is None and (finest := _finest_level(group.attrs)) in arrays:
         reading = replace(reading, var=finest)
-    inner = choose_group(
-        [name for name, raw in arrays.items() if len(raw.shape) > 1], list(arrays), reading, where
-    )
+    grids = [name for name, raw in arrays.items() if len(raw.shape) > 1]
+    series = [name for name, raw in arrays.items() if raw.shape and raw.dims != (posixpath.basename(name),)]
+    inner = choose_group(grids or series, list(arrays), reading, where)
     if not _is_dataset([raw for name, raw in arrays.items() if posixpath.dirname(name) == inner]):
         return replace(choose_array(arrays, reading, where), **source)
     import xarray as xr

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from dtucker.algebra.tucker import Box
 from dtucker.errors import RunError
-from dtucker.execution.protocols import DataTensor
+from dtucker.execution.protocols import Mappable
 from dtucker.io.file_types import is_metadata
 from dtucker.io.input.open import Input
 from dtucker.io.input.python_objects import graph_sources, unwrapped
@@ -121,9 +121,7 @@ class Snapshot:
         ]
 
 
-def checked_map(
-    source: Input, tensor: DataTensor, function: BlockMap, snapshot: Snapshot | None = None
-) -> Any:
+def checked_map(source: Input, tensor: Mappable, function: BlockMap, snapshot: Snapshot | None = None) -> Any:
     """Return `tensor.map(function)`. A lazy result fails if the input changes before it is computed.
 
     The input is compared with `snapshot`, or else with its state now.

@@ -120,15 +120,21 @@ class Input:
             self.raw.array, self.decoder, chunks, paths, self.mask, self.weights, self.covariates
         )
 
+    def lazy_values(self) -> Any:
+        """Return the decoded values as a Dask array."""
+        import dask.array as da
+
+        stored, meta = self.raw.lazy(), np.empty((0,) * len(self.shape), self.decoder.dtype)
+        mask = [self.mask.lazy(stored.chunks)] if self.mask else []
+        return da.map_blocks(self.decoder.__call__, stored, *mask, meta=meta, token="dtucker-decode")
+
     def _graph(self, client: "Client | None") -> DataTensor:
         import dask.array as da
 
         from dtucker.execution.tensors.dask_arrays import GraphTensor
 
-        stored, meta = self.raw.lazy(), np.empty((0,) * len(self.shape), self.decoder.dtype)
-        mask = [self.mask.lazy(stored.chunks)] if self.mask else []
-        values = da.map_blocks(self.decoder.__call__, stored, *mask, meta=meta, token="dtucker-decode")
-        arrays, chunks = [values], values.chunks
+        values = self.lazy_values()
+        arrays, chunks, meta = [values], values.chunks, values._meta
         if self.weights:
             arrays.append(da.map_blocks(checked_weights, values, self.weights.lazy(chunks), meta=meta))
         covariates = [da.broadcast_to(one.lazy(chunks), self.shape, chunks) for one in self.covariates]

@@ -33,6 +33,10 @@ ZARR_OBJECTS = (
 
 
 def from_object(value: Any, reading: ReadOptions) -> StoredArray:
+    if is_a(value, "pandas", "Series") and not is_a(value.index, "pandas", "MultiIndex"):
+        from dtucker.io.tables.long_table import from_series
+
+        return from_series(value, reading)
     if is_a(value, "pandas", "Series") or is_a(value, "pandas", "DataFrame"):
         from dtucker.io.tables.long_table import from_table
 

@@ -26,7 +26,9 @@ def read_queries(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tu
         indices = np.array(np.broadcast_arrays(*given)) if isinstance(given, tuple) else np.asarray(given).T
     except ValueError:
         indices = np.empty(0)
-    indices = indices[:, None] if indices.ndim == 1 else indices
+    if indices.ndim == 1:
+        # This is one entry, or else the entries of a series.
+        indices = indices[:, None] if len(shape) > 1 else indices[None]
     if indices.ndim != 2 or len(indices) != len(shape) or (indices.dtype.kind not in "iu" and indices.size):
         raise InputError(
             f"indices must be whole numbers, {len(shape)} for each entry. Give an array with a row for each "

@@ -1,6 +1,7 @@
-"""Several variables of one input, which are completed one by one into one result."""
+"""Several variables of one input, which are completed into one result."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dtucker.errors import InputError
@@ -41,6 +42,12 @@ def gather_results(data: Any, sources: Sequence[Input], results: Sequence[Any]) 
         return raw.labels.coords.to_dataset().assign(named)
     whole = data if data is raw.dataset else decode_dataset(raw.dataset)
     return whole.assign({name: result.variable for name, result in named.items()})
+
+
+def gather_alone(sources: Sequence[Input], results: Sequence[Any]) -> Any:
+    """Do as `gather_results` does, without the input's other variables."""
+    alone = [replace(source, raw=replace(source.raw, dataset=None)) for source in sources]
+    return gather_results(None, alone, results)
 
 
 def main_source(sources: Sequence[Input]) -> Input:

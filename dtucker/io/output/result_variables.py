@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dtucker.execution.protocols import DataTensor
+from dtucker.execution.protocols import Mappable
 from dtucker.io.attributes import LINK_KEYS, RANGE_KEYS, ROUNDING_KEYS, only, typed_attrs, without
 from dtucker.io.file_types import Format
 from dtucker.io.input.open import Input
@@ -75,7 +75,7 @@ class CompletedVariable:
     """The `results` for one variable of the input. `open` gives its tensor when its turn comes."""
 
     source: Input
-    open: Callable[[], DataTensor]
+    open: Callable[[], Mappable]
     results: Sequence[ResultVariable]
 
     def described(self, attrs: Mapping[Any, Any]) -> "CompletedVariable":

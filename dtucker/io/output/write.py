@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dtucker.execution.protocols import DataTensor, Target, WrittenChunks
+from dtucker.execution.protocols import Mappable, Target, WrittenChunks
 from dtucker.io.attributes import Attrs, as_json, without
 from dtucker.io.cf_decoding import decode_dataset
 from dtucker.io.file_types import Format, format_of, is_single_file
@@ -118,7 +118,7 @@ def _stands_alone(raw: StoredArray) -> bool:
 
 
 def _write_array(
-    source: Input, data: DataTensor, draft: Draft, result: ResultVariable, name: str | None, scheduler: Any
+    source: Input, data: Mappable, draft: Draft, result: ResultVariable, name: str | None, scheduler: Any
 ) -> None:
     """Write the chunks of a result that the draft lacks. `name` is its path in the group, if there is one."""
     raw, step = source.raw, name or result.name

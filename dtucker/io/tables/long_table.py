@@ -184,6 +184,23 @@ def from_table(
     )
 
 
+def from_series(given: pd.Series, reading: ReadOptions) -> StoredArray:
+    """Return a Series with a plain index as an array of one dimension, with its rows in their order."""
+    reading.check_gridded()
+    if reading.name != given.name:
+        reading.check_unnamed()
+    if (values := _values(given, asked=True)).dtype.kind == "O":
+        raise InputError(f"The Series has the type {given.dtype}. Give one of numbers.")
+    check_integers(given, reading)
+    index, known = given.index, reading.grid.dims or ()
+    dim = index.name if index.name is not None else known[0] if len(known) == 1 else "index"
+    coord = xr.Variable([dim], plain_labels(index), {"time_zone": "UTC"} if has_zone(index) else {})
+    labels = Labels((dim,), xr.Coordinates({dim: coord}), given.name, {}, levels=(index,))
+    return StoredArray(
+        values, (dim,), labels=labels, name=given.name, rows=PandasKind(True, given.name, True)
+    )
+
+
 def _joined(values: Array, joined: Entries, rows: Any) -> Array | None:
     """Return `values` with each aggregate in its entry's first row, or None if that changes nothing."""
     firsts = rows.values.astype(np.intp)
