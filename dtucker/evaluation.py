@@ -95,6 +95,8 @@ def run_evaluation(request: Request, max_cells: int) -> Evaluation:
         raise InputError(f"max_cells is {max_cells!r}. Give a whole number of 1000 or more.")
     if isinstance(fitting.source, Stack) and len(fitting.source.parts) > 1:
         raise InputError("joint cannot be evaluated, since its variables have no one error. Test each alone.")
+    if fitting.options.max_gap:
+        raise InputError("max_gap would leave hidden entries unfilled, and changes no other. Leave it out.")
     rng = Monitor(fitting.options).rng("evaluation")
     if fitting.source.form.listed:
         return _of_entries(fitting, rng, fit)

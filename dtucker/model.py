@@ -30,7 +30,7 @@ from dtucker.io.read_options import ReadKeywords, ReadOptions, TableKeywords
 from dtucker.jobs import run
 from dtucker.jobs.fill_or_extend import Reuse, mapped_variables
 from dtucker.jobs.request import Request
-from dtucker.options.fit import Options
+from dtucker.options.fit import MaxGap, Options
 from dtucker.options.job import BatchKeywords, OutputKeywords, OutputOptions
 from dtucker.options.keywords import checks_keywords, fields_in, require_out
 from dtucker.report import Report
@@ -51,6 +51,8 @@ class RunKeywords(BatchKeywords, total=False):
 
 class FillKeywords(ReadKeywords, RunKeywords, OutputKeywords, total=False):
     """The keywords of `Model.fill`."""
+
+    max_gap: MaxGap
 
 
 class Model:
@@ -216,25 +218,29 @@ class Model:
         The result is lazy if `data` is chunked. Data with coordinates may be any run of the model's slices.
         With `out`, the model's `Report` is returned, with the `reads` and `out_of_range` of this data.
 
-        The arguments are those of `dtucker.complete`. `missing_value` defaults to the one that the fit had.
+        The arguments are those of `dtucker.complete`. `missing_value`, `covariates` and `max_gap` default to
+        those that the fit had, and `max_gap=False` lifts the limit.
         """
         outputs = OutputOptions(out=out, **fields_in(options, OutputOptions))
         if out is not None:
             (model,) = run.write(Request.to_reuse(self._fitted, data, options), outputs).values()
             return model.report
         require_out(options, (*OutputKeywords.__annotations__, *BatchKeywords.__annotations__, "progress"))
-        reuse = Reuse.of(self._fitted, data, None, fields_in(options, ReadOptions))
+        reuse = Reuse.of(self._fitted, data, None, fields_in(options, ReadOptions), options.get("max_gap"))
         results = reuse.fill(options.get("client") or active_client())
         return gather_results(data, result_sources(reuse.source), results) if len(results) > 1 else results[0]
 
     @checks_keywords
-    def uncertainty(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
+    def uncertainty(self, data: Any, *, max_gap: MaxGap = None, **reading: Unpack[ReadKeywords]) -> Any:
         """The standard error of each value of `fill(data)`: zero where observed, NaN where left missing.
 
         The errors of several variables come together, each under the name of its variable.
         """
         source = self._fitted.open(data, **reading)
-        model, variables = self._fitted.for_filling(source), result_sources(source)
+        model, variables = (
+            self._fitted.for_filling(source).with_max_gap(max_gap, source),
+            result_sources(source),
+        )
         model.require_errors()
         tensor, is_alone = as_given(source).tensor(active_client()), len(variables) == 1
         errors = mapped_variables(source, tensor, model.error_map, form_of=partial(_error_form, is_alone))

@@ -80,7 +80,7 @@ def fit(**given: Any) -> None:
 @main.command()
 @click.argument("data", metavar="IN")
 @click.argument("out", metavar="OUT")
-@together(flags.model, flags.reading, flags.cluster, flags.uncertainty, flags.output)
+@together(flags.model, flags.reading, flags.max_gap, flags.cluster, flags.uncertainty, flags.output)
 def fill(**given: Any) -> None:
     """Write IN to OUT with its gaps filled from a saved model."""
     _run_job(**given)
@@ -89,7 +89,8 @@ def fill(**given: Any) -> None:
 @main.command()
 @click.argument("data", metavar="NEW")
 @click.argument("out", metavar="OUT")
-@together(flags.model, flags.dim, flags.save, flags.reading, flags.cluster, flags.uncertainty, flags.output)
+@together(flags.model, flags.dim, flags.save, flags.reading, flags.max_gap)
+@together(flags.cluster, flags.uncertainty, flags.output)
 def extend(**given: Any) -> None:
     """Write the slices NEW to OUT with their gaps filled from a saved model, without a refit."""
     _run_job(**given)

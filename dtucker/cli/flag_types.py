@@ -61,6 +61,13 @@ def _rank(text: str) -> Any:
     return rank[0] if isinstance(rank, list) and len(rank) == 1 else rank
 
 
+def _gap_lengths(text: str) -> Any:
+    if text.lower() == "none":
+        return False
+    lengths = _per_dimension(text, _dimension, lambda one: int(one) if one.strip().isdecimal() else one)
+    return lengths[0] if isinstance(lengths, list) and len(lengths) == 1 else lengths
+
+
 def _bounds(text: str) -> list[float | None]:
     low, high = (None if end.lower() in ("", "none") else float(end) for end in _numbers(text))
     return [low, high]
@@ -83,6 +90,7 @@ FLAG_TYPES = {
             lambda text: _per_dimension(text, _dimension, float),
             "Give numbers, as in 1,1,0.5, or time=0.5.",
         ),
+        Parsed("DIM=LENGTH|none", _gap_lengths, "Give cells or durations, as in 3h, or time=3h,lat=10."),
         Parsed("LOW,HIGH", _bounds, "Give LOW,HIGH, as in 0,100; an end that is left out is open."),
     )
 }

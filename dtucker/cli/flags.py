@@ -95,6 +95,7 @@ fitting = together(
     option("--domain", metavar="PATH_OR_VAR", help="An array that is true where to fill, or `all`."),
     _flags_of(Options),
 )
+max_gap = _flag(next(declared for declared in fields(Options) if declared.name == "max_gap"))
 init = option("--init", metavar="MODEL", help="A saved model of such data, to start from.")
 cluster = together(
     option("--workers", type=click.IntRange(1), help="Worker processes of one thread for the local cluster."),

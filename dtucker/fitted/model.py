@@ -20,8 +20,9 @@ from dtucker.fitted.matching import (
     window,
     with_models_covariates,
 )
+from dtucker.fitted.max_gap import ShortGapsOnly, gap_limits, reaches
 from dtucker.io.input.open import Input, open_input
-from dtucker.io.input.stacking import Quantity, Stack, Unstacked, Variable, without_last_mode
+from dtucker.io.input.stacking import Quantity, Stack, Unstacked, Variable, result_sources, without_last_mode
 from dtucker.io.output_kind import OutputKind
 from dtucker.kernels.protocols import BlockMap
 from dtucker.options.dimensions import mode_number
@@ -160,6 +161,20 @@ class FittedModel:
             return model.with_fill(replace(model.fill, terms=()), reason)
         return model
 
+    def with_max_gap(self, given: Any, source: Input) -> "FittedModel":
+        """Return the model with the `max_gap` that is `given` for `source`, if any, in place of its own."""
+        if given is None:
+            # This refuses data in which the model's own cannot be measured.
+            self._reaches(source)
+            return self
+        limits, order = gap_limits(given, result_sources(source)[0]), mode_order(self.form, source)
+        ordered = limits and [limits[order.index(mode)] for mode in range(len(limits))]
+        return replace(self, options=self.options | {"max_gap": ordered})
+
+    def _reaches(self, source: Input) -> dict[int, Array]:
+        limits = dict(enumerate(self.options.get("max_gap") or ()))
+        return reaches([limits.get(mode) for mode in mode_order(self.form, source)], source)
+
     def fill_map(self, source: Input, result: int = 0) -> BlockMap:
         """Return the map that fills one of the `result_sources` of `source`."""
         return self._aligned(self.fill, source, result, "fill")
@@ -185,6 +200,8 @@ class FittedModel:
         source.form.check_size(source.shape)
         order = mode_order(self.form, source)
         function = function if order == sorted(order) else Transposed(function, tuple(order))
+        if found := self._reaches(source):
+            function = ShortGapsOnly(function, found, len(order))
         if isinstance(source, Stack):
             return Unstacked(function, self.variables, source.wanted[result], quantity)
         return function

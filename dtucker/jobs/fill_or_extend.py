@@ -57,12 +57,14 @@ class Reuse:
     options: Options = field(default_factory=Options)
 
     @classmethod
-    def of(cls, model: FittedModel, data: Any, dim: Hashable | None, reading: Mapping[str, Any]) -> Self:
+    def of(
+        cls, model: FittedModel, data: Any, dim: Hashable | None, reading: Mapping[str, Any], max_gap: Any
+    ) -> Self:
         """Open `data`, and refuse it if it does not suit the model."""
         source = model.open(data, dim, **reading)
-        if dim is None:
-            return cls(source, model.for_filling(source), None, selection(data, reading))
-        return cls(source, model, model.mode(dim), selection(data, reading))
+        mode = None if dim is None else model.mode(dim)
+        model = model.for_filling(source) if dim is None else model
+        return cls(source, model.with_max_gap(max_gap, source), mode, selection(data, reading))
 
     @property
     def limit(self) -> tuple[int, ...]:
@@ -72,7 +74,8 @@ class Reuse:
     def identity(self) -> dict[str, str]:
         """Return what the result depends on besides the data's values, for a checkpoint to compare."""
         model = digest((self.model.low_rank.tucker, self.model.report))
-        return describe_data(self.source) | {"the checksum of the saved model": model}
+        max_gap = str(self.model.options.get("max_gap"))
+        return describe_data(self.source) | {"the checksum of the saved model": model, "max_gap": max_gap}
 
     def run(
         self, tensor: DataTensor, monitor: Monitor, client: "Client | None", journal: Checkpoint | None

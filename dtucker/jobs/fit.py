@@ -22,6 +22,7 @@ from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.workspace.memory_needs import method_needs
 from dtucker.execution.workspace.passes import open_workspace
 from dtucker.fitted.matching import check_same, covariate_record, mode_order, model_form
+from dtucker.fitted.max_gap import gap_limits
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
 from dtucker.io.input.out_of_range import OutOfRangeCounter
@@ -68,6 +69,7 @@ class Fitting:
     ) -> Self:
         """Open `data`, and refuse what can be refused before any work is done."""
         source = open_to_fit(data, options, reading)
+        options = replace(options, max_gap=gap_limits(options.max_gap, result_sources(source)[0]))
         if isinstance(source, Stack):
             rank, options = rank_of_stack(rank, source), options_of_stack(options, source)
         limit = options.limits(rank, source.shape, source.raw.dims)

@@ -69,7 +69,8 @@ class Request:
             from dtucker.fitted.storage import read_model
 
             path, model = model, read_model(model)
-        return cls(data, (Reuse.of(model, data, dim, reading),), (reading,), False, path, **running)
+        step = Reuse.of(model, data, dim, reading, keywords.get("max_gap"))
+        return cls(data, (step,), (reading,), False, path, **running)
 
     @property
     def sources(self) -> list[Input]:

@@ -6,6 +6,7 @@ it also needs a row in combinations.py.
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import timedelta
 from math import inf
 from os import PathLike
 from typing import Any, Literal, TypedDict
@@ -19,6 +20,7 @@ from dtucker.options.declaration import (
     DIMENSIONS,
     FOLDER,
     FUNCTION,
+    GAP_LENGTHS,
     NUMBER_PER_DIMENSION,
     SHARE,
     TRUE_OR_FALSE,
@@ -35,6 +37,8 @@ from dtucker.report import Callback
 Method = Literal["auto", "block-cg", "constraint", "mixture", "matrix"]
 Validation = Literal["gaps", "random"]
 Start = Literal["mean", "random"]
+GapLength = int | str | timedelta | None
+MaxGap = GapLength | Sequence[GapLength] | Mapping[Any, GapLength]
 Folder = str | PathLike[str]
 
 # The defaults of `tol`: the residual of an exact fit, and the duality gap of the convex methods.
@@ -81,6 +85,11 @@ class Options:
         None,
         FUNCTION,
         "A function that gets each `Progress`. If it returns True, the fit stops with the model so far.",
+    )
+    max_gap: MaxGap = option(
+        None,
+        GAP_LENGTHS,
+        "Leave longer gaps missing. Give cells or a duration such as 3h, for time or by dimension.",
     )
     joint: bool = option(
         False,
@@ -210,6 +219,7 @@ class OptionKeywords(TypedDict, total=False):
     random_state: int
     bounds: Sequence[float | None] | None
     callback: Callback | None
+    max_gap: MaxGap
     joint: bool
     robust: bool
     validation: Validation

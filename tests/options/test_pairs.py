@@ -60,7 +60,11 @@ SETTINGS = [
     Setting("mask", MASK, lambda r: r.filled[MASKED] != DATA[MASKED]),
     Setting("missing_value", CODE, lambda r: r.filled[CODED] != CODE),
     Setting("weights", RNG.uniform(0.2, 5, SHAPE)),
-    Setting("domain", DOMAIN, lambda r: np.array_equal(np.isnan(r.filled) & GAPS, GAPS & ~DOMAIN)),
+    Setting(
+        "domain",
+        DOMAIN,
+        lambda r: np.isnan(r.filled[GAPS & ~DOMAIN]).all() and np.isfinite(r.filled[GAPS]).any(),
+    ),
     Setting("init", "an earlier model"),
     Setting("method", "block-cg", needs={"rank": 3}),
     Setting("method", "constraint"),
@@ -72,6 +76,7 @@ SETTINGS = [
     Setting(
         "bounds", (0.8, 1.2), lambda r: 0.8 <= np.nanmin(r.filled[GAPS]) <= np.nanmax(r.filled[GAPS]) <= 1.2
     ),
+    Setting("max_gap", {0: 2}, lambda r: np.isnan(r.filled[:3][:, GAPS[:3].all(axis=0)]).all()),
     Setting("robust", True, lambda r: r.report.outliers > 0 and r.filled[OUTLIER] == DATA[OUTLIER]),
     Setting("validation", "random"),
     Setting("shrinkage", 0.5, needs={"max_passes": 40}),

@@ -40,6 +40,12 @@ def read_geometry(source: Input, data: Any, domain: Any) -> Geometry:
     return Geometry(positions, dims, None, land_along, valid)
 
 
+def time_modes(source: Input) -> list[int]:
+    """Return the modes that are known to be time."""
+    coords: Mapping[Hashable, Any] = source.raw.labels.coords if source.raw.labels else {}
+    return [mode for mode, dim in enumerate(source.raw.dims or ()) if _is_time(dim, coords)]
+
+
 def positions_of(labels: Labels | None, mode: int, length: int) -> Array:
     """Where the rows of `mode` stand, in usual steps from the first. No two have the same position.
 
