@@ -47,7 +47,8 @@ def draw_slice(
     )
     # Of a stack, the first variable that is wanted is shown.
     last = {len(source.shape) - 1: source.wanted[0]} if isinstance(source, Stack) else {}
-    source = result_sources(source)[0]
+    circle = model.variables[source.wanted[0]].circle if isinstance(source, Stack) else None
+    source, difference = result_sources(source)[0], circle.difference if circle else np.subtract
     fixed = _fixed_rows(source, at)
     shown = _shown_modes(source, fixed)
     box = _choose_box(tensor, maps, was_filled, shown, fixed | last)
@@ -61,14 +62,14 @@ def draw_slice(
             flat(function(tensor.peek(function.with_halo(box)), box)) for function in maps
         )
         if truth is not None:
-            differences = filled - flat(truth.tensor(None).peek(box).values)
+            differences = difference(filled, flat(truth.tensor(None).peek(box).values))
             title, error = "filled − truth, in the gaps", np.where(np.isnan(observed), differences, 0)
         elif standard_errors:
             title, error = "standard error", standard_errors[0]
         else:
             around = tensor.peek(maps[0].with_halo(box))
             nothing = Block(np.full_like(around.values, np.nan), covariates=around.covariates)
-            title, error = "model − observed", flat(maps[0](nothing, box)) - observed
+            title, error = "model − observed", difference(flat(maps[0](nothing, box)), observed)
 
     scales = [DimensionAxis.of(source.form, source.shape, mode, box[mode]) for mode in shown]
     if len(shown) == 1:

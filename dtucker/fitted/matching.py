@@ -70,10 +70,10 @@ def open_stack(variables: Sequence[Variable], data: Any, reading: dict[str, Any]
     else:
         names, asked = [variable.name for variable in variables], reading.get("var") or reading.get("value")
         asked = asked if isinstance(asked, list | tuple) else names if asked is None else [asked]
-        if not set(asked) <= set(names):
+        if not set(asked) <= set(names) or hasattr(data, "dtype"):
             raise InputError(
-                f"var is {asked}, but the model is of {names}. Give data that has all of those, and as var "
-                "only the ones to fill."
+                f"The model is of the variables {names}. Give data that has all of those, and as var "
+                "none, or only the ones to fill."
             )
         others = {key: given for key, given in reading.items() if key not in ("var", "value")}
         parts = [open_input(data, name, **others) for name in names]
@@ -83,10 +83,16 @@ def open_stack(variables: Sequence[Variable], data: Any, reading: dict[str, Any]
     return Stack.of(parts, variables, wanted)
 
 
+def _own_modes(source: Input) -> slice:
+    """Return the modes that a message speaks of. The caller did not give the last mode of a stack."""
+    return slice(-1 if isinstance(source, Stack) else None)
+
+
 def mode_order(form: OutputKind, source: Input) -> list[int]:
     """Return the model's mode for each mode of `source`, whose named dimensions may be in another order."""
     ours, theirs = form.labels and form.labels.dims, source.raw.dims
     if ours and theirs and set(ours) != set(theirs):
+        theirs, ours = theirs[_own_modes(source)], ours[_own_modes(source)]
         raise InputError(
             f"The data has dimensions {theirs}, but the model has {ours}. Rename them so that they agree."
         )
@@ -98,8 +104,9 @@ def check_same(form: OutputKind, shape: tuple[int, ...], source: Input) -> None:
     order = mode_order(form, source)
     wanted = tuple(shape[mode] for mode in order) if len(order) == len(shape) else shape
     if source.shape != wanted:
+        own = _own_modes(source)
         raise InputError(
-            f"The data has shape {source.shape}, but the model has {wanted}. "
+            f"The data has shape {source.shape[own]}, but the model has {wanted[own]}. "
             "Fit a model to this data, or use `extend` for new slices."
         )
     check_units(form.units, stated_units(source.raw), "model")
@@ -113,9 +120,10 @@ def check_new(form: OutputKind, shape: tuple[int, ...], source: Input, mode: int
     if len(order) != len(shape) or any(
         n != shape[m] for n, m in zip(source.shape, order, strict=True) if m != mode
     ):
-        wanted = ", ".join("any" if m == mode else str(n) for m, n in enumerate(shape))
+        own = _own_modes(source)
+        wanted = ", ".join("any" if m == mode else str(n) for m, n in enumerate(shape[own]))
         raise InputError(
-            f"The new data has shape {source.shape}, but the model needs ({wanted}). "
+            f"The new data has shape {source.shape[own]}, but the model needs ({wanted}). "
             "Give slices on the model's grid, and keep the dimension even for a single slice."
         )
     check_units(form.units, stated_units(source.raw), "model")

@@ -23,7 +23,7 @@ from dtucker.kernels.protocols import SameInEveryBox
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Geometry
 from dtucker.options.declaration import DIMENSION, DIMENSION_OR_FALSE, DIMENSIONS
-from dtucker.options.dimensions import Rank, rank_limits
+from dtucker.options.dimensions import Rank, mode_number, rank_limits
 from dtucker.options.fit import Options
 from dtucker.terms.transform import narrowed
 
@@ -77,17 +77,17 @@ def options_of_stack(options: Options, stack: Stack) -> Options:
     """Return the options with their numbers of dimensions, which count the data's, as modes of the stack."""
     order = len(stack.shape) - 1
 
-    def from_start(dim: Any) -> Any:
+    def from_start(dim: Any, name: str) -> Any:
         if isinstance(dim, list | tuple):
-            return list(map(from_start, dim))
-        return int(dim) - 1 if isinstance(dim, Integral) and int(dim) < 0 else dim
+            return [from_start(one, name) for one in dim]
+        return mode_number(dim, name, order, None) if isinstance(dim, Integral) and int(dim) < 0 else dim
 
     changes: dict[str, Any] = {}
     for each in fields(options):
         if isinstance(value := getattr(options, each.name), Mapping):
-            changes[each.name] = {from_start(dim): one for dim, one in value.items()}
+            changes[each.name] = {from_start(dim, each.name): one for dim, one in value.items()}
         elif each.metadata["kind"] in (DIMENSION, DIMENSION_OR_FALSE, DIMENSIONS):
-            changes[each.name] = from_start(value)
+            changes[each.name] = from_start(value, each.name)
     weights: Any = options.mode_weights
     if np.ndim(weights) == 1 and len(weights) == order:
         changes["mode_weights"] = [*weights, 1.0]

@@ -243,6 +243,10 @@ class TestJoint:
         assert not events
         with pytest.raises(InputError, match="no variable 'v'"):
             joint.fill(given.drop_vars("v"))
+        with pytest.raises(InputError, match="model is of the variables"):
+            joint.fill(given.u)
+        with pytest.raises(InputError, match=r"shape \(16, 12, 3\), but the model needs \(any, 12, 14\)"):
+            joint.extend(given.isel(x=slice(3)), "time")
         with pytest.raises(InputError, match="units"):
             joint.fill(given.assign(v=given.v.assign_attrs(units="m")))
         with pytest.raises(InputError, match="dim names 'variable'"):
