@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dtucker.algebra.interpolation import interpolate_gaps
-from dtucker.algebra.products import Array, crop_broadcast
+from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.display import markup
 from dtucker.display.wording import dim_names, times, units_of
@@ -131,9 +131,9 @@ def _of_grid(
         angles = circle.angles(filled).flat[split.positions]
         return np.asarray(circle.difference(angles, split.values) * split.sqrt_weights, float)
 
-    places = tuple(rows[side] - rows[side.start] for rows, side in zip(geometry.positions, box, strict=True))
-    domain = None if geometry.domain is None else crop_broadcast(geometry.domain, box)
-    geometry = replace(geometry, positions=places, domain=domain)
+    geometry = geometry.within(box)
+    # Stations have no line to interpolate along, so they are taken in their order.
+    places = [rows if rows.ndim == 1 else np.arange(len(rows)) for rows in geometry.positions]
     limit = tuple(map(min, fitting.limit, training.shape))
     opened = open_input(training, weights=weights, covariates=block.covariates)
     model = fit(Fitting(opened, geometry, fitting.options, limit))

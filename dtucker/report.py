@@ -50,6 +50,20 @@ class Choices:
     mean_along: int | None
     smooth: tuple[int, ...]
     local: bool
+    scale_along: int | None = None
+    transform: str = "none"
+    period: dict[int, tuple[float, ...]] | None = None
+    drift: dict[int, int] | None = None
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        period, drift = values.get("period"), values.get("drift")
+        typed: dict[str, Any] = {
+            "smooth": tuple(values["smooth"]),
+            "period": period and {int(mode): tuple(periods) for mode, periods in period.items()},
+            "drift": drift and {int(mode): shift for mode, shift in drift.items()},
+        }
+        return cls(**values | typed)
 
 
 @dataclass(frozen=True)
@@ -65,7 +79,7 @@ class Report:
     `training_rmse` is that of the low-rank model; `validation_rmse` is that of `fill`, and `trivial_rmse`
     that of the mean on the same entries. `fill` leaves `outside_cells` cells alone, and clips to `bounds`.
     Of the `empty_slices` in the domain, `bridged_slices` are filled from their neighbours; the others count
-    as outside. A robust fit has left out `outliers` of the observed entries.
+    as outside. Of the observed entries, `outliers` were kept out of the fit, as sentinels or by `robust`.
 
     `out_of_range` stored values lay outside the data's valid range, and were taken as gaps. `warnings` has a
     sentence for each thing that should be checked before the result is used.
@@ -110,7 +124,7 @@ class Report:
             "rank": tuple(values["rank"]),
             "history": history,
             "spectra": values["spectra"] and tuple(map(tuple, values["spectra"])),
-            "choices": choices and Choices(**choices | {"smooth": tuple(choices["smooth"])}),
+            "choices": choices and Choices.from_dict(choices),
             "bounds": tuple(values["bounds"]),
             "warnings": tuple(values.get("warnings", ())),
         }

@@ -1,4 +1,7 @@
-"""Bases and interpolation along one ordered mode, whose rows stand at `positions`."""
+"""Bases and interpolation along one mode, whose rows stand at `positions`.
+
+Positions are a vector for rows on a line, and have a row of coordinates each for points in space.
+"""
 
 from functools import lru_cache
 
@@ -6,13 +9,19 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 
+# A point is kriged from this many neighbours, with the best of these nuggets, in usual distances.
+NEIGHBOURS, NUGGETS = 16, (0.01, 0.3, 3.0, 30.0)
+
 
 def laplacian_basis(positions: Array) -> Array:
-    """Return the eigenvectors of the Laplacian of a line of points, as columns from smooth to rough.
+    """Return the eigenvectors of the Laplacian of the rows, as columns from smooth to rough.
 
-    Neighbours are coupled by the inverse of their distance. For even positions these are the cosines of
-    the discrete cosine transform. The positions may come in any order.
+    Neighbours on a line, which may come in any order, are coupled by the inverse of their distance. For even
+    positions that gives the cosines of the discrete cosine transform. Points in space get the eigenvectors of
+    an exponential covariance, whose inverse is such a Laplacian.
     """
+    if positions.ndim > 1:
+        return _point_basis(tuple(map(tuple, positions)))
     order = np.argsort(positions)
     steps = np.diff(positions[order])
     # The steps are rounded, so that every tile of an even grid shares one basis.
@@ -24,6 +33,85 @@ def laplacian_basis(positions: Array) -> Array:
 def _laplacian_basis(steps: tuple[float, ...]) -> Array:
     differences = np.diff(np.eye(len(steps) + 1), axis=0)
     return np.linalg.eigh(differences.T / np.array(steps) @ differences)[1].astype(np.float32)
+
+
+@lru_cache(maxsize=16)
+def _point_basis(points: tuple[tuple[float, ...], ...]) -> Array:
+    from scipy.spatial.distance import cdist
+
+    distances = cdist(points, points)
+    covariance = np.exp(-distances / (distances.mean() or 1))
+    return np.ascontiguousarray(np.linalg.eigh(covariance)[1][:, ::-1], np.float32)
+
+
+def kriged_rows(rows: Array, known: Array, positions: Array) -> Array:
+    """Return the matrix `rows` with those that are not `known` kriged from their known neighbours."""
+    result = rows.copy()
+    if known.any() and not known.all():
+        krige = _kriged_on_a_line if positions.ndim == 1 else _kriged_in_space
+        result[~known] = krige(rows[known], positions[known], positions[~known])
+    return result
+
+
+def _kriged_on_a_line(rows: Array, positions: Array, wanted: Array) -> Array:
+    """Krige each column from the nearest row on either side, by its own measured correlation.
+
+    That is nearly a straight line across a short gap, and falls back to the column's mean in a long one.
+    """
+    order, mean = np.argsort(positions), rows.mean(axis=0)
+    rows, positions = rows[order] - mean, positions[order]
+    lags = np.unique(np.geomspace(1, max(len(rows) // 2, 1), 32).astype(int))[: len(rows) - 1]
+    distances = np.array([0, *(np.median(positions[lag:] - positions[:-lag]) for lag in lags)])
+    variogram = [0 * mean, *(np.mean((rows[lag:] - rows[:-lag]) ** 2, axis=0) / 2 for lag in lags)]
+    correlations = np.maximum(1 - np.maximum.accumulate(variogram) / (rows.var(axis=0) + 1e-300), 0)
+
+    def correlation(distance: Array) -> Array:
+        return np.asarray(interpolation(np.abs(distance), distances).astype(float) @ correlations)
+
+    after = np.searchsorted(positions, wanted)
+    before, after = np.maximum(after - 1, 0), np.minimum(after, len(rows) - 1)
+    back, ahead = correlation(wanted - positions[before]), correlation(positions[after] - wanted)
+    across = np.minimum(correlation(positions[after] - positions[before]), 1 - 1e-6)
+    total = np.minimum((back + ahead) / (1 + across), 1)
+    lean = np.clip((back - ahead) / (1 - across), -total, total)
+    return np.asarray(mean + (total + lean) / 2 * rows[before] + (total - lean) / 2 * rows[after])
+
+
+def _kriged_in_space(rows: Array, points: Array, wanted: Array) -> Array:
+    """Krige with the nugget under which the known rows best predict each other."""
+    nugget = min(NUGGETS, key=lambda nugget: error_from_neighbours(rows, points, nugget))
+    return _ordinary_kriging(rows, points, wanted, nugget, 0)
+
+
+def error_from_neighbours(rows: Array, points: Array, nugget: float = NUGGETS[1]) -> float:
+    """Return the RMS distance between the row of a point and that row as kriged from the other points."""
+    some = slice(None, None, 1 + len(rows) // 500)
+    kriged = _ordinary_kriging(rows, points, points[some], nugget, 1) if len(rows) > 1 else 0
+    return float(np.sqrt(np.mean(np.sum((kriged - rows[some]) ** 2, axis=1))))
+
+
+def _ordinary_kriging(rows: Array, points: Array, wanted: Array, nugget: float, skipped: int) -> Array:
+    """Krige under a linear variogram, from the nearest points but for the `skipped` very nearest."""
+    from scipy.spatial import KDTree
+
+    tree = KDTree(points)
+    distances, nearest = tree.query(wanted, range(1 + skipped, min(NEIGHBOURS + skipped, len(rows)) + 1))
+    usual, count = float(np.median(distances[:, 0]) or distances.mean() or 1), nearest.shape[1]
+    system = np.ones((len(wanted), count + 1, count + 1))
+    between = np.linalg.norm(points[nearest][:, None] - points[nearest][:, :, None], axis=-1)
+    system[:, :-1, :-1], system[:, -1, -1] = between / usual - nugget * np.eye(count), 0
+    targets = np.column_stack([distances / usual, np.ones(len(wanted))])
+    weights = np.linalg.solve(system, targets[..., None])[:, :-1, 0]
+    return np.asarray(sum(share[:, None] * rows[k] for share, k in zip(weights.T, nearest.T, strict=True)))
+
+
+def kriged_slices(array: Array, mode: int, known: Array, positions: Array) -> Array:
+    """Do as `kriged_rows` does for the slices of `array` along `mode`, unless it broadcasts along that."""
+    if array.shape[mode] != len(known) or known.all():
+        return array
+    slices = np.moveaxis(array, mode, 0)
+    kriged = kriged_rows(slices.reshape(len(known), -1), known, positions).reshape(slices.shape)
+    return np.ascontiguousarray(np.moveaxis(kriged, 0, mode))
 
 
 def interpolation(wanted: Array, known: Array) -> Array:

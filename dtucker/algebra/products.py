@@ -103,11 +103,10 @@ def multiply(tensor: Array, matrices: Sequence[Array], skip: int | None = None) 
 
 
 def rotate(tensor: Array, matrices: Sequence[Array]) -> Array:
-    """Do as `multiply` does for square matrices, with one GEMM a mode, which moves that mode to the end."""
-    shape = tensor.shape
+    """Do as `multiply` does, in order, with one GEMM a mode, which moves that mode to the end."""
     for matrix in matrices:
-        tensor = tensor.reshape(len(matrix), -1).T @ matrix.T
-    return tensor.reshape(shape)
+        tensor = tensor.reshape(matrix.shape[1], -1).T @ matrix.T
+    return tensor.reshape([len(matrix) for matrix in matrices])
 
 
 def crop_broadcast(array: Array, box: Sequence[slice]) -> Array:

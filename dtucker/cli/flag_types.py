@@ -73,6 +73,17 @@ def _bounds(text: str) -> list[float | None]:
     return [low, high]
 
 
+def _periods(text: str) -> Any:
+    """Return `24,168` or `1D` as a list, and `hour=24,168` as a dict."""
+    dim, _, listed = text.rpartition("=")
+    periods = [float(part) if part.replace(".", "").isdecimal() else part for part in _numbers(listed)]
+    return False if text.lower() == "none" else {_dimension(dim.strip()): periods} if dim else periods
+
+
+def _drift(text: str) -> Any:
+    return False if text.lower() == "none" else _per_dimension(text, _dimension, int)
+
+
 # The types by their names, which are what an option's `Kind` has as its syntax.
 FLAG_TYPES = {
     each.name: each
@@ -91,6 +102,8 @@ FLAG_TYPES = {
             "Give numbers, as in 1,1,0.5, or time=0.5.",
         ),
         Parsed("DIM=LENGTH|none", _gap_lengths, "Give cells or durations, as in 3h, or time=3h,lat=10."),
+        Parsed("PERIODS|none", _periods, "Give steps or durations, as in 24,168, or 1D, or hour=24."),
+        Parsed("DIM=ROWS|none", _drift, "Give whole numbers by dimension, as in x=2,y=-1."),
         Parsed("LOW,HIGH", _bounds, "Give LOW,HIGH, as in 0,100; an end that is left out is open."),
     )
 }

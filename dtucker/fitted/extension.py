@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dtucker.algebra.interpolation import kriged_rows
 from dtucker.algebra.parts import require_core
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import with_factor
@@ -16,11 +17,16 @@ from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
 from dtucker.io.input.out_of_range import OutOfRangeCounter
 from dtucker.io.input.time_space_and_domain import positions_of
+from dtucker.kernels.reordering import Reordered, in_order
 from dtucker.kernels.scan import Scan
-from dtucker.methods.default.empty_slices import bridged_rows, with_bridges
+from dtucker.kernels.slice_moments import MeasureSlices
+from dtucker.methods.default.empty_slices import with_bridges
 from dtucker.methods.default.new_slices import ModelErrors, fit_new_slices, without_new_outliers
-from dtucker.methods.default.training_data import TrainingData
+from dtucker.methods.default.slice_scaling import measure_slices
+from dtucker.methods.default.subsamples import RandomGrids, keep_subsample
+from dtucker.methods.default.training_data import TrainingData, Transformed
 from dtucker.terms.low_rank import LowRankTerm, NewSlices
+from dtucker.terms.transform import Transform
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -33,35 +39,44 @@ def extend(
     fill, errors, report = model.fill, model.errors, model.report
     require_core(fill.low_rank.parts)
     order, land_along = mode_order(model.form, source), model.options.get("land_along")
-    dropped = OutOfRangeCounter(source, client)
-    data = TrainingData(dropped.watch(tensor), source.entries().counted() if source.form.listed else None)
-    with single_threaded_blas():
-        scan = data.reduce(Scan(along=None if land_along is None else order.index(land_along)))
-        if not scan.observed:
-            raise InputError("The new data has no observed entries. Check the variable and the mask.")
-        check_finite(scan.lowest, scan.highest)
-        fitted, empty = _fit_slices(model, data, mode, order)
-    known, length = model.shape[mode], model.shape[mode] + len(empty)
-
-    labels = model.form.labels and joined_labels(model.form.labels, source.raw.labels, mode)
-    positions = positions_of(labels, mode, length)
-    smooth = report.choices is not None and mode in report.choices.smooth
-    weighted = scan.mean_weight is not None
-    new = NewSlices(
-        mode, fill.low_rank, fill.transform.forward_term(fitted), positions, scan.lowest, weighted
+    dropped, entries = (
+        OutOfRangeCounter(source, client),
+        source.entries().counted() if source.form.listed else None,
     )
-    bridged = np.concatenate([np.zeros(known, bool), empty & smooth])
-    if bridged.any():
-        rows = bridged_rows(new.all_rows, ~bridged, positions)[known:]
-        new = replace(new, fitted=replace(new.fitted, tucker=with_factor(new.fitted.tucker, mode, rows)))
-    seen = None if scan.ever_observed is None else scan.ever_observed.transpose(np.argsort(order))
-    fill = fill.extend(new, fill.domain.extend(model.shape, mode, ~empty | smooth, land_along, seen))
-    if scan.lowest < 0 and fill.transform.bounds[0] == 0 and model.options.get("bounds") is None:
-        # The bound was concluded from data that was never negative.
-        fill, report = (
-            fill.with_bounds((-np.inf, fill.transform.bounds[1])),
-            replace(report, bounds=(None, report.bounds[1])),
+    data = TrainingData(Reordered(dropped.watch(tensor), tuple(order)), entries and in_order(entries, order))
+    with single_threaded_blas():
+        given = data.reduce(Scan(along=land_along))
+        if not given.observed:
+            raise InputError("The new data has no observed entries. Check the variable and the mask.")
+        check_finite(given.lowest, given.highest)
+        data, transform = _prepared(data, fill.transform, mode)
+        scan = data.reduce(Scan()) if data.preparation else given
+        data, fitted, empty = _fit_slices(model, data, mode)
+        known, length = model.shape[mode], model.shape[mode] + len(empty)
+
+        labels = model.form.labels and joined_labels(model.form.labels, source.raw.labels, mode)
+        positions = positions_of(labels, mode, length)
+        smooth = report.choices is not None and mode in report.choices.smooth
+        bridged = np.concatenate([np.zeros(known, bool), empty & smooth])
+        new = NewSlices(
+            mode,
+            fill.low_rank,
+            transform.forward_term(fitted),
+            positions,
+            ~bridged,
+            lambda kernel: data.reduce(Transformed(kernel, transform), None, scan.mean_weight),
+            float(transform.forward(np.array(scan.lowest))),
+            scan.mean_weight is not None,
         )
+        rows = kriged_rows(new.all_rows, ~bridged, positions)[known:]
+        new = replace(new, fitted=replace(new.fitted, tucker=with_factor(new.fitted.tucker, mode, rows)))
+        domain = fill.domain.extend(model.shape, mode, ~empty | smooth, land_along, given.ever_observed)
+        fill = replace(fill, transform=transform).extend(new, domain)
+    if model.options.get("bounds") is None:
+        # The bounds were concluded from the old data, and hold only as far as the new data keeps them.
+        fill = replace(fill, transform=transform.opened_for(given.lowest, given.highest))
+        low, high = (end if np.isfinite(end) else None for end in fill.transform.bounds)
+        report = replace(report, bounds=(low, high))
     tucker = fill.transform.inverse_term(fill.low_rank).tucker
     report = replace(
         report,
@@ -90,14 +105,33 @@ def _limits(model: FittedModel, mode: int, length: int) -> list[int]:
     return limits
 
 
-def _fit_slices(
-    model: FittedModel, data: TrainingData, mode: int, order: list[int]
-) -> tuple[LowRankTerm, Array]:
-    """Return the term of the new slices, and which are empty. Mode k of `data` is the model's `order[k]`."""
-    report, term, along = model.report, model.low_rank.transpose(order), order.index(mode)
+def _prepared(data: TrainingData, transform: Transform, mode: int) -> tuple[TrainingData, Transform]:
+    """Return the new data in the model's common units, and the transform of all the slices."""
+    if not (transform.by_slice or transform.has_sentinels):
+        return data, transform
+    if (scaling := transform.by_slice) is None:
+        return replace(data, preparation=transform), transform
+    data = replace(data, preparation=replace(transform, by_slice=None))
+    if scaling.mode != mode:
+        as_given = replace(scaling, centres=0 * scaling.centres, scales=np.ones_like(scaling.scales))
+        found = replace(data, preparation=replace(transform, by_slice=as_given)).reduce(
+            MeasureSlices(scaling.mode)
+        )
+        transform = replace(transform, by_slice=scaling.opened_for(found.lowest, found.highest))
+        return replace(data, preparation=transform), transform
+    subsample = keep_subsample(data, RandomGrids.draw(data.shape, np.random.default_rng(0)))[1]
+    own = measure_slices(data, subsample, mode, scaling.spread)
+    return replace(data, preparation=replace(transform, by_slice=own)), replace(
+        transform, by_slice=scaling.followed_by(own)
+    )
+
+
+def _fit_slices(model: FittedModel, data: TrainingData, mode: int) -> tuple[TrainingData, LowRankTerm, Array]:
+    """Return the new data without any outliers, the term of its slices, and which of those are empty."""
+    report, term = model.report, model.fill.transform.inverse_term(model.fill.low_rank)
     errors = ModelErrors(report.training_rmse, max(report.training_rmse, report.validation_rmse or 0.0))
     if model.options.get("robust"):
-        data = without_new_outliers(term, data, along, errors, 1e-6 * (report.trivial_rmse or 0))
-    limit = _limits(model, mode, term.shape[along] + data.shape[along])[mode]
-    new, counts = fit_new_slices(term, data, along, errors, max(limit - term.tucker.rank[along], 0))
-    return new.transpose(np.argsort(order).tolist()), counts == 0
+        data = without_new_outliers(term, data, mode, errors, 1e-6 * (report.trivial_rmse or 0))
+    limit = _limits(model, mode, term.shape[mode] + data.shape[mode])[mode]
+    new, counts = fit_new_slices(term, data, mode, errors, max(limit - term.tucker.rank[mode], 0))
+    return data, new, counts == 0

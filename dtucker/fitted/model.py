@@ -55,7 +55,7 @@ class FittedModel:
     @cached_property
     def low_rank(self) -> LowRankTerm:
         """The low-rank term in the data's units."""
-        return self.fill.transform.inverse_term(self.fill.low_rank)
+        return self.fill.transform.in_data_units(self.fill.low_rank)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -129,7 +129,7 @@ class FittedModel:
 
     def with_fill(self, fill: Fill, reason: str) -> "FittedModel":
         """Return the model with another fill. If that lacks the local correction, log the `reason`."""
-        if fill.terms or not self.fill.terms:
+        if fill.correction or not self.fill.correction:
             return replace(self, fill=fill)
         log.warning("%s", warning := f"The local correction is left out, since {reason}.")
         report, choices = self.report, self.report.choices
@@ -158,7 +158,7 @@ class FittedModel:
         model = self.covering(source)
         if source.weights is None and any(term.needs_weights for term in model.fill.terms):
             reason = "the model was fitted with weights that it does not hold; give them as weights to use it"
-            return model.with_fill(replace(model.fill, terms=()), reason)
+            return model.with_fill(model.fill.uncorrected(), reason)
         return model
 
     def with_max_gap(self, given: Any, source: Input) -> "FittedModel":

@@ -1,7 +1,7 @@
 """The stored form of a model: a plain Zarr dataset, described in docs/formats.md."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from dtucker.terms.land_and_domain import Domain
 from dtucker.terms.low_rank import LowRankTerm
 from dtucker.terms.standard_error import ErrorModel
 from dtucker.terms.term import StoredTerm
-from dtucker.terms.transform import Transform
+from dtucker.terms.transform import OPEN, SliceScaling, Transform
 from dtucker.version import __version__
 
 FORMAT = 2
@@ -44,7 +44,7 @@ def save_model(model: FittedModel, path: Any, overwrite: bool) -> None:
 
 
 def write_model(model: FittedModel, draft: Location) -> None:
-    term = model.low_rank
+    term = model.fill.transform.inverse_term(model.fill.low_rank)
     labels, shape = model.form.labels, term.tucker.shape
     dims = [str(dim) for dim in labels.dims] if labels else [f"dim_{mode}" for mode in range(len(shape))]
     ranks = [f"rank_{mode}" for mode in range(len(shape))]
@@ -139,9 +139,13 @@ def _write_fill(fill: Fill, path: Location) -> None:
         "centre": transform.centre,
         "scale": transform.scale,
         "bounds": [str(bound) for bound in transform.bounds],
+        "plausible": [str(end) for end in transform.plausible],
         "domains": len(masks),
     }
     arrays = {f"domain_{k}": mask.astype(np.int8) for k, mask in enumerate(masks)}
+    if scaling := transform.by_slice:
+        attrs["by_slice"] = {"mode": scaling.mode, "spread": scaling.spread}
+        arrays |= {f"slice_{name}": array for name, array in scaling.arrays.items()}
     for term in fill.terms:
         stored = term.to_stored()
         attrs[term.name] = stored.attrs
@@ -154,8 +158,11 @@ def _write_fill(fill: Fill, path: Location) -> None:
 def _read_fill(low_rank: LowRankTerm, path: Location, version: int) -> Fill:
     attrs: Any = dict(zarr.open_group(path / FILL, mode="r").attrs)
     attrs, arrays = _from_format_1(attrs) if version == 1 else attrs, _StoredArrays(path / FILL)
-    low, high = map(float, attrs["bounds"])
-    transform = Transform(attrs["centre"], attrs["scale"], (low, high))
+    bounds, plausible = ((float(low), float(high)) for low, high in (attrs["bounds"], attrs["plausible"]))
+    transform = Transform(attrs["centre"], attrs["scale"], bounds, plausible)
+    if scaling := attrs.get("by_slice"):
+        lines: Any = {key: arrays[f"slice_{key}"] for key in ("centres", "scales", "bounds", "plausible")}
+        transform = replace(transform, by_slice=SliceScaling(**scaling, **lines))
     kinds = (kind for kind in TERMS if kind.name in attrs)
     terms = tuple(kind.from_stored(StoredTerm(attrs[kind.name], arrays), low_rank.shape) for kind in kinds)
     domain = Domain(tuple(arrays[f"domain_{k}"] > 0 for k in range(attrs["domains"])))
@@ -164,9 +171,11 @@ def _read_fill(low_rank: LowRankTerm, path: Location, version: int) -> Fill:
 
 def _from_format_1(attrs: dict[str, Any]) -> dict[str, Any]:
     """Format 1 kept the transform with the local correction, and its distance in the data's units."""
+    attrs = attrs | {"plausible": OPEN}
     if not (local := attrs.get("local")):
         return attrs | {"centre": 0.0, "scale": 1.0}
     distance = local["farthest"] and local["farthest"] / local["scale"]
+    local = local | {"fields": [field | {"strides": local["strides"]} for field in local["fields"]]}
     local = local | {"outlier_distance": distance, "has_weights": False, "needs_weights": False}
     return attrs | {"centre": local["centre"], "scale": local["scale"], "local": local}
 

@@ -1,6 +1,7 @@
 """One fit of an input that is open: from its checked options, through a solver, to a model."""
 
 import json
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -46,10 +47,12 @@ from dtucker.report import Report, StopReason
 from dtucker.terms.fill import Fill
 from dtucker.terms.land_and_domain import find_domain
 from dtucker.terms.standard_error import ErrorModel
-from dtucker.terms.transform import choose_bounds, narrowed
+from dtucker.terms.transform import Transform, choose_bounds, narrowed
 
 if TYPE_CHECKING:
     from distributed import Client
+
+log = logging.getLogger("dtucker")
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class Fitting:
             raise InputError(f"{names[0]} does not apply to entries as sparse as these. Leave it out.")
         if (bounds := options.clip()) and isfinite(source.decoder.slack):
             narrowed(bounds, source.decoder.allowed)
-        geometry = read_geometry(result_sources(source)[0], data, reading.get("domain"))
+        geometry = read_geometry(result_sources(source)[0], data, reading.get("domain"), options.period)
         geometry = geometry_of_stack(geometry, source) if isinstance(source, Stack) else geometry
         warm_start = None if init is None else _warm_start(init, source)
         return cls(source, geometry, options, limit, warm_start, selection(data, reading))
@@ -93,7 +96,7 @@ class Fitting:
     def identity(self) -> dict[str, str]:
         """All that the result depends on, besides the values of the data, for a checkpoint to compare."""
         geometry = self.geometry
-        layout = digest((geometry.positions, geometry.domain, geometry.land_along, geometry.valid))
+        layout = digest(replace(geometry, dims=None))
         options = {
             name: json.dumps(value) for name, value in recorded_options(self.options, self.limit).items()
         }
@@ -159,17 +162,18 @@ class Fitting:
         geometry, scan, measured = self.geometry, solution.scan, solution.errors
         smooth = solution.choices.smooth if solution.choices else ()
         domain, empty = find_domain(scan, geometry.domain, smooth)
-        bounds = choose_bounds(
-            self.options.clip(), scan, geometry.valid, solution.stop_reason is StopReason.EXACT
-        )
-        fill = (
-            Fill(solution.transform, solution.low_rank, solution.terms, domain).with_bounds(bounds).as_saved()
-        )
+        given, transform = self.options.clip(), solution.transform
+        bounds = choose_bounds(given, scan, solution.shown_bounds, geometry.valid)
+        if transform.by_slice and (given or solution.stop_reason is StopReason.EXACT):
+            transform = replace(transform, by_slice=transform.by_slice.unbounded())
+        fill = Fill(transform, solution.low_rank, solution.terms, domain).with_bounds(bounds).as_saved()
         errors, tucker = (
             measured.model if measured else None,
             solution.transform.inverse_term(solution.low_rank).tucker,
         )
-        for mode in (mode for mode in smooth if empty[mode]):
+        for mode in (
+            mode for mode in smooth if empty[mode] and measured and mode not in measured.slice_modes
+        ):
             errors = with_bridges(
                 errors, tucker, mode, scan.counts[mode] == 0, geometry.positions[mode], solution.training_rmse
             )
@@ -196,7 +200,30 @@ class Fitting:
             bridged_slices=sum(empty[mode] for mode in smooth),
             outliers=solution.outliers,
         )
+        has_land = geometry.domain is None and bool(find_domain(scan, None, range(len(empty)))[0].masks)
+        report = replace(report, warnings=tuple(_warnings(report, transform, has_land)))
+        for warning in report.warnings:
+            log.warning("%s", warning)
         return fill, errors, report
+
+
+def _warnings(report: Report, transform: Transform, has_land: bool) -> Iterator[str]:
+    """Yield a sentence for values that were kept out unasked, and for cells that stay missing unasked."""
+    if transform.has_sentinels:
+        yield (
+            f"{report.outliers} values lie far from all others. They were kept out of the fit, and "
+            "come back as they were. If they mark gaps, give them as missing_value."
+        )
+    if unrelated := report.empty_slices - report.bridged_slices:
+        yield (
+            f"{unrelated} slices have no observation and no like neighbours, so they stay missing. "
+            "Name their dimension in smooth to fill them."
+        )
+    if has_land:
+        yield (
+            f"{report.outside_cells} cells stay missing. Locations that are never observed are taken for "
+            'land; give domain="all" to fill them too.'
+        )
 
 
 @contextmanager

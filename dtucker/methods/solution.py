@@ -1,24 +1,28 @@
 """What a solver is told of the data's dimensions, and what it gives back."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from dtucker.algebra.products import Array, take_broadcast
-from dtucker.algebra.tucker import constant
+from dtucker.algebra.products import Array, crop_broadcast, take_broadcast
+from dtucker.algebra.tucker import Box, constant
 from dtucker.kernels.scan import ScanResult
 from dtucker.report import Choices, StopReason
 from dtucker.terms.low_rank import LowRankTerm
 from dtucker.terms.standard_error import ErrorModel
 from dtucker.terms.term import Term
-from dtucker.terms.transform import Transform
+from dtucker.terms.transform import OPEN, Bounds, Transform
 
 
 @dataclass(frozen=True)
 class Geometry:
     """What the labels say. The rows of each mode stand at distinct `positions`, in any order.
+
+    Positions on a line count usual steps. Those of stations are points on the unit sphere, a row for each.
+    The modes `wraps` go right round, as longitude does. `periods` are the cycles, in steps, that the calendar
+    suggests for the mode `time`, or that the caller gave.
 
     Gaps are filled where `domain`, which broadcasts, is true. Without one, a location that is never observed
     along the mode `land_along` is left alone. `valid` is the range that the data's attributes allow.
@@ -28,7 +32,20 @@ class Geometry:
     dims: tuple[Hashable, ...] | None = None
     domain: Array | None = None
     land_along: int | None = None
-    valid: tuple[float, float] = (-np.inf, np.inf)
+    valid: Bounds = OPEN
+    time: int | None = None
+    periods: tuple[float, ...] = ()
+    wraps: tuple[int, ...] = ()
+
+    @property
+    def point_modes(self) -> tuple[int, ...]:
+        return tuple(mode for mode, positions in enumerate(self.positions) if positions.ndim > 1)
+
+    def within(self, box: Box) -> Self:
+        positions = tuple(rows[side] for rows, side in zip(self.positions, box, strict=True))
+        wraps = tuple(mode for mode in self.wraps if len(positions[mode]) == len(self.positions[mode]))
+        domain = None if self.domain is None else crop_broadcast(self.domain, box)
+        return replace(self, positions=positions, domain=domain, wraps=wraps)
 
     @classmethod
     def plain(cls, shape: Sequence[int]) -> Self:
@@ -57,20 +74,25 @@ class WarmStart:
 
 @dataclass(frozen=True)
 class HeldOutErrors:
-    """In the data's units: the standard errors, the RMS error of the fill, and that of the mean.
+    """In the common units: the standard errors, the RMS error of the fill, and that of the mean.
 
-    `pairs` has a row of some held-out values, and a row of what they were filled with.
+    `pairs` has a row of some held-out values, and a row of what they were filled with. Whole slices were held
+    out along `slice_modes`, so the standard errors already cover the empty slices of those.
     """
 
     model: ErrorModel
     rmse: float
     mean_fill_rmse: float | None = None
     pairs: Array | None = None
+    slice_modes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Solution:
-    """A low-rank term in HOSVD form and any further `terms`, which describe the transformed data."""
+    """A low-rank term in HOSVD form and any further `terms`, which describe the transformed data.
+
+    The observations are `piled_up` at the ends of their range that are finite there.
+    """
 
     low_rank: LowRankTerm
     observed: int
@@ -83,8 +105,17 @@ class Solution:
     errors: HeldOutErrors | None = None
     choices: Choices | None = None
     outliers: int = 0
+    piled_up: Bounds = OPEN
     spectra: tuple[tuple[float, ...], ...] | None = None
     duality_gap: float | None = None
+
+    @property
+    def shown_bounds(self) -> Bounds:
+        """The values at which observations pile up, or else zero below for data that is never negative."""
+        # An exact model needs no help, and may truly be negative where nothing was observed.
+        if self.stop_reason is StopReason.EXACT:
+            return OPEN
+        return max(self.piled_up[0], -np.inf if self.scan.lowest < 0 else 0.0), self.piled_up[1]
 
     @classmethod
     def of_constant(cls, scan: ScanResult) -> Self:

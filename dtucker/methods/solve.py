@@ -30,6 +30,6 @@ def solve(problem: FitProblem, workspace: OpenWorkspace) -> Solution:
     from dtucker.methods import nonnegative
 
     if options.is_auto:
-        monitor.options = replace(options, mean_along=False, local=False)
+        monitor.options = replace(options, mean_along=False, local=False, scale_along=False)
     free = monitor.recall("unconstrained", lambda: nonnegative.without_offset(unconstrained()))
     return nonnegative.solve(tensor, free, tuple(map(min, free.rank, limit)), monitor, along)

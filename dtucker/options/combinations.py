@@ -32,6 +32,10 @@ SCOPES = {
     "mean_along":   Scope(_AUTO,                       False,       False),
     "smooth":       Scope(_AUTO,                       False,       False),
     "local":        Scope(_AUTO,                       False,       False),
+    "scale_along":  Scope(_AUTO,                       False,       True),
+    "transform":    Scope(_AUTO,                       False,       False),
+    "period":       Scope(_AUTO,                       False,       False),
+    "drift":        Scope(_AUTO,                       False,       False),
     "nonnegative":  Scope(("auto", "block-cg"),        True,        True),
     "start":        Scope(("block-cg",),               True,        True),
     "scratch":      Scope(("block-cg", *_CONVEX),      True,        True),
@@ -66,4 +70,8 @@ def needing_a_grid(given: Mapping[str, Any]) -> list[str]:
 
 def _is_off(value: Any) -> bool:
     """Return whether a value only asks that a part of the model be left out."""
-    return value is False or (isinstance(value, list | tuple) and not value)
+    return (
+        value is False
+        or (isinstance(value, str) and value == "none")
+        or (isinstance(value, list | tuple) and not value)
+    )

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from math import inf
+from numbers import Integral, Real
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
@@ -36,6 +37,9 @@ from dtucker.report import Callback
 
 Method = Literal["auto", "block-cg", "constraint", "mixture", "matrix"]
 Validation = Literal["gaps", "random"]
+Link = Literal["none", "sqrt"]
+Duration = float | str | timedelta
+Period = Duration | Sequence[Duration] | Mapping[Any, Duration | Sequence[Duration]]
 Start = Literal["mean", "random"]
 GapLength = int | str | timedelta | None
 MaxGap = GapLength | Sequence[GapLength] | Mapping[Any, GapLength]
@@ -60,6 +64,26 @@ def _are_bounds(value: Any) -> bool:
 
 
 BOUNDS = Kind("LOW,HIGH", _are_bounds, "Give the lowest and highest value, None being open.")
+
+
+def _are_periods(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return len(value) == 1 and all(v is not False and _are_periods(v) for v in value.values())
+    listed = value if isinstance(value, list | tuple) else [value]
+    is_duration = (isinstance(one, Real | str | timedelta) or hasattr(one, "dtype") for one in listed)
+    return value is not True and len(listed) > 0 and all(is_duration)
+
+
+def _is_drift(value: Any) -> bool:
+    return value is False or (
+        isinstance(value, Mapping) and all(isinstance(n, Integral) for n in value.values())
+    )
+
+
+PERIODS = Kind(
+    "PERIODS|none", _are_periods, "Give steps or a duration, as in 24, '1D' or {'hour': [24, 168]}."
+)
+DRIFT = Kind("DIM=ROWS|none", _is_drift, "Give whole numbers of rows by dimension, as in {'x': 2, 'y': -1}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +144,25 @@ class Options:
     local: bool | None = option(
         None, TRUE_OR_FALSE, "Whether to correct the fill from nearby values. By default it is chosen."
     )
+    scale_along: Hashable | None = option(
+        None,
+        DIMENSION_OR_FALSE,
+        "The dimension whose slices are in units of their own. By default it is chosen.",
+    )
+    transform: Link | None = option(
+        None, one_of(Link), "Whether the local correction works on square roots. By default it is chosen."
+    )
+    period: Period | None = option(
+        None,
+        PERIODS,
+        "The cycles of time, in steps or as durations such as 24h; by dimension if none is known to be time. "
+        "By default they are found.",
+    )
+    drift: Mapping[Any, int] | Literal[False] | None = option(
+        None,
+        DRIFT,
+        "The rows by which the data moves along each dimension in one step. By default it is found.",
+    )
 
     # The methods of the papers.
     nonnegative: bool = option(False, TRUE_OR_FALSE, "Fit a non-negative core and factors.")
@@ -137,6 +180,9 @@ class Options:
     def __post_init__(self) -> None:
         check_values(self)
         self.check_with(**self.given)
+        if self.local is False and self.asks_for_terms:
+            name = next(name for name in ("period", "drift", "transform") if getattr(self, name))
+            raise InputError(f"{name} needs the terms that local=False leaves out. Leave out one of the two.")
         if self.method == "matrix" and self.mode is None:
             raise InputError(
                 "Method 'matrix' needs a mode. Give the name or number of the low-rank dimension."
@@ -160,6 +206,15 @@ class Options:
     def is_plain(self) -> bool:
         """Whether the default method does all the work, and so needs only a few passes over the data."""
         return self.is_auto and not self.nonnegative
+
+    @property
+    def asks_for_a_field(self) -> bool:
+        return bool(self.local or self.drift or self.transform == "sqrt")
+
+    @property
+    def asks_for_terms(self) -> bool:
+        """Whether an option asks for something that the low-rank term alone does not do."""
+        return self.asks_for_a_field or bool(self.period)
 
     @property
     def tolerance(self) -> float:
@@ -188,7 +243,13 @@ class Options:
             raise InputError(
                 "Method 'block-cg' needs a rank. Give one, which may be too high, or use the default method."
             )
-        for by_mode in (self.trace_norm_weights, self.smooth_modes, self.mean_modes):
+        for by_mode in (
+            self.trace_norm_weights,
+            self.smooth_modes,
+            self.mean_modes,
+            self.scaled_modes,
+            self.drift_by_mode,
+        ):
             by_mode(len(shape), dims)
         return rank_limits(rank, shape, dims)
 
@@ -198,9 +259,27 @@ class Options:
 
     def mean_modes(self, order: int, dims: Dims) -> tuple[int, ...] | None:
         """Return the mode that `mean_along` names, no mode if it is False, or None if it is to be chosen."""
-        if self.mean_along is None:
+        return self._one_mode("mean_along", order, dims)
+
+    def scaled_modes(self, order: int, dims: Dims) -> tuple[int, ...] | None:
+        """Do as `mean_modes` does for `scale_along`."""
+        return self._one_mode("scale_along", order, dims)
+
+    def _one_mode(self, name: str, order: int, dims: Dims) -> tuple[int, ...] | None:
+        if (given := getattr(self, name)) is None:
             return None
-        return () if self.mean_along is False else (mode_number(self.mean_along, "mean_along", order, dims),)
+        return () if given is False else (mode_number(given, name, order, dims),)
+
+    def drift_by_mode(self, order: int, dims: Dims) -> dict[int, int] | None:
+        """Return the shift of each mode that `drift` names, or None if the drift is to be found."""
+        if self.drift is None:
+            return None
+        shifts = {mode_number(dim, "drift", order, dims): int(n) for dim, n in (self.drift or {}).items()}
+        if len(shifts) == order:
+            raise InputError(
+                f"drift is {self.drift!r}, which leaves no dimension to be time. Leave that one out."
+            )
+        return shifts
 
     def trace_norm_weights(self, order: int, dims: Dims) -> tuple[float, ...]:
         """Return γ for each mode. Where `mode` names one, the others have zero."""
@@ -227,6 +306,10 @@ class OptionKeywords(TypedDict, total=False):
     mean_along: Hashable | None
     smooth: Sequence[Hashable] | Hashable | None
     local: bool | None
+    scale_along: Hashable | None
+    transform: Link | None
+    period: Period | None
+    drift: Mapping[Any, int] | Literal[False] | None
     nonnegative: bool
     start: Start
     penalty: float

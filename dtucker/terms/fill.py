@@ -12,7 +12,10 @@ from dtucker.errors import check_finite
 from dtucker.kernels.block import Block
 from dtucker.kernels.packing import hide
 from dtucker.kernels.protocols import BlockMap, Each
+from dtucker.kernels.reordering import in_order
+from dtucker.terms.by_location import ByLocation
 from dtucker.terms.land_and_domain import Domain
+from dtucker.terms.lattice import LatticeInterpolation
 from dtucker.terms.local_correction import LocalCorrection
 from dtucker.terms.low_rank import LowRankTerm, NewSlices
 from dtucker.terms.term import Surroundings, Term
@@ -21,7 +24,7 @@ from dtucker.terms.transform import Transform
 T = TypeVar("T")
 
 # The kinds of term that can follow the low-rank one, in the order in which they are added.
-TERMS: tuple[type[Term], ...] = (LocalCorrection,)
+TERMS: tuple[type[Term], ...] = (ByLocation, LatticeInterpolation, LocalCorrection)
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,26 @@ class Fill:
         result = self._sum(len(self.terms), block, outer, each, box)
         if not (inside := self.domain.inside(box)).all():
             result = hide(result, inside)
-        self.transform.fill_gaps(result, block.values[relative(box, outer)])
+        self.transform.within(box).fill_gaps(result, block.values[relative(box, outer)])
         return result
+
+    @property
+    def correction(self) -> LocalCorrection | None:
+        return next((term for term in self.terms if isinstance(term, LocalCorrection)), None)
+
+    def uncorrected(self) -> "Fill":
+        """Return the fill without its local correction."""
+        return replace(self, terms=tuple(term for term in self.terms if term is not self.correction))
+
+    def predict(self, block: Block, box: Box) -> Array:
+        """Return the sum of the terms, in the common units. `block` covers the box with its halo."""
+        return self.transform.inverse(self._sum(len(self.terms), block, self.with_halo(box), map, box))
 
     def _sum(self, count: int, block: Block, outer: Box, each: Each, box: Box) -> Array:
         """Return the sum in `box` of the low-rank term and `count` more. `block` covers the box `outer`."""
 
         def observed(part: Box) -> Block:
-            given = block.crop(relative(part, outer)).counted()
+            given = self.transform.within(part).prepare(block.crop(relative(part, outer)).counted())
             return given.with_values(self.transform.forward(given.values))
 
         def wanted(part: Box) -> Array:
@@ -78,14 +93,15 @@ class Fill:
     def crop(self, mode: int, rows: slice) -> "Fill":
         """Return the fill of a run of slices, whose terms see only those slices."""
         terms = tuple(filter(None, (term.crop(mode, rows) for term in self.terms)))
-        return Fill(self.transform, self.low_rank.crop(mode, rows), terms, self.domain.crop(mode, rows))
+        transform, domain = self.transform.crop(mode, rows), self.domain.crop(mode, rows)
+        return Fill(transform, self.low_rank.crop(mode, rows), terms, domain)
 
     def extend(self, new: NewSlices, domain: Domain) -> "Fill":
         terms = tuple(filter(None, (term.extend(new) for term in self.terms)))
         return Fill(self.transform, self.low_rank.extend(new), terms, domain).as_saved()
 
     def as_saved(self) -> "Fill":
-        """Round the offset as saving it in the data's units does, so that a loaded model fills the same."""
+        """Round the offset as saving it in the common units does, so that a loaded model fills the same."""
         offset = self.transform.forward(self.transform.inverse(self.low_rank.offset))
         return replace(self, low_rank=replace(self.low_rank, offset=offset))
 
@@ -122,7 +138,7 @@ class Transposed:
         return self._outward(self.function.with_halo(self._inward(box)))
 
     def __call__(self, block: Block, box: Box, each: Each = map) -> Array:
-        inner = block.each(lambda array: np.ascontiguousarray(array.transpose(np.argsort(self.order))))
+        inner = in_order(block, self.order)
         return np.ascontiguousarray(self.function(inner, self._inward(box), each).transpose(self.order))
 
     def _inward(self, sides: tuple[T, ...]) -> tuple[T, ...]:

@@ -148,7 +148,7 @@ def _descend(values: Array, guess: Array, trust: Array, prior: Prior, steps: int
         curvature = float(np.vdot(coefficients, change) + (0 if pull is None else np.vdot(direction, pull)))
         if not (rate > 0 and curvature > 0):
             break
-        mean -= np.multiply(move, rate / curvature, out=coefficients)
+        mean -= np.multiply(move, rate / curvature, out=coefficients if move.shape == change.shape else None)
         if not left or rate**2 / curvature < enough:
             break
         change *= rate / curvature
@@ -160,10 +160,10 @@ def _descend(values: Array, guess: Array, trust: Array, prior: Prior, steps: int
 
 
 def prior_on(bases: Sequence[Array | None], positions: Sequence[Array], variances: Array) -> Prior:
-    """The prior on a tile at `positions`, in which the modes without a basis are ordered."""
+    """Return the prior on a tile. A mode without a basis gets the Laplacian basis of its `positions`."""
     pairs = list(zip(bases, positions, strict=True))
     return Prior(
         tuple(laplacian_basis(line) if basis is None else basis for basis, line in pairs),
-        tuple(line if basis is None else None for basis, line in pairs),
+        tuple(line if basis is None and line.ndim == 1 else None for basis, line in pairs),
         variances,
     )

@@ -1,22 +1,28 @@
 """The local correction: what Gaussian fields, kriged tile by tile from the observed values, add to a fill."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from math import prod
+from functools import cached_property, partial
 from typing import ClassVar, Self
 
 import numpy as np
 
 from dtucker.algebra.interpolation import interpolation
 from dtucker.algebra.products import Array, crop_broadcast, mode_product, outer, unfold
-from dtucker.algebra.tucker import Box, relative
+from dtucker.algebra.tucker import Box, relative, whole_box
 from dtucker.kernels.block import Block
 from dtucker.kernels.packing import hide, zero_gaps
+from dtucker.kernels.protocols import Each
+from dtucker.terms.field_layout import Layout
 from dtucker.terms.kriging import krige, prior_on
 from dtucker.terms.low_rank import NewSlices
 from dtucker.terms.term import StoredTerm, Surroundings
 from dtucker.terms.tiles import LONGEST_WHOLE, TILE_CELLS, Axis, Tile, Tiling
+
+Carry = Callable[[Array], Array]
+
+# A field of roots does not hold for new slices that go this many spreads below its floor.
+BELOW_FLOOR = 0.25
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,23 @@ class Window:
             predicted.astype(np.float32, copy=False),
             crop_broadcast(offset, box).astype(np.float32),
             tuple(line[side] for line, side in zip(positions, box, strict=True)),
+        )
+
+    def crop(self, box: Box) -> "Window":
+        data = self.data.each(lambda array: np.ascontiguousarray(array[box]))
+        return Window.at(box, data, self.predicted[box], self.offset, self.positions)
+
+    def arranged(self, layout: Layout) -> "Window":
+        """Return the window as a field with this `layout` sees it."""
+        if layout.is_plain:
+            return self
+        offset = np.broadcast_to(self.offset, self.data.shape)
+        weights = None if self.data.weights is None else layout.arrange(self.data.weights, self.positions)
+        return Window(
+            Block(layout.arrange(self.data.values, self.positions, np.nan), weights),
+            layout.arrange(self.predicted, self.positions),
+            layout.arrange(offset, self.positions),
+            layout.field_positions(self.positions),
         )
 
     @cached_property
@@ -74,25 +97,49 @@ class FieldTarget:
 class Field:
     """A Gaussian field on a tile. A mode without a basis has the Laplacian basis of its positions.
 
-    `gap_variance` is the variance that the field usually leaves in a gap.
+    A learned basis has zeros in the rows of empty slices, about which it says nothing. `gap_variance` is the
+    variance that the field usually leaves in a gap.
     """
 
     target: FieldTarget
+    layout: Layout
     bases: tuple[Array | None, ...]
     variances: Array
     gap_variance: float
 
     def correction(self, window: Window, steps: int) -> Array:
-        """Return the field's estimate of the window, less the prediction."""
-        if not window.trust.any():
+        """Return the field's estimate of one tile, less the prediction."""
+        seen = window.arranged(self.layout)
+        if not seen.trust.any():
             return np.zeros_like(window.predicted)
-        values, guess, base = self.target.forward(window)
-        prior = prior_on(self.bases, window.positions, self.variances)
-        mean = krige(values, guess, window.trust, prior, steps)
-        return np.asarray(self.target.inverse(base + mean, self.gap_variance) - window.predicted)
+        values, guess, base = self.target.forward(seen)
+        mean = krige(values, guess, seen.trust, prior_on(self.bases, seen.positions, self.variances), steps)
+        estimate = self.target.inverse(base + mean, self.gap_variance)
+        return np.asarray(self.layout.restore(estimate, window.positions) - window.predicted)
 
-    def resized(self, mode: int, size: int, carry: Callable[[Array], Array]) -> "Field":
-        """Return the field for tiles of `size` rows in `mode`. `carry` takes a basis to the new rows."""
+    def moved(self, mode: int, old: Sequence[Array], new: Array, carry: Carry) -> "Field | None":
+        """Return the field for rows at the positions `new` in `mode`, unless it says nothing of them.
+
+        `old` are the positions of all the modes, and `carry` takes a learned basis to the new rows.
+        """
+        layout, own, before, after = self.layout, self.layout.field_mode(mode), len(old[mode]), len(new)
+        if (fold := layout.fold) and fold.mode == mode:
+            if not fold.suits(new):
+                return None
+            known, cycles = fold.places(old[mode])[0], fold.places(new)[0]
+            before, after, carry = len(known), len(cycles), partial(_rows_of_cycles, known, cycles)
+        if (stride := layout.strides[mode]) >= before:
+            # One tile covered the mode, and goes on doing so while it stays cheap.
+            stride = max(stride, min(2 * TILE_CELLS * stride // self.variances.size, LONGEST_WHOLE))
+        axis = Axis(after, min(stride, after))
+        # A learned basis relates a slice to all the others. Without most of them, the prediction is better.
+        if self.bases[own] is not None and not (before < 2 * after and axis.size == after):
+            return None
+        strides = (*layout.strides[:mode], axis.stride, *layout.strides[mode + 1 :])
+        layout = replace(layout, strides=strides, wraps=tuple(m for m in layout.wraps if m != mode))
+        return replace(self._resized(own, axis.size, carry), layout=layout)
+
+    def _resized(self, mode: int, size: int, carry: Carry) -> "Field":
         bases, known = list(self.bases), self.variances.shape[mode]
         if (basis := bases[mode]) is None:
             # The same frequency keeps the same variance.
@@ -109,6 +156,12 @@ class Field:
         return replace(self, bases=tuple(bases), variances=variances.astype(np.float32))
 
 
+def _rows_of_cycles(known: Array, wanted: Array, basis: Array) -> Array:
+    """Return the rows of a basis over the `known` cycles for those `wanted`. A new cycle is a usual one."""
+    rows = basis.take(np.searchsorted(known, wanted), 0, mode="clip")
+    return np.where(np.isin(wanted, known)[:, None], rows, basis.mean(axis=0))
+
+
 @dataclass(frozen=True)
 class LocalCorrection:
     """Field k has the share `shares[k]` in a filled value, and the earlier terms have the rest.
@@ -121,7 +174,6 @@ class LocalCorrection:
 
     name: ClassVar[str] = "local"
 
-    tiling: Tiling
     positions: tuple[Array, ...]
     fields: tuple[Field, ...]
     shares: tuple[float, ...]
@@ -130,72 +182,86 @@ class LocalCorrection:
     weights: Array | None = None
     needs_weights: bool = False
 
+    @cached_property
+    def _tilings(self) -> dict[Tiling, list[tuple[Field, float]]]:
+        """The fields and their shares, grouped by their tiles."""
+        groups: dict[Tiling, list[tuple[Field, float]]] = {}
+        for field, share in zip(self.fields, self.shares, strict=True):
+            groups.setdefault(field.layout.tiling(self.positions), []).append((field, share))
+        return groups
+
     @property
     def preferred_block(self) -> tuple[int, ...]:
-        return self.tiling.preferred_block
+        return tuple(map(max, zip(*(tiling.preferred_block for tiling in self._tilings), strict=True)))
 
     def with_halo(self, box: Box) -> Box:
-        return self.tiling.with_halo(box)
+        by_mode = zip(*(tiling.with_halo(box) for tiling in self._tilings), strict=True)
+        return tuple(slice(min(s.start for s in sides), max(s.stop for s in sides)) for sides in by_mode)
 
     def add_to(self, total: Array, box: Box, surroundings: Surroundings) -> None:
-        def correct(tile: Tile) -> tuple[Box, Array | float]:
+        def window_on(tile: Box) -> Window:
+            data, predicted = surroundings.observed(tile), surroundings.earlier(tile)
+            if data.weights is None and self.weights is not None:
+                data = Block(data.values, self.weights[tile]).counted()
+            if self.outlier_distance is not None:
+                near = np.abs(data.values - predicted) <= self.outlier_distance
+                data = data.with_values(hide(data.values, near))
+            return Window.at(tile, data, predicted, surroundings.low_rank.offset, self.positions)
+
+        self._add(total, box, window_on, surroundings.wanted, surroundings.each)
+
+    def change_in(self, window: Window, wanted: Array, each: Each) -> Array:
+        """Return what the correction adds, at least where `wanted`, to a window that has all its rows."""
+        total = np.zeros_like(window.predicted)
+        self._add(total, whole_box(total.shape), window.crop, wanted.__getitem__, each)
+        return total
+
+    def _add(
+        self,
+        total: Array,
+        box: Box,
+        window_on: Callable[[Box], Window],
+        wanted: Callable[[Box], Array],
+        each: Each,
+    ) -> None:
+        def correct(job: tuple[Tile, list[tuple[Field, float]]]) -> tuple[Box, Array | float]:
+            tile, fields = job
             pairs = zip(tile.box, box, strict=True)
             shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
             in_box, in_tile = relative(shared, box), relative(shared, tile.box)
-            if not surroundings.wanted(shared).any():
+            if not wanted(shared).any():
                 return in_box, 0.0
-            data, predicted = surroundings.observed(tile.box), surroundings.earlier(tile.box)
-            if data.weights is None and self.weights is not None:
-                data = Block(data.values, self.weights[tile.box]).counted()
-            if self.outlier_distance is not None:
-                data = data.with_values(
-                    hide(data.values, np.abs(data.values - predicted) <= self.outlier_distance)
-                )
-            window = Window.at(tile.box, data, predicted, surroundings.low_rank.offset, self.positions)
-            fields = zip(self.fields, self.shares, strict=True)
+            window = window_on(tile.box)
             change = sum(share * field.correction(window, self.steps)[in_tile] for field, share in fields)
-            return in_box, change * outer(
-                [fade[side] for fade, side in zip(tile.weights, in_tile, strict=True)]
-            )
+            fades = [fade[side] for fade, side in zip(tile.weights, in_tile, strict=True)]
+            return in_box, change * outer(fades)
 
-        for in_box, change in surroundings.each(correct, list(self.tiling.tiles(box))):
+        jobs = [(tile, fields) for tiling, fields in self._tilings.items() for tile in tiling.tiles(box)]
+        for in_box, change in each(correct, jobs):
             total[in_box] += change
 
     def crop(self, mode: int, rows: slice) -> Self | None:
         weights = None if self.weights is None else self.weights[(slice(None),) * mode + (rows,)]
-        return replace(self, weights=weights)._resized(
-            mode, self.positions[mode][rows], lambda basis: basis[rows]
-        )
+        cropped = replace(self, weights=weights)
+        return cropped._moved(mode, self.positions[mode][rows], lambda basis: basis[rows])
 
     def extend(self, new: NewSlices) -> Self | None:
-        if new.lowest < 0 and any(field.target.floor is not None for field in self.fields):
+        floors = [field.target.floor for field in self.fields if field.target.floor is not None]
+        if new.lowest < max(floors, default=-np.inf) - BELOW_FLOOR:
             return None
         weights, needed = None, self.needs_weights or (self.weights is not None and new.are_weighted)
         if self.weights is not None and not needed:
             weights = np.concatenate([self.weights, np.ones(new.fitted.shape, np.float32)], new.mode)
-        return replace(self, weights=weights, needs_weights=needed)._resized(
-            new.mode, new.positions, new.carry
-        )
+        longer = replace(self, weights=weights, needs_weights=needed)
+        return longer._moved(new.mode, new.positions_after(self.positions[new.mode]), new.carry)
 
-    def _resized(self, mode: int, positions: Array, carry: Callable[[Array], Array]) -> Self | None:
-        axes, length = list(self.tiling.axes), len(positions)
-        stride, known = axes[mode].stride, axes[mode].length
-        if stride >= known:
-            # One tile covered the mode, and goes on doing so while it stays cheap.
-            stride = max(stride, min(2 * TILE_CELLS * stride // prod(self.tiling.shape), LONGEST_WHOLE))
-        axes[mode] = Axis(length, min(stride, length))
-        # A learned basis relates a slice to all the others. Without most of them, the prediction is better.
-        related = self.tiling.axes[mode].size == known < 2 * length and axes[mode].size == length
-        kept = [k for k, field in enumerate(self.fields) if related or field.bases[mode] is None]
-        if not kept:
+    def _moved(self, mode: int, positions: Array, carry: Carry) -> Self | None:
+        moved = (field.moved(mode, self.positions, positions, carry) for field in self.fields)
+        if not (kept := [pair for pair in zip(moved, self.shares, strict=True) if pair[0] is not None]):
             return None
-        return replace(
-            self,
-            tiling=Tiling(tuple(axes)),
-            positions=(*self.positions[:mode], positions, *self.positions[mode + 1 :]),
-            fields=tuple(self.fields[k].resized(mode, axes[mode].size, carry) for k in kept),
-            shares=tuple(self.shares[k] for k in kept),
-        )
+        fields, shares = zip(*kept, strict=True)
+        lines = (*self.positions[:mode], positions, *self.positions[mode + 1 :])
+        return replace(self, positions=lines, fields=fields, shares=shares)
 
     def to_stored(self) -> StoredTerm:
         arrays, fields = {f"positions_{mode}": line for mode, line in enumerate(self.positions)}, []
@@ -203,13 +269,11 @@ class LocalCorrection:
             bases = {mode: basis for mode, basis in enumerate(field.bases) if basis is not None}
             arrays |= {f"field_{k}_basis_{mode}": basis for mode, basis in bases.items()}
             arrays[f"field_{k}_variances"] = field.variances
-            fields.append(
-                {**vars(field.target), "weight": share, "doubt": field.gap_variance, "bases": [*bases]}
-            )
+            own = {"weight": share, "doubt": field.gap_variance, "bases": [*bases]}
+            fields.append(vars(field.target) | field.layout.to_attrs() | own)
         if self.weights is not None:
             arrays["weights"] = self.weights
         attrs = {
-            "strides": [axis.stride for axis in self.tiling.axes],
             "steps": self.steps,
             "fields": fields,
             "outlier_distance": self.outlier_distance,
@@ -224,8 +288,10 @@ class LocalCorrection:
         fields = tuple(
             Field(
                 FieldTarget(field["residual"], field["floor"]),
+                Layout.from_attrs(field),
                 tuple(
-                    arrays[f"field_{k}_basis_{mode}"] if mode in field["bases"] else None for mode in modes
+                    arrays[f"field_{k}_basis_{mode}"] if mode in field["bases"] else None
+                    for mode in range(len(shape) + bool(field.get("fold")))
                 ),
                 arrays[f"field_{k}_variances"],
                 field["doubt"],
@@ -233,7 +299,6 @@ class LocalCorrection:
             for k, field in enumerate(attrs["fields"])
         )
         return cls(
-            Tiling(tuple(map(Axis, shape, attrs["strides"]))),
             tuple(arrays[f"positions_{mode}"] for mode in modes),
             fields,
             tuple(field["weight"] for field in attrs["fields"]),

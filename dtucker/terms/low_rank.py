@@ -1,11 +1,13 @@
 """The low-rank term of a model: an offset, a Tucker tensor, and the parts of a large convex answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dtucker.algebra.interpolation import kriged_rows, kriged_slices
 from dtucker.algebra.parts import Part
 from dtucker.algebra.products import Array, crop_broadcast, multiply, take_broadcast
 from dtucker.algebra.tucker import Box, Tucker, hosvd, whole_box, with_factor
@@ -65,6 +67,14 @@ class LowRankTerm:
         tucker = Tucker(self.tucker.core.transpose(order), tuple(self.tucker.factors[mode] for mode in order))
         return LowRankTerm(tucker, self.offset.transpose(order))
 
+    def bridged(self, known: Mapping[int, Array], positions: Sequence[Array]) -> "LowRankTerm":
+        """Return the term with the slices that are not `known`, in some modes, kriged from the others."""
+        tucker, offset = self.tucker, self.offset
+        for mode, rows in known.items():
+            tucker = with_factor(tucker, mode, kriged_rows(tucker.factors[mode], rows, positions[mode]))
+            offset = kriged_slices(offset, mode, rows, positions[mode])
+        return LowRankTerm(hosvd(tucker)[0] if known else tucker, offset)
+
     def crop(self, mode: int, rows: slice) -> "LowRankTerm":
         """Return the term for a run of slices, with orthonormal factors."""
         part = self.within(tuple(rows if n == mode else side for n, side in enumerate(whole_box(self.shape))))
@@ -83,16 +93,27 @@ class NewSlices:
     """Slices that follow those of the term `old` along `mode`.
 
     `fitted` is their own term, whose core begins with the old one. `positions` are those of all the slices,
-    old and new. `lowest` is the lowest new value, in the data's units, and `are_weighted` says
-    whether the new entries differ in weight.
+    old and new, and those that are not `known` are to be bridged from their neighbours. `reduce` makes a pass
+    of a kernel over the transformed new data, whose lowest value is `lowest`. `are_weighted` says whether
+    its entries differ in weight.
     """
 
     mode: int
     old: LowRankTerm
     fitted: LowRankTerm
     positions: Array
+    known: Array
+    reduce: Callable[[Any], Any]
     lowest: float
     are_weighted: bool
+
+    def positions_after(self, old: Array) -> Array:
+        """Return the positions of all the slices on the scale of `old`, which are those of the old ones."""
+        if old.ndim > 1 or self.positions.ndim > 1:
+            return self.positions if old.ndim == self.positions.ndim else np.arange(len(self.positions) + 0.0)
+        span = float(np.ptp(self.positions[: len(old)]))
+        stretch = float(np.ptp(old)) / span if span else 1.0
+        return np.asarray(old[0] + stretch * (self.positions - self.positions[0]))
 
     @property
     def all_rows(self) -> Array:

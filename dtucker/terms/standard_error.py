@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dtucker.algebra.products import Array
+from dtucker.algebra.products import Array, along
 from dtucker.algebra.tucker import Box, relative
 from dtucker.kernels.block import Block
 from dtucker.kernels.packing import hide, zero_gaps
@@ -21,7 +21,7 @@ DOUBT = 0.05
 class ErrorModel:
     """`error = usual · exp(coefficients · features)`. Without coefficients, it is `usual` in every gap.
 
-    Neighbourhoods extend along `modes`. `residual` is the RMS residual of the low-rank part, and `floor`,
+    Neighbourhoods extend along `modes`. `residual` is the RMS of the uncorrected residual, and `floor`,
     if given, the value from which the level of a prediction is measured, in units of `step`. Each of
     `bridges` is the mode and row of a slice that is filled from its neighbours, and the error that adds.
     `uncorrected` is the error of a model that has a local correction, in gaps that are filled without it.
@@ -80,6 +80,9 @@ class Uncertainty:
         return tuple(16 * RADII[-1] if mode in modes else 1 for mode in range(len(shape))) if modes else None
 
     def with_halo(self, box: Box) -> Box:
+        return self.fill.uncorrected().with_halo(self._neighbourhood(box))
+
+    def _neighbourhood(self, box: Box) -> Box:
         halos = (RADII[-1] * (mode in self.errors.modes) for mode in range(len(box)))
         return tuple(
             slice(max(side.start - halo, 0), min(side.stop + halo, length))
@@ -87,16 +90,17 @@ class Uncertainty:
         )
 
     def __call__(self, block: Block, box: Box, each: Each = map) -> Array:
-        outer = self.with_halo(box)
-        own = relative(box, outer)
-        gaps = np.isnan(block.values[own])
+        outer, near, transform = self.with_halo(box), self._neighbourhood(box), self.fill.transform
+        own, gaps = relative(box, near), np.isnan(block.values[relative(box, outer)])
         errors = np.full(gaps.shape, self.errors.usual, block.dtype)
         if self.errors.coefficients:
-            predicted = self.fill.transform.inverse(self.fill.low_rank.predict(outer, block.dtype))
-            features = self.errors.features(block.counted().values, predicted)
+            values = transform.within(near).prepare(block.crop(relative(near, outer)).counted()).values
+            features = self.errors.features(values, self.fill.uncorrected().predict(block, near))
             errors *= np.exp(sum(c * f[own] for c, f in zip(self.errors.coefficients, features, strict=True)))
         for mode, row, error in self.errors.bridges:
             if box[mode].start <= row < box[mode].stop:
                 part = np.moveaxis(errors, mode, 0)[row - box[mode].start]
                 np.hypot(part, error, out=part)
+        if scaling := transform.within(box).by_slice:
+            errors *= along(scaling.scales, scaling.mode, len(box))
         return np.where(gaps, hide(errors, self.fill.domain.inside(box)), 0)

@@ -1,6 +1,7 @@
 """Overlapping tiles that depend only on the shape, so that a local result does not depend on chunks."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -24,6 +25,17 @@ class Axis:
 
     length: int
     stride: int
+
+    @classmethod
+    def of(cls, length: int, stride: int) -> "Axis":
+        """Return the axis with this stride, or with one tile if each tile would see all the rows anyway."""
+        axis = cls(length, stride)
+        return cls(length, length) if axis.size == length else axis
+
+    @property
+    def preferred_rows(self) -> int:
+        """The rows of a box whose halo costs little."""
+        return min(self.stride * (8 if self.fade else 1), self.length)
 
     @property
     def fade(self) -> int:
@@ -56,6 +68,34 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class CycleAxis:
+    """An axis of time whose tiles hold whole `cycles`. Cycle c has the rows from `edges[c]` on."""
+
+    cycles: Axis
+    edges: tuple[int, ...]
+
+    @property
+    def length(self) -> int:
+        return self.edges[-1]
+
+    @property
+    def preferred_rows(self) -> int:
+        return self.edges[min(self.cycles.preferred_rows, 2 * self.cycles.stride)]
+
+    def tiles(self, side: slice) -> range:
+        return self.cycles.tiles(
+            slice(bisect_right(self.edges, side.start) - 1, bisect_right(self.edges, side.stop - 1))
+        )
+
+    def rows(self, tile: int) -> slice:
+        cycles = self.cycles.rows(tile)
+        return slice(self.edges[cycles.start], self.edges[cycles.stop])
+
+    def weights(self, tile: int) -> Array:
+        return np.repeat(self.cycles.weights(tile), np.diff(self.edges)[self.cycles.rows(tile)])
+
+
+@dataclass(frozen=True)
 class Tile:
     box: Box
     weights: tuple[Array, ...]
@@ -63,15 +103,21 @@ class Tile:
 
 @dataclass(frozen=True)
 class Tiling:
-    axes: tuple[Axis, ...]
+    axes: tuple[Axis | CycleAxis, ...]
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The number of tiles along each mode."""
+        return tuple(len(axis.tiles(slice(0, axis.length))) for axis in self.axes)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(axis.size for axis in self.axes)
+        """The shape of the first tile. Only tiles of cycles differ, where a cycle lacks steps."""
+        return tuple(axis.rows(0).stop for axis in self.axes)
 
     @property
     def preferred_block(self) -> tuple[int, ...]:
-        return tuple(min(axis.stride * (8 if axis.fade else 1), axis.length) for axis in self.axes)
+        return tuple(axis.preferred_rows for axis in self.axes)
 
     def tile(self, index: Sequence[int]) -> Tile:
         pairs = list(zip(self.axes, index, strict=True))
@@ -87,13 +133,24 @@ class Tiling:
         )
 
 
-def plan_tiles(shape: Sequence[int], correlations: Sequence[float]) -> Tiling:
-    """Tiles that are longest along the two modes whose neighbours are most alike."""
+def plan_strides(
+    shape: Sequence[int], correlations: Sequence[float], longest_whole: Mapping[int, int]
+) -> tuple[int, ...]:
+    """Return the strides of tiles that are longest along the two modes whose neighbours are most alike.
+
+    The modes of `longest_whole` are not cut unless they are longer than it says.
+    """
     longest = LONGEST_WHOLE if prod(shape) <= TILE_CELLS else LONGEST_STRIDE + FADE
-    axes = [Axis(n, n if n <= longest else -(n // (-n // LONGEST_STRIDE))) for n in shape]
+    whole = [mode for mode, most in longest_whole.items() if shape[mode] <= most]
+    axes = [Axis(n, n if n <= longest or m in whole else even_stride(n)) for m, n in enumerate(shape)]
     spared = np.argsort(correlations)[-2:]
     while prod(axis.size for axis in axes) > TILE_CELLS and max(axis.stride for axis in axes) > 1:
-        mode = max(range(len(axes)), key=lambda m: axes[m].stride / (16 if m in spared else 1))
+        mode = max(range(len(axes)), key=lambda m: axes[m].stride / 16 ** ((m in spared) + 2 * (m in whole)))
         # Powers of two line up with the usual chunks.
         axes[mode] = Axis(shape[mode], 2 ** (max(axes[mode].stride - 1, 1).bit_length() - 1))
-    return Tiling(tuple(axes))
+    return tuple(axis.stride for axis in axes)
+
+
+def even_stride(length: int, longest: int = LONGEST_STRIDE) -> int:
+    """Return the stride of the fewest even tiles that are no longer than `longest`."""
+    return -(length // (-length // longest))

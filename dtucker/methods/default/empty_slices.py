@@ -1,65 +1,21 @@
-"""Finding the smooth modes, filling their empty slices from the neighbours, and how far off that is."""
+"""The error of empty slices that are filled from their neighbours, where none like them were held out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from math import hypot, log2, prod
 
 import numpy as np
 
+from dtucker.algebra.interpolation import error_from_neighbours
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, hosvd
-from dtucker.methods.default.low_rank.rank_search import LowRankFit
-from dtucker.methods.default.low_rank.residual_tests import SMOOTH, neighbour_likeness
-from dtucker.methods.default.training_data import FitProblem
 from dtucker.terms.standard_error import ErrorModel
-
-
-@dataclass(frozen=True)
-class Smoothness:
-    """How alike the neighbouring slices of each mode are, and which `modes` count as smooth.
-
-    `possible_modes` are those, or all the modes if the model explains too little to tell.
-    """
-
-    likeness: Sequence[float]
-    modes: tuple[int, ...]
-    possible_modes: tuple[int, ...]
-
-
-def smooth_modes(problem: FitProblem, fit: LowRankFit) -> Smoothness:
-    """Measure the smoothness of the factors. The caller's choice stands, and a thin list has none."""
-    likeness = neighbour_likeness(fit.stage.model, fit.read.scan.counts, problem.geometry.positions)
-    given = problem.monitor.options.smooth_modes(len(likeness), problem.geometry.dims)
-    if given is not None or problem.data.entries is not None:
-        return Smoothness(likeness, given or (), given or ())
-    modes = tuple(mode for mode, value in enumerate(likeness) if value > SMOOTH)
-    figures = ", ".join(f"{value:.2f}" for value in likeness)
-    problem.monitor.decide(f"The smooth modes are {modes}, since neighbouring slices correlate by {figures}.")
-    return Smoothness(likeness, modes, modes if fit.explains_the_data else tuple(range(len(likeness))))
-
-
-def bridged_rows(rows: Array, known: Array, positions: Array) -> Array:
-    """`rows`, with those that are not `known` interpolated from those at the nearest `positions`."""
-    order = np.flatnonzero(known)[np.argsort(positions[known])]
-    return np.stack([np.interp(positions, positions[order], column) for column in rows[order].T], axis=1)
-
-
-def bridge(
-    model: Tucker, counts: Sequence[Array], smooth: Sequence[int], positions: Sequence[Array]
-) -> Tucker:
-    """Give the empty slices of the `smooth` modes rows that lie between those of their neighbours."""
-    factors = list(model.factors)
-    for mode in smooth:
-        if not (known := counts[mode] > 0).all():
-            factors[mode] = bridged_rows(factors[mode], known, positions[mode])
-    return Tucker(model.core, tuple(factors), model.offset)
 
 
 def with_bridges(
     errors: ErrorModel | None, model: Tucker, mode: int, empty: Array, positions: Array, residual: float
 ) -> ErrorModel | None:
-    """`errors` with the errors of the `empty` slices: those of bridging known slices over like distances.
+    """Add the errors of the `empty` slices, which are those of bridging known slices over like distances.
 
     No local correction reaches into such a slice reliably, so the model's `residual` adds to its error.
     """
@@ -68,6 +24,11 @@ def with_bridges(
     ordered, spectra = hosvd(model)
     # Scaled so that the distance between two rows is the RMS difference of their slices.
     rows = ordered.factors[mode] * (spectra[mode] / (prod(model.shape) / len(empty)) ** 0.5)
+    done = {row for m, row, _ in errors.bridges if m == mode}
+    if positions.ndim > 1:
+        error = hypot(error_from_neighbours(rows[~empty], positions[~empty]), residual)
+        added = [(mode, row, error) for row in np.flatnonzero(empty).tolist() if row not in done]
+        return replace(errors, bridges=(*errors.bridges, *added))
     # From here on the slices are in the order of their positions.
     order = np.argsort(positions)
     rows, empty, positions = rows[order], empty[order], positions[order]
@@ -86,7 +47,7 @@ def with_bridges(
         guess = (1 - share) * rows[before] + share * rows[after]
         return float(np.linalg.norm(guess - rows[at]) / len(at) ** 0.5)
 
-    done, added = {row for m, row, _ in errors.bridges if m == mode}, []
+    added = []
     for row in (row for row in np.flatnonzero(empty).tolist() if order[row] not in done):
         k = int(np.searchsorted(known, row))
         back, ahead = row - known[k - 1] if k else 0, known[k] - row if k < len(known) else 0

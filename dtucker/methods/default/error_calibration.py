@@ -26,9 +26,9 @@ MOST_PAIRS = 2000
 
 
 def measure_errors(
-    fit: LowRankFit, tiles: ValidationTiles | None, change: Array | None
+    fit: LowRankFit, tiles: ValidationTiles | None, change: Array | None, modes: tuple[int, ...]
 ) -> HeldOutErrors | None:
-    """Return the errors, in the data's units, of the low-rank fit plus `change` at the tiles' entries."""
+    """Return the errors of the tiles' prediction plus `change`. Neighbourhoods extend along `modes`."""
     if tiles is None:
         return _uniform_errors(fit)
     held, scale = HeldOut.of(tiles.all), fit.transform.scale
@@ -39,7 +39,7 @@ def measure_errors(
     errors, uncorrected, trivial = (
         (values - held.values) * held.sqrt_entry_weights for values in (filled, held.predicted, 0)
     )
-    model = _calibrate(tiles.all, errors, tiles.smooth_modes, floor)
+    model = _calibrate(tiles.all, errors, modes if tiles.are_local else (), floor)
     # The final model may be much closer to the data than those of the folds, without being better.
     closer = (
         1.0 if tiles.are_in_sample else fit.stage.error / np.mean([s.error for s in fit.found.fits.stages])
@@ -53,7 +53,8 @@ def measure_errors(
         uncorrected=None if change is None else _typical(tiles, uncorrected) * scale,
     )
     pairs = _pairs(fit, held.values, filled)
-    return HeldOutErrors(model, _typical(tiles, errors) * scale, _typical(tiles, trivial) * scale, pairs)
+    rmse, mean_fill_rmse = (_typical(tiles, each) * scale for each in (errors, trivial))
+    return HeldOutErrors(model, rmse, mean_fill_rmse, pairs, tiles.slice_modes)
 
 
 def _uniform_errors(fit: LowRankFit) -> HeldOutErrors | None:

@@ -14,6 +14,7 @@ import numpy as np
 from dtucker.algebra.interpolation import log_spaced_interpolation
 from dtucker.algebra.products import Array, along, mode_inner, mode_product, multiply
 from dtucker.kernels.protocols import Each
+from dtucker.terms.field_layout import Layout
 from dtucker.terms.kriging import Prior, krige, prior_on
 from dtucker.terms.local_correction import Field, FieldTarget, Window
 
@@ -41,10 +42,11 @@ class _Tile:
 
 @dataclass(frozen=True)
 class FieldKind:
-    """A field to learn: what it describes, and which modes have bases of their own in place of waves."""
+    """A field to learn. The modes in `bases` have bases of their own, which begin as these."""
 
     target: FieldTarget
-    learned: tuple[bool, ...]
+    layout: Layout
+    bases: tuple[Array | None, ...]
 
 
 def learn_field(
@@ -55,7 +57,8 @@ def learn_field(
     rng: np.random.Generator,
     each: Each,
 ) -> Field:
-    """The field of the `windows`, from an earlier one or from the data with the prediction's fill."""
+    """Learn the field of the `windows`, from an earlier one or from the data with the prediction's fill."""
+    windows = [window.arranged(start.layout) for window in windows]
     shape, tiles = windows[0].data.shape, []
     for window in windows:
         (values, guess, _), trust = start.target.forward(window), window.trust
@@ -84,19 +87,18 @@ def learn_field(
         else:
             found, expected = (_power(field, tiles, [t.filled for t in group]) for group in (data, draws))
             field = replace(field, variances=_rescale(field.variances, found, expected))
-    doubts = np.concatenate([tile.miss[tile.trust == 0] ** 2 for tile in tiles])
+    doubts = np.concatenate([tile.miss[(tile.trust == 0) & (tile.miss != 0)] ** 2 for tile in tiles])
     # The median is taken because land, which is far from any observed value, would dominate a mean.
     return replace(field, gap_variance=2 * float(np.median(doubts)) if len(doubts) else 0.0)
 
 
 def _first_field(kind: FieldKind, tiles: Sequence[_Tile]) -> Field:
-    shape = tiles[0].filled.shape
-    bases = tuple(
-        np.eye(n, dtype=np.float32) if own else None for n, own in zip(shape, kind.learned, strict=True)
-    )
+    shape = [
+        n if own is None else own.shape[1] for n, own in zip(tiles[0].filled.shape, kind.bases, strict=True)
+    ]
     power = sum(float(np.mean(tile.filled**2)) for tile in tiles) / len(tiles) + SMALLEST_VARIANCE
-    field = Field(kind.target, bases, np.full(shape, power, np.float32), 0.0)
-    for _ in range(1 + any(kind.learned)):
+    field = Field(kind.target, kind.layout, kind.bases, np.full(shape, power, np.float32), 0.0)
+    for _ in range(1 + any(basis is not None for basis in kind.bases)):
         field = _refit(field, tiles, [tile.filled for tile in tiles], sweeps=4)
     return field
 
@@ -132,7 +134,7 @@ def _power(field: Field, tiles: Sequence[_Tile], arrays: Sequence[Array]) -> Arr
 
 
 def _refit(field: Field, tiles: Sequence[_Tile], arrays: Sequence[Array], sweeps: int) -> Field:
-    """The bases and variances of complete `arrays`."""
+    """Return the field with the bases and variances of complete `arrays`."""
     coefficients = [_prior(field, tile).analyse(array) for tile, array in zip(tiles, arrays, strict=True)]
     bases = list(field.bases)
     for mode, basis in enumerate(bases):
@@ -150,7 +152,7 @@ def _refit(field: Field, tiles: Sequence[_Tile], arrays: Sequence[Array], sweeps
 
 
 def _rescale(variances: Array, found: Array, expected: Array) -> Array:
-    """`variances` times a smooth version of `found / expected`."""
+    """Return `variances` times a smooth version of `found / expected`."""
     found, expected, order = found / variances, expected / variances, variances.ndim
     factor = np.ones_like(variances)
     for mode, length in enumerate(variances.shape):

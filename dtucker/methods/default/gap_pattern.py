@@ -20,6 +20,8 @@ CHANCE = 1e-4
 INDEPENDENT = 0.95
 # A patch is this many runs long, so that most runs stay whole.
 PATCH_RUNS = 4
+# A patch hides at most this share of the observed entries.
+LARGEST_PATCH = 0.2
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,8 @@ class GapPattern:
         positions = np.flatnonzero(moved & observed)
         if len(positions) == 0:
             return positions
-        sides = _patch_sides(moved, observed.size * wanted / len(positions) / fewest)
+        most = max(wanted / fewest, LARGEST_PATCH * np.count_nonzero(observed))
+        sides = _patch_sides(moved, *(observed.size * n / len(positions) for n in (wanted / fewest, most)))
         lots = rng.random([-(-n // side) for n, side in zip(shape, sides, strict=True)])
         drawn = lots[
             tuple(i // side for i, side in zip(np.unravel_index(positions, shape), sides, strict=True))
@@ -90,23 +93,24 @@ def _lone_rate(gaps: Array, mode: int) -> float:
 
 
 def _persistence(gaps: Array, mode: int) -> float:
-    """The chance that a gap is followed by another along `mode`."""
-    along = np.moveaxis(gaps, mode, 0)
-    return int(np.count_nonzero(along[1:] & along[:-1])) / max(int(np.count_nonzero(along[:-1])), 1)
+    """Return the chance that a gap is followed by another along `mode`, taken as a circle."""
+    return int(np.count_nonzero(gaps & np.roll(gaps, 1, mode))) / max(int(np.count_nonzero(gaps)), 1)
 
 
-def _patch_sides(gaps: Array, most_cells: float) -> list[int]:
-    chance, sides = np.count_nonzero(gaps) / gaps.size, []
+def _patch_sides(gaps: Array, wanted_cells: float, most_cells: float) -> list[int]:
+    """Return the sides of a patch of about `wanted_cells`, or of up to `most_cells` if a run needs that.
+
+    Part of a long outage is much easier to fill than all of it, so a patch must be as long as the runs are.
+    """
+    chance, sides, runs = np.count_nonzero(gaps) / gaps.size, [], []
     for mode, length in enumerate(gaps.shape):
         persistence = _persistence(gaps, mode)
-        runs = PATCH_RUNS / max(1 - persistence, 1 / length)
-        sides.append(min(ceil(runs), length) if persistence > (1 + chance) / 2 else 1)
-    # A patch is never a whole slice, since a row without entries says nothing about rank or shrinkage.
-    while max(sides) > 1 and (prod(sides) > most_cells or _is_slice(sides, gaps.shape)):
-        mode = int(np.argmax(sides))
+        runs.append(1 / max(1 - persistence, 1 / length))
+        sides.append(min(ceil(PATCH_RUNS * runs[-1]), length) if persistence > (1 + chance) / 2 else 1)
+    while max(sides) > 1:
+        mode = max(range(len(sides)), key=lambda mode: (sides[mode] > 1) * sides[mode] / runs[mode])
+        has_room = prod(sides) <= (wanted_cells if sides[mode] >= 2 * runs[mode] else most_cells)
+        if has_room:
+            break
         sides[mode] = (sides[mode] + 1) // 2
     return sides
-
-
-def _is_slice(sides: list[int], shape: tuple[int, ...]) -> bool:
-    return sum(side < length for side, length in zip(sides, shape, strict=True)) <= 1

@@ -1,5 +1,6 @@
 """Holding entries out of a sample, and comparing fits by their errors on those entries."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import sqrt
@@ -16,8 +17,10 @@ from dtucker.terms.low_rank import LowRankTerm
 
 # This share of the entries is held out. Small data gives up to a tenth of its entries to reach FEWEST_HELD.
 HELD_SHARE, FEWEST_HELD = 0.04, 500
-# No slice gives up more than this share of its entries.
-MOST_OF_A_SLICE = 0.75
+# A slice keeps this share of its entries, or as many as the emptiest slice of its mode has.
+KEPT_OF_A_SLICE = 0.25
+# Each kind of held-out entry counts for at least this share of the error.
+LEAST_SHARE = 0.01
 # A hold-out that imitates contiguous gaps has at least this many patches.
 FEWEST_PATCHES = 8
 # The largest errors, which are this share of all, count linearly so that a few outliers cannot flip a choice.
@@ -51,7 +54,8 @@ class Holdout:
     @cached_property
     def sqrt_weights(self) -> Array:
         """The factors that make the RMS of the errors the one to expect in the gaps, at an average weight."""
-        return np.asarray(np.sqrt(gap_weights(self.contiguous, self.contiguous_share) * self.entry_weights))
+        shares = 1 - self.contiguous_share, self.contiguous_share
+        return np.asarray(np.sqrt(gap_weights(self.contiguous.astype(int), shares) * self.entry_weights))
 
     def errors(self, predicted: Array) -> Array:
         """Return the weighted errors of a prediction of all the sample's values."""
@@ -68,17 +72,19 @@ class Holdout:
         )
 
 
-def gap_weights(contiguous: Array, contiguous_share: float) -> Array:
-    """Return weights of mean one that give the entries in patches the `contiguous_share` of the whole."""
-    found = float(contiguous.mean()) if len(contiguous) else 0.0
-    if not 0 < found < 1:
-        return np.ones(len(contiguous))
-    return np.where(contiguous, contiguous_share / found, (1 - contiguous_share) / (1 - found))
+def gap_weights(kinds: Array, shares: Sequence[float]) -> Array:
+    """Return weights of mean one that give the entries of kind k the part `shares[k]` of the whole."""
+    counts = np.bincount(kinds, minlength=len(shares))
+    parts = np.maximum(shares, LEAST_SHARE) * (counts > 0)
+    return np.asarray((parts * len(kinds) / (parts.sum() or 1) / counts.clip(1))[kinds])
 
 
-def hold_out(sample: Sample, pattern: GapPattern, rng: np.random.Generator, parts: int = 1) -> Holdout:
-    """Hide a few of the observed entries as the gaps hide others, but none whose slice could be emptied.
+def hold_out(
+    sample: Sample, pattern: GapPattern, rng: np.random.Generator, parts: int = 1, time: int | None = None
+) -> Holdout:
+    """Hide a few of the observed entries as the gaps hide others, but leave every slice some of its own.
 
+    Each location keeps some too, if there is a mode of `time`.
     A sample that is one of several small `parts` of the data gives up more, in fewer and so wider patches.
     """
     block, share = sample.block, pattern.contiguous_share
@@ -90,10 +96,25 @@ def hold_out(sample: Sample, pattern: GapPattern, rng: np.random.Generator, part
     patches = pattern.patches(seen, int(2 * wanted * (parts * share) ** 0.5), FEWEST_PATCHES / parts, rng)
     scattered = int(wanted * (1 - share * (len(patches) > 0)) ** 0.5)
     positions = np.union1d(patches, rng.choice(observed, scattered, replace=False, shuffle=False))
-    safe = np.ones(len(positions), bool)
-    for rows, counts in zip(block.rows_at(positions), block.counts(), strict=True):
-        safe &= (np.bincount(rows, minlength=len(counts)) <= MOST_OF_A_SLICE * counts)[rows]
-    return _split(sample, positions[safe], np.isin(positions[safe], patches, assume_unique=True), share)
+    for mode, counts in enumerate(block.counts()):
+        positions = _trimmed(positions, block.rows_at(positions)[mode], counts)
+    if time is not None and len(patches):
+        steps = seen.sum(time, keepdims=True)
+        locations = np.ravel_multi_index(tuple(block.rows_at(positions)), steps.shape, mode="clip")
+        positions = _trimmed(positions, locations, steps.ravel())
+    return _split(sample, positions, np.isin(positions, patches, assume_unique=True), share)
+
+
+def _trimmed(positions: Array, rows: Array, counts: Array) -> Array:
+    """Return the ascending `positions`, in these `rows`, less the last of a slice that would keep too few."""
+    kept = np.minimum(np.ceil(KEPT_OF_A_SLICE * counts), counts[counts > 0].min(initial=counts.max()))
+    held = np.bincount(rows, minlength=len(counts))
+    # The slices of a single series have one entry each, and so are held out whole.
+    if (held <= counts - kept).all() or counts.max() == 1:
+        return positions
+    order = np.argsort(rows, kind="stable")
+    turns = np.arange(len(rows)) - (np.cumsum(held) - held)[rows[order]]
+    return np.sort(positions[order[turns < (counts - kept)[rows[order]]]])
 
 
 def _split(sample: Sample, positions: Array, contiguous: Array, contiguous_share: float) -> Holdout:
@@ -112,6 +133,7 @@ class Folds:
     pattern: GapPattern
     monitor: Monitor
     parts: int = 1
+    time: int | None = None
     _drawn: list[Holdout] = field(default_factory=list, init=False)
 
     @classmethod
@@ -122,12 +144,12 @@ class Folds:
         block, pattern = sample.block, GapPattern()
         if monitor.options.validation == "gaps" and not sample.is_listed:
             pattern = GapPattern.of(block.values, block.counts(), geometry.outside(block.values, grid))
-        return cls(name, sample, pattern, monitor, parts)
+        return cls(name, sample, pattern, monitor, parts, geometry.time)
 
     def first(self, count: int) -> list[Holdout]:
         for k in range(len(self._drawn), count):
             rng = self.monitor.rng(f"{self.name} fold {k}")
-            self._drawn.append(hold_out(self.sample, self.pattern, rng, self.parts))
+            self._drawn.append(hold_out(self.sample, self.pattern, rng, self.parts, self.time))
         return self._drawn[:count]
 
 

@@ -1,22 +1,33 @@
 """Choosing the local correction: which Gaussian fields, in which shares, kriged for how many steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from math import prod
 
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.methods.default.empty_slices import Smoothness
+from dtucker.algebra.tucker import Box, whole_box
+from dtucker.kernels.block import Block
+from dtucker.kernels.protocols import Each
 from dtucker.methods.default.field_learning import FieldKind, learn_field
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
+from dtucker.methods.default.smoothness import Smoothness
 from dtucker.methods.default.training_data import FitProblem
-from dtucker.methods.default.validation_tiles import HeldOut, ValidationTile, ValidationTiles, window_on
+from dtucker.methods.default.validation_tiles import (
+    HeldOut,
+    Known,
+    ValidationTile,
+    ValidationTiles,
+    well_observed,
+)
+from dtucker.terms.field_layout import Layout
+from dtucker.terms.fill import Fill
 from dtucker.terms.local_correction import Field, FieldTarget, LocalCorrection, Window
-from dtucker.terms.low_rank import LowRankTerm
-from dtucker.terms.tiles import Tiling
+from dtucker.terms.tiles import LONGEST_WHOLE
+from dtucker.terms.transform import Transform
 
 # A field is learned on about LEARNED_CELLS cells, in ROUNDS rounds of about ROUND_WORK cell-steps.
 LEARNED_CELLS, ROUND_WORK, ROUNDS = 600_000, 1_200_000, 6
@@ -32,54 +43,92 @@ SKEWED = 1.0
 
 @dataclass(frozen=True)
 class _Blend:
-    """Fields as learned on each fold, their shares, what they add at the held-out entries, and its error."""
+    """The candidates that are kept, their shares, what they add at the held-out entries, and its error."""
 
-    fields: list[list[Field]]
+    kept: list[int]
     shares: Array
     steps: int
     change: Array
     error: float
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """A field to try. The modes that are not `smooth` learn their bases, if every tile has all their rows."""
+
+    target: FieldTarget
+    layout: Layout
+    smooth: tuple[int, ...]
+
+    def learned_modes(self, positions: Sequence[Array]) -> tuple[int, ...]:
+        layout, counts = self.layout, self.layout.tiling(positions).counts
+        folded = layout.fold and layout.fold.mode
+        free = (
+            m
+            for m, line in enumerate(positions)
+            if m == folded or (m not in self.smooth and len(line) <= LONGEST_WHOLE)
+        )
+        return tuple(mode for mode in free if counts[mode] == 1)
+
+    def kind(self, positions: Sequence[Array], occupied: Sequence[Array]) -> FieldKind:
+        """Return the field to learn, whose own bases leave out the slices that are not `occupied`."""
+        learned, fold = self.learned_modes(positions), self.layout.fold
+        bases: list[Array | None] = [None] * (len(positions) + bool(fold))
+        for mode in learned:
+            rows = occupied[mode]
+            if fold and mode == fold.mode:
+                rows = np.bincount(fold.places(positions[mode])[1], rows) > 0
+            bases[self.layout.field_mode(mode)] = np.eye(len(rows), dtype=np.float32)[:, rows]
+        wraps = tuple(mode for mode in self.layout.wraps if mode not in learned)
+        return FieldKind(self.target, replace(self.layout, wraps=wraps), tuple(bases))
+
+
 def learn_local_correction(
     problem: FitProblem,
     fit: LowRankFit,
-    term: LowRankTerm,
+    fill: Fill,
     tiles: ValidationTiles | None,
     smoothness: Smoothness,
+    layouts: Sequence[Layout],
 ) -> tuple[LocalCorrection | None, Array | None]:
-    """Return the correction of `term`, if one pays, and what it adds at the held-out entries of `tiles`."""
-    monitor = problem.monitor
-    if tiles is None or tiles.tiling is None or monitor.options.local is False:
+    """Return the correction of `fill`, if one pays, and what it adds at the held-out entries of `tiles`."""
+    monitor, positions = problem.monitor, problem.geometry.positions
+    if tiles is None or not tiles.are_local or monitor.options.local is False:
         return None, None
     held, learned = HeldOut.of(tiles.all), []
-    skewed = np.mean((held.values - held.values.mean()) ** 3) > SKEWED * held.values.std() ** 3
-    floor = fit.transform.zero if skewed and fit.read.scan.lowest >= 0 else None
-    for j, kind in enumerate(_kinds(tiles.tiling, smoothness, floor, tiles.are_in_sample)):
-        folds = ([tile.window for tile in fold] for fold in tiles.folds)
-        learned.append([_learn(f"field {j} fold {k}", own, kind, problem) for k, own in enumerate(folds)])
+    candidates = _candidates(problem, fit, held, smoothness, layouts, tiles.are_in_sample, bool(fill.terms))
+
+    def kind_of(candidate: _Candidate, known: Known) -> FieldKind:
+        return candidate.kind(positions, [known.get(m, n > 0) for m, n in enumerate(fit.read.scan.counts)])
+
+    for j, candidate in enumerate(candidates):
+        folds = enumerate(zip(tiles.folds, tiles.known, strict=True))
+        learned.append(
+            [
+                _learn(f"field {j} fold {k}", [t.window for t in fold], kind_of(candidate, known), problem)
+                for k, (fold, known) in folds
+            ]
+        )
         if monitor.is_interrupted:
             return None, None
-    blend = _best_blend(problem, tiles, held, learned)
-    if not blend.fields:
+    blend = _best_blend(problem, tiles, held, learned, list(range(len(learned))))
+    if not blend.kept:
         monitor.decide("There is no local correction, since no field lowers the held-out error.")
         return None, None
     gain = 1 - held.rms(held.predicted + blend.change - held.values) / held.rms(held.predicted - held.values)
-    monitor.decide(
-        f"A local correction of {len(blend.fields)} fields lowers the held-out error by {gain:.1%}."
-    )
+    monitor.decide(f"A local correction of {len(blend.kept)} fields lowers the held-out error by {gain:.1%}.")
 
-    fields = tuple(field for field, *_ in blend.fields)
-    if windows := [window_on(box, data, term, problem) for box, data in tiles.complete]:
-        fields = tuple(_learn(f"field {k}", windows, field, problem) for k, field in enumerate(fields))
+    fields = [learned[j][0] for j in blend.kept]
+    if windows := [_window_on(box, data, fill, problem) for box, data in tiles.complete]:
+        kinds = (kind_of(candidates[j], {}) for j in blend.kept)
+        fields = [_learn(f"field {k}", windows, kind, problem, fields[k]) for k, kind in enumerate(kinds)]
     inliers, weights = problem.data.inliers, None
     if fit.is_whole and not fit.sample.is_listed and (given := fit.sample.block.weights) is not None:
         # A gap has no weight of its own, and other data may be observed there.
         weights = np.where(np.isnan(fit.sample.block.values) & (given > 0), 1, given).astype(np.float32)
     correction = LocalCorrection(
-        tiles.tiling,
-        problem.geometry.positions,
-        fields,
+        positions,
+        tuple(fields),
         tuple(map(float, blend.shares)),
         blend.steps,
         inliers.distance / fit.transform.scale if inliers and np.isfinite(inliers.distance) else None,
@@ -89,22 +138,57 @@ def learn_local_correction(
     return correction, blend.change
 
 
-def _kinds(tiling: Tiling, smoothness: Smoothness, floor: float | None, of_residual: bool) -> list[FieldKind]:
-    """Return the fields to try. A mode can have a learned basis only if every tile has all of its rows."""
-    whole = [axis.size == axis.length for axis in tiling.axes]
-    # Large data gets only the field of the residual, which needs the fewest steps.
-    choices = [smoothness.modes] if of_residual else [smoothness.modes, smoothness.possible_modes, ()]
-    learned = (tuple(own and mode not in smooth for mode, own in enumerate(whole)) for smooth in choices)
-    return [FieldKind(FieldTarget(of_residual, floor), bases) for bases in dict.fromkeys(learned)]
+def _window_on(box: Box, data: Block, fill: Fill, problem: FitProblem) -> Window:
+    """Return the window on a `box` of transformed `data`, which `fill` predicts from that box alone."""
+    part = replace(fill, transform=Transform())
+    for mode, side in enumerate(box):
+        part = part.crop(mode, side) if side.stop - side.start < fill.shape[mode] else part
+    predicted = part.predict(data, whole_box(data.shape))
+    return Window.at(box, data, predicted, fill.low_rank.offset, problem.geometry.positions)
 
 
-def _learn(name: str, windows: Sequence[Window], start: FieldKind | Field, problem: FitProblem) -> Field:
-    monitor, size = problem.monitor, windows[0].data.size
+def _candidates(
+    problem: FitProblem,
+    fit: LowRankFit,
+    held: HeldOut,
+    smoothness: Smoothness,
+    layouts: Sequence[Layout],
+    is_large: bool,
+    has_terms: bool,
+) -> list[_Candidate]:
+    """Return the fields to try: several in the first layout, and one in each of the others."""
+    geometry, link, lowest = problem.geometry, problem.monitor.options.transform, fit.read.scan.lowest
+    skewed = np.mean((held.values - held.values.mean()) ** 3) > SKEWED * held.values.std() ** 3
+    has_roots = link == "sqrt" or (link is None and skewed and lowest >= 0)
+    floor = float(fit.transform.forward(np.array(min(lowest, 0.0)))) if has_roots else None
+    lines = tuple(mode for mode in smoothness.modes if mode not in geometry.point_modes)
+    # Large data gets only fields of the residual, which need the fewest steps.
+    target = FieldTarget(is_large, floor)
+    candidates = [_Candidate(target, layout, lines) for layout in layouts]
+    candidates += [_Candidate(target, layouts[0], smoothness.modes)]
+    if not is_large:
+        candidates += [_Candidate(target, layouts[0], modes) for modes in (smoothness.possible_modes, ())]
+        candidates += [_Candidate(FieldTarget(True, floor), layouts[0], lines)] * has_terms
+    return list({(c.target, c.layout, c.learned_modes(geometry.positions)): c for c in candidates}.values())
+
+
+def _learn(
+    name: str, windows: Sequence[Window], kind: FieldKind, problem: FitProblem, earlier: Field | None = None
+) -> Field:
+    """Learn a field on some tiles of the `windows`. With an `earlier` one, go on from that with more care."""
+    monitor, tiles = problem.monitor, []
+    for window in windows:
+        tiling = kind.layout.tiling(window.positions)
+        tiles += [(window, tiling.tile(index).box) for index in product(*map(range, tiling.counts))]
+    tiles = [tiles[k] for k in monitor.rng("learned tiles").permutation(len(tiles))]
+    chosen = well_observed([window.data.values[box] for window, box in tiles], LEARNED_CELLS)
+    windows = [tiles[k][0].crop(tiles[k][1]) for k in chosen]
+    size = windows[0].data.size
+    start: Field | FieldKind = kind
     windows = windows[: max(LEARNED_CELLS // size, 1 + (size < 2 * LEARNED_CELLS))]
-    if isinstance(start, Field):
-        learned = tuple(basis is not None for basis in start.bases)
-        if sum(basis.size for basis in start.bases if basis is not None) > FEW * size * len(windows):
-            start = FieldKind(start.target, learned)
+    if earlier and sum(basis.size for basis in kind.bases if basis is not None) <= FEW * size * len(windows):
+        shapes = [[None if b is None else b.shape for b in each.bases] for each in (kind, earlier)]
+        start = earlier if shapes[0] == shapes[1] else kind
     care = CARE if isinstance(start, Field) else 1
     steps = int(np.clip(care * ROUND_WORK / (size * len(windows)), 3 * care, 20 + 4 * care))
     monitor.read(0)
@@ -113,39 +197,38 @@ def _learn(name: str, windows: Sequence[Window], start: FieldKind | Field, probl
 
 
 def _best_blend(
-    problem: FitProblem, tiles: ValidationTiles, held: HeldOut, fields: list[list[Field]]
+    problem: FitProblem, tiles: ValidationTiles, held: HeldOut, fields: list[list[Field]], tried: list[int]
 ) -> _Blend:
     """Keep the fields that are worth their time, and double the steps of kriging for as long as that is."""
     monitor, cells = problem.monitor, prod(problem.data.shape)
     worth = WORTH if cells < LARGE_CELLS else WORTH_WHEN_LARGE
-    sqrt_weights = np.sqrt(held.weights) * held.sqrt_entry_weights
-    errors = (held.values - held.predicted) * sqrt_weights
+    errors, forced = (held.values - held.predicted) * held.sqrt_weights, monitor.options.asks_for_a_field
 
-    def blend_at(steps: int, fields: list[list[Field]]) -> _Blend:
+    def blend_at(steps: int, tried: list[int]) -> _Blend:
         monitor.read(0)
-        jobs = [
-            (f, tile) for row in fields for f, fold in zip(row, tiles.folds, strict=True) for tile in fold
-        ]
-        changes = np.concatenate(list(problem.backend.each(partial(_change, steps), jobs)))
-        changes = changes.reshape(len(fields), -1).T
-        kept, shares, error = _shares(
-            changes * sqrt_weights[:, None], errors, worth, bool(monitor.options.local)
-        )
-        return _Blend([fields[j] for j in kept], shares, steps, changes[:, kept] @ shares, error)
+        jobs = [(f, t) for j in tried for f, fold in zip(fields[j], tiles.folds, strict=True) for t in fold]
+        # Threads take the jobs if there are several, and otherwise the tiles of the one job.
+        outer, inner = (problem.backend.each, map) if len(jobs) > 1 else (map, problem.backend.each)
+        changes = np.concatenate(list(outer(partial(_change, steps, inner), jobs))).reshape(len(tried), -1).T
+        kept, shares, error = _shares(changes * held.sqrt_weights[:, None], errors, worth, forced)
+        return _Blend([tried[k] for k in kept], shares, steps, changes[:, kept] @ shares, error)
 
     scored = sum(tile.window.data.size for tile in tiles.all)
     steps = 1 if cells >= LARGE_CELLS else int(np.clip(8 * ROUND_WORK / max(scored, cells), FEWEST_STEPS, 16))
-    best = blend_at(steps, fields)
-    while best.fields and 2 * best.steps <= MOST_STEPS and not monitor.is_interrupted:
-        if (longer := blend_at(2 * best.steps, best.fields)).error > (1 - worth) * best.error:
+    best = blend_at(steps, tried)
+    while best.kept and 2 * best.steps <= MOST_STEPS and not monitor.is_interrupted:
+        if (longer := blend_at(2 * best.steps, best.kept)).error > (1 - worth) * best.error:
             break
         best = longer
     return best
 
 
-def _change(steps: int, job: tuple[Field, ValidationTile]) -> Array:
-    field, tile = job
-    return tile.at(field.correction(tile.window, steps))
+def _change(steps: int, each: Each, job: tuple[Field, ValidationTile]) -> Array:
+    """Return what one field adds at the held-out entries of a tile."""
+    (field, tile), wanted = job, np.zeros(job[1].window.data.shape, bool)
+    wanted.flat[tile.positions] = True
+    correction = LocalCorrection(tile.window.positions, (field,), (1.0,), steps)
+    return tile.at(correction.change_in(tile.window, wanted, each))
 
 
 def _shares(changes: Array, errors: Array, worth: float, forced: bool) -> tuple[list[int], Array, float]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 from typing import Self
 
@@ -106,8 +106,11 @@ def keep_subsample(
     return data.reduce(Scan(along=along if has_room else None)), _whole_list(data)
 
 
-def subsamples(problem: FitProblem, read: FirstRead) -> Iterator[Subsample]:
-    """Yield ever larger subsamples. Only the list of a thin grid and the large one cost another read."""
+def subsamples(problem: FitProblem, read: FirstRead, missed: Sequence[Grid]) -> Iterator[Subsample]:
+    """Yield ever larger subsamples. Only the list of a thin grid and the large one cost another read.
+
+    The large one has the rows that the caller has by then put into `missed`.
+    """
     data, kept, counts = problem.data, read.subsample, read.scan.counts
     if kept.size is Size.LIST:
         yield kept
@@ -122,7 +125,8 @@ def subsamples(problem: FitProblem, read: FirstRead) -> Iterator[Subsample]:
         return
     if moments(kept.block.values).count >= FEWEST_ENTRIES:
         yield kept
-    yield problem.monitor.recall("large", lambda: _gather(data, read.grids.occupied(counts), Size.LARGE)[1])
+    grids = reduce(RandomGrids.starting_with, missed, read.grids.occupied(counts))
+    yield problem.monitor.recall("large", lambda: _gather(data, grids, Size.LARGE)[1])
 
 
 def thin_list(entries: Entries) -> Entries | None:
@@ -186,6 +190,10 @@ class RandomGrids:
     def occupied(self, counts: Sequence[Array]) -> "RandomGrids":
         """Leave out the slices that have no observed entry."""
         return RandomGrids(tuple(o[c[o] > 0] for o, c in zip(self.orders, counts, strict=True)))
+
+    def starting_with(self, rows: Grid) -> "RandomGrids":
+        pairs = zip(self.orders, rows, strict=True)
+        return RandomGrids(tuple(o[np.argsort(~np.isin(o, first), kind="stable")] for o, first in pairs))
 
     def centre(self, cells: float) -> Grid:
         return self._first(centre_sides(list(map(len, self.orders)), cells))

@@ -18,6 +18,7 @@ from dtucker.methods.lbfgs import Problem
 from dtucker.methods.monitor import Monitor
 from dtucker.methods.solution import Geometry, WarmStart
 from dtucker.terms.low_rank import LowRankTerm
+from dtucker.terms.transform import Transform
 
 T = TypeVar("T")
 
@@ -45,12 +46,14 @@ class Inliers:
 class TrainingData:
     """The entries that steer a fit, which are those that have some weight and are among the `inliers`.
 
-    With `entries`, passes go over that list and never visit the gaps of `tensor`.
+    With `entries`, passes go over that list and never visit the gaps of `tensor`. A `preparation` first takes
+    out sentinels and brings slices to common units, in which all that follows is measured.
     """
 
     tensor: Tensor
     entries: Entries | None = None
     inliers: Inliers | None = None
+    preparation: Transform | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,29 +63,44 @@ class TrainingData:
         self, kernel: Kernel[Result], less: LowRankTerm | None = None, unit_weight: float | None = 1.0
     ) -> Result:
         """Make a pass over the values `less` a term, with the weights as `reweighted` gives them."""
-        prepared = _Prepared(kernel, self.inliers, less, unit_weight)
+        prepared = _Prepared(kernel, self.preparation, self.inliers, less, unit_weight)
         result: Result = self.tensor.reduce(prepared) if self.entries is None else prepared(self.entries)
         return result
 
 
 @dataclass(frozen=True)
 class _Prepared(Wrapper):
+    preparation: Transform | None
     inliers: Inliers | None
     less: LowRankTerm | None
     unit_weight: float | None
 
     def crop(self, box: Box) -> Self:
         inliers = self.inliers and replace(self.inliers, reference=self.inliers.reference.within(box))
-        return type(self)(
-            self.kernel.crop(box), inliers, self.less and self.less.within(box), self.unit_weight
+        preparation, less = (
+            self.preparation and self.preparation.within(box),
+            self.less and self.less.within(box),
         )
+        return type(self)(self.kernel.crop(box), preparation, inliers, less, self.unit_weight)
 
     def __call__(self, block: Block) -> Any:
+        if self.preparation:
+            block = self.preparation.prepare(block)
         if self.inliers:
             block = self.inliers.of(block)
         if self.less:
             block = block.with_values(self.less.residual(block))
         return self.kernel(block if self.unit_weight == 1 else reweighted(block, self.unit_weight))
+
+
+@dataclass(frozen=True)
+class Transformed(Wrapper):
+    """A kernel that sees the values as the model's terms do."""
+
+    transform: Transform
+
+    def __call__(self, block: Block) -> Any:
+        return self.kernel(block.with_values(self.transform.forward(block.values)))
 
 
 def reweighted(block: Block, unit_weight: float | None) -> Block:
@@ -104,6 +122,13 @@ class FitProblem:
     backend: LocalBackend
     # This takes the place of the option of the same name.
     fixed_shrinkage: float | None = None
+
+    def prepared(self, preparation: Transform) -> Self:
+        """Return the problem of the data as `preparation` leaves it."""
+        start, scaling = self.warm_start, preparation.by_slice
+        if start and scaling:
+            start = replace(start, term=scaling.forward_term(start.term))
+        return replace(self, data=replace(self.data, preparation=preparation), warm_start=start)
 
     @property
     def shrinkage(self) -> float | None:

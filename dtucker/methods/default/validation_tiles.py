@@ -1,42 +1,70 @@
-"""Tiles with held-out entries, on which the local correction and the standard errors are learned."""
+"""Tiles with held-out entries, which judge every term after the low-rank one, and measure the error."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from math import prod
 
 import numpy as np
 
-from dtucker.algebra.products import Array, outer
+from dtucker.algebra.products import Array, along, outer
 from dtucker.algebra.tucker import Box, whole_box
 from dtucker.kernels.block import Block
+from dtucker.kernels.packing import hide
 from dtucker.kernels.scan import Scan
-from dtucker.methods.default.empty_slices import Smoothness, bridge
-from dtucker.methods.default.holdout import Folds, Holdout, gap_weights
+from dtucker.methods.default.holdout import Folds, Holdout, gap_weights, is_gain
 from dtucker.methods.default.low_rank.means import fit_means
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
+from dtucker.methods.default.smoothness import Smoothness
 from dtucker.methods.default.training_data import FitProblem, Sample
 from dtucker.report import Phase
+from dtucker.terms.land_and_domain import find_domain
 from dtucker.terms.local_correction import Window
 from dtucker.terms.low_rank import LowRankTerm
-from dtucker.terms.tiles import Tile, Tiling, plan_tiles
+from dtucker.terms.tiles import Tile, Tiling
 
-# Tiles of SCORED_CELLS in all are chosen among those of DRAWN_CELLS, and there are at least FEWEST_TILES.
+# Data of up to SCORED_CELLS is one tile. Otherwise tiles of that many cells in all are chosen among those of
+# DRAWN_CELLS, and there are at least FEWEST_TILES.
 SCORED_CELLS, DRAWN_CELLS, FEWEST_TILES = 1_500_000, 2**23, 3
+# Where empty slices are to be filled, runs of slices are held out until they are the share HELD_SLICES of
+# the mode. No run is more than the share LONGEST_RUN of it.
+HELD_SLICES, LONGEST_RUN = 0.05, 0.125
+# The kinds of held-out entries.
+SCATTERED, IN_PATCH, IN_SLICE = range(3)
+
+# For some modes, which of all the rows have entries to learn from.
+Known = dict[int, Array]
 
 
 @dataclass(frozen=True)
 class ValidationTile:
-    """A window that lacks the entries `values` at its flat `positions`. The rest is as in `Holdout`."""
+    """A window on `box` that lacks the entries `values` at its flat `positions`.
 
+    Each entry is of one of the `kinds`, and kind k stands for the part `shares[k]` of the real gaps.
+    """
+
+    box: Box
     window: Window
     positions: Array
     values: Array
-    entry_weights: Array
-    contiguous: Array
-    contiguous_share: float
+    kinds: Array
+    shares: tuple[float, float, float]
+
+    @property
+    def entry_weights(self) -> Array:
+        weights = self.window.data.weights
+        return np.ones(len(self.values)) if weights is None else self.at(weights)
 
     def at(self, array: Array) -> Array:
         return np.asarray(array.ravel()[self.positions], np.float64)
+
+    def held_block(self) -> Block:
+        """Return the block of the held-out entries alone."""
+        values = np.full_like(self.window.data.values, np.nan)
+        values.flat[self.positions] = self.values
+        return self.window.data.with_values(values)
+
+    def predicting(self, predicted: Array) -> "ValidationTile":
+        return replace(self, window=replace(self.window, predicted=predicted.astype(np.float32)))
 
 
 @dataclass(frozen=True)
@@ -48,20 +76,22 @@ class HeldOut:
 
     values: Array
     predicted: Array
-    contiguous: Array
     weights: Array
     sqrt_entry_weights: Array
 
     @classmethod
     def of(cls, tiles: Sequence[ValidationTile]) -> "HeldOut":
-        contiguous = np.concatenate([tile.contiguous for tile in tiles])
+        kinds, shares = np.concatenate([t.kinds for t in tiles]), np.mean([t.shares for t in tiles], axis=0)
         return cls(
             np.concatenate([tile.values for tile in tiles]).astype(np.float64),
             np.concatenate([tile.at(tile.window.predicted) for tile in tiles]),
-            contiguous,
-            gap_weights(contiguous, float(np.mean([tile.contiguous_share for tile in tiles]))),
-            np.sqrt(np.concatenate([tile.entry_weights for tile in tiles]), dtype=np.float64),
+            gap_weights(kinds, shares),
+            np.sqrt(np.concatenate([tile.entry_weights for tile in tiles])),
         )
+
+    @property
+    def sqrt_weights(self) -> Array:
+        return np.asarray(np.sqrt(self.weights) * self.sqrt_entry_weights)
 
     def rms(self, errors: Array) -> float:
         return float(np.sqrt(np.mean(self.weights * errors**2)))
@@ -69,15 +99,17 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class ValidationTiles:
-    """The tiles of each fold. Without a `tiling` they are the subsample, whose neighbours are not the data's.
+    """The tiles of each fold. Unless they `are_local`, they are a subsample without the data's neighbours.
 
-    Neighbours are alike along `smooth_modes`. `complete` has the same tiles with no entries held out, unless
-    the model that predicts the tiles was itself fitted to all their entries.
+    Slices that are not `occupied` are bridged from their neighbours, and so are those that are not `known`
+    to a fold, which holds them out. `complete` has the same tiles with no entries held out, unless the model
+    that predicts the tiles was itself fitted to all their entries.
     """
 
     folds: list[list[ValidationTile]]
-    tiling: Tiling | None = None
-    smooth_modes: tuple[int, ...] = ()
+    known: list[Known]
+    occupied: Known = field(default_factory=dict)
+    are_local: bool = False
     complete: Sequence[tuple[Box, Block]] = ()
 
     @property
@@ -86,72 +118,162 @@ class ValidationTiles:
 
     @property
     def are_in_sample(self) -> bool:
-        return self.tiling is not None and not self.complete
+        return self.are_local and not self.complete
 
     @property
     def have_entries(self) -> bool:
         return bool(self.folds) and all(any(len(tile.values) for tile in fold) for fold in self.folds)
 
+    @property
+    def slice_modes(self) -> tuple[int, ...]:
+        """The modes along which whole slices are held out."""
+        if not any((tile.kinds == IN_SLICE).any() for tile in self.all):
+            return ()
+        return tuple(mode for mode, rows in self.occupied.items() if (rows != self.known[0][mode]).any())
+
+    def blended(
+        self, predict: Callable[[int, ValidationTile], Array], share: float | None = None
+    ) -> "tuple[float, ValidationTiles]":
+        """Give a term the share of the prediction that lowers the held-out error most, if any clearly does.
+
+        `predict` takes the number of a fold and one of its tiles. Return the share, and the tiles with it.
+        """
+        changes = [[predict(k, t) - t.window.predicted for t in fold] for k, fold in enumerate(self.folds)]
+        pairs = [list(zip(*pair, strict=True)) for pair in zip(self.folds, changes, strict=True)]
+        if share is None:
+            held = HeldOut.of(self.all)
+            errors = (held.values - held.predicted) * held.sqrt_weights
+            change = np.concatenate([t.at(c) for fold in pairs for t, c in fold]) * held.sqrt_weights
+            share = float(np.clip(change @ errors / (change @ change or 1), 0, 1))
+            if not is_gain(errors - share * change, errors):
+                return 0.0, self
+        folds = [[t.predicting(t.window.predicted + share * c) for t, c in fold] for fold in pairs]
+        return share, replace(self, folds=folds)
+
 
 def validation_tiles(
-    problem: FitProblem, fit: LowRankFit, term: LowRankTerm, smoothness: Smoothness
+    problem: FitProblem,
+    fit: LowRankFit,
+    term: LowRankTerm,
+    smoothness: Smoothness,
+    tiling: Tiling,
+    wanted: bool,
 ) -> ValidationTiles | None:
-    """Return tiles of the data, or None if a correction cannot gain and every gap has the same error."""
-    monitor, wanted = problem.monitor, problem.monitor.options.local
-    if (
-        fit.is_exact
-        or monitor.is_interrupted
-        or (fit.found.leaves_noise and not (fit.is_correlated or wanted))
+    """Return tiles of the data, or None if no other term could gain and every gap has the same error.
+
+    Data that the search did not have whole is read once more, if other terms are `wanted` or likely to gain.
+    """
+    monitor, tiles = problem.monitor, None
+    if monitor.is_interrupted or not (
+        wanted or (not fit.is_exact and (fit.is_correlated or not fit.found.leaves_noise))
     ):
         return None
     monitor.enter(Phase.DETAIL)
-    tiling, tiles = plan_tiles(fit.shape, smoothness.likeness), None
-    drawn = _draw_tiles(tiling, monitor.rng("tiles"))
+    slices = _EmptySlices.of(problem, fit, smoothness)
     if fit.is_whole and not fit.sample.is_listed:
-        tiles = _from_the_folds(problem, fit, drawn, smoothness.modes)
-    elif fit.is_correlated if wanted is None else wanted:
-        tiles = _from_the_data(problem, fit, drawn, term)
+        tiles = _from_the_folds(problem, fit, tiling, slices)
+    elif wanted or fit.is_correlated:
+        tiles = _from_the_data(problem, fit, tiling, slices, term)
     if tiles and tiles.have_entries:
-        return replace(tiles, tiling=tiling, smooth_modes=smoothness.modes)
+        return replace(tiles, occupied=slices.occupied, are_local=True)
     if tiles:
-        monitor.decide("No local correction is tried, since the tiles that were drawn have too few entries.")
+        monitor.decide("No other term is tried, since the tiles that were drawn have too few entries.")
     if fit.sample.is_listed:
         return None
     holdout = fit.folds.first(1)[0]
     term = LowRankTerm.of(fit.found.fits.stages[0].model, _fold_means(fit, holdout))
-    tiles = ValidationTiles([[_whole_tile(holdout, whole_box(term.shape), term, problem)]])
+    tiles = ValidationTiles([[_tile_of(holdout, whole_box(term.shape), term, problem)]], [{}])
     return tiles if tiles.have_entries else None
 
 
-def window_on(box: Box, data: Block, term: LowRankTerm, problem: FitProblem) -> Window:
-    return Window.at(box, data, term.predict(box, np.float32), term.offset, problem.geometry.positions)
+@dataclass(frozen=True)
+class _EmptySlices:
+    """The smooth modes that have empty slices. Those of the modes `filled` are this `share` of all gaps."""
+
+    occupied: Known
+    filled: tuple[int, ...]
+    share: float
+
+    @classmethod
+    def of(cls, problem: FitProblem, fit: LowRankFit, smoothness: Smoothness) -> "_EmptySlices":
+        scan, occupied = fit.read.scan, smoothness.known(fit.read.scan.counts)
+        if not occupied or problem.monitor.options.validation != "gaps":
+            return cls(occupied, (), 0.0)
+        domain, empty = find_domain(scan, problem.geometry.domain, smoothness.modes)
+        inside = prod(fit.shape) - domain.outside_cells(fit.shape)
+        kept = prod(1 - empty[mode] / (empty[mode] + rows.sum()) for mode, rows in occupied.items())
+        share = min(inside * (1 - kept) / max(inside - scan.observed, 1), 1.0)
+        return cls(occupied, tuple(mode for mode in occupied if empty[mode]), float(share))
+
+    def imitated(self, rng: np.random.Generator) -> Known:
+        """Return the slices that are left when runs like those of the empty ones are held out."""
+        known = {mode: rows.copy() for mode, rows in self.occupied.items()}
+        for mode in self.filled:
+            rows, runs = (
+                np.flatnonzero(known[mode]),
+                np.diff(np.flatnonzero(np.diff(np.r_[1, known[mode], 1])))[::2],
+            )
+            held = 0
+            while held < HELD_SLICES * len(rows) and (
+                run := min(rng.choice(runs), int(LONGEST_RUN * len(rows)))
+            ):
+                start, held = rng.integers(len(rows) - run + 1), held + run
+                known[mode][rows[start : start + run]] = False
+        return known
+
+    def held_from(self, tile: ValidationTile, known: Known) -> ValidationTile:
+        """Return the tile with all the entries of the slices that are not `known` held out too."""
+        if not self.filled:
+            return tile
+        data, kinds = tile.window.data, np.full(tile.window.data.shape, -1, np.int8)
+        values, kept = data.values.copy(), np.ones(data.shape, bool)
+        values.flat[tile.positions], kinds.flat[tile.positions] = tile.values, tile.kinds
+        for mode, rows in known.items():
+            kept &= along(rows[tile.box[mode]], mode, data.ndim)
+        kinds[~kept & (values == values)] = IN_SLICE
+        positions, rest = np.flatnonzero(kinds >= 0), 1 - self.share
+        window = replace(tile.window, data=data.with_values(hide(data.values, kept)))
+        shares = rest * tile.shares[SCATTERED], rest * tile.shares[IN_PATCH], self.share
+        return ValidationTile(
+            tile.box, window, positions, values.flat[positions], kinds.flat[positions], shares
+        )
 
 
 def _from_the_folds(
-    problem: FitProblem, fit: LowRankFit, drawn: Sequence[Tile], smooth: Sequence[int]
+    problem: FitProblem, fit: LowRankFit, tiling: Tiling, slices: _EmptySlices
 ) -> ValidationTiles:
     """Cut tiles from the folds of a search that had all the data, each with that fold's own model."""
-    block, stages, folds = fit.sample.block, fit.found.fits.stages, []
-    tiles = [drawn[k] for k in well_observed([block.values[tile.box] for tile in drawn])]
-    for holdout, stage in zip(fit.folds.first(len(stages)), stages, strict=True):
-        model = bridge(stage.model, fit.read.scan.counts, smooth, problem.geometry.positions)
-        term = LowRankTerm.of(model, _fold_means(fit, holdout))
-        folds.append([_tile_within(holdout, tile, term, problem) for tile in tiles])
-    return ValidationTiles(folds, complete=[(tile.box, block.crop(tile.box)) for tile in tiles])
+    block, stages, monitor = fit.sample.block, fit.found.fits.stages, problem.monitor
+    tiles = [Tile(whole_box(block.shape), tuple(map(np.ones, block.shape)))]
+    if block.size > SCORED_CELLS:
+        drawn = _draw_tiles(tiling, monitor.rng("tiles"))
+        tiles = [drawn[k] for k in well_observed([block.values[tile.box] for tile in drawn])]
+    folds, known = [], [slices.imitated(monitor.rng(f"slices {k}")) for k in range(len(stages))]
+    for holdout, stage, own in zip(fit.folds.first(len(stages)), stages, known, strict=True):
+        for mode, rows in own.items():
+            rows &= holdout.training.problem.counts[mode] > 0
+        term = LowRankTerm.of(stage.model, _fold_means(fit, holdout)).bridged(own, problem.geometry.positions)
+        folds.append([slices.held_from(_tile_within(holdout, tile, term, problem), own) for tile in tiles])
+    return ValidationTiles(folds, known, complete=[(tile.box, block.crop(tile.box)) for tile in tiles])
 
 
 def _from_the_data(
-    problem: FitProblem, fit: LowRankFit, drawn: Sequence[Tile], term: LowRankTerm
+    problem: FitProblem, fit: LowRankFit, tiling: Tiling, slices: _EmptySlices, term: LowRankTerm
 ) -> ValidationTiles:
     """Read tiles in one more pass over the data, and hold out entries of each."""
+    monitor, tiles = problem.monitor, []
+    drawn, known = _draw_tiles(tiling, monitor.rng("tiles")), slices.imitated(monitor.rng("slices"))
     grids = tuple(tuple(np.arange(side.start, side.stop) for side in tile.box) for tile in drawn)
-    blocks = problem.monitor.recall("tiles", lambda: problem.data.reduce(Scan(grids)).samples)
-    chosen, tiles = well_observed([block.values for block in blocks]), []
+    blocks = monitor.recall("tiles", lambda: problem.data.reduce(Scan(grids)).samples)
+    chosen, term = (
+        well_observed([block.values for block in blocks]),
+        term.bridged(known, problem.geometry.positions),
+    )
     for k in chosen:
         sample = Sample(fit.read.transformed(blocks[k]), problem.backend)
-        folds = Folds.of(f"tile {k}", sample, grids[k], problem.geometry, problem.monitor, len(chosen))
-        tiles.append(_whole_tile(folds.first(1)[0], drawn[k].box, term, problem))
-    return ValidationTiles([tiles])
+        folds = Folds.of(f"tile {k}", sample, grids[k], problem.geometry, monitor, len(chosen))
+        tiles.append(slices.held_from(_tile_of(folds.first(1)[0], drawn[k].box, term, problem), known))
+    return ValidationTiles([tiles], [known])
 
 
 def _fold_means(fit: LowRankFit, holdout: Holdout) -> Array | None:
@@ -159,23 +281,24 @@ def _fold_means(fit: LowRankFit, holdout: Holdout) -> Array | None:
 
 
 def _draw_tiles(tiling: Tiling, rng: np.random.Generator) -> list[Tile]:
-    counts = [len(axis.tiles(slice(0, axis.length))) for axis in tiling.axes]
-    wanted = min(max(DRAWN_CELLS // prod(tiling.shape), 2 * FEWEST_TILES), prod(counts))
-    drawn = rng.choice(prod(counts), wanted, replace=False)
-    return [tiling.tile([int(k) for k in np.unravel_index(flat, counts)]) for flat in drawn]
+    wanted = min(max(DRAWN_CELLS // prod(tiling.shape), 2 * FEWEST_TILES), prod(tiling.counts))
+    drawn = rng.choice(prod(tiling.counts), wanted, replace=False)
+    return [tiling.tile([int(k) for k in np.unravel_index(flat, tiling.counts)]) for flat in drawn]
 
 
-def well_observed(values: Sequence[Array]) -> list[int]:
-    """Choose enough of the tiles with these `values` for a score, leaving out those that are nearly empty."""
+def well_observed(values: Sequence[Array], cells: int = SCORED_CELLS) -> list[int]:
+    """Choose tiles with about this many `cells` among those with these `values`, but none nearly empty."""
     observed = [np.count_nonzero(array == array) for array in values]
     good = [k for k, count in enumerate(observed) if count > max(observed) / 4]
-    return good[: max(SCORED_CELLS // values[0].size, FEWEST_TILES)]
+    return good[: max(cells // values[0].size, FEWEST_TILES)]
 
 
-def _whole_tile(holdout: Holdout, box: Box, term: LowRankTerm, problem: FitProblem) -> ValidationTile:
-    window = window_on(box, holdout.training.block, term, problem)
-    held = holdout.positions, holdout.values, holdout.entry_weights, holdout.contiguous
-    return ValidationTile(window, *held, holdout.contiguous_share)
+def _tile_of(holdout: Holdout, box: Box, term: LowRankTerm, problem: FitProblem) -> ValidationTile:
+    """Return the tile of a hold-out whose sample is the `box` of the data."""
+    data, share = holdout.training.block, holdout.contiguous_share
+    window = Window.at(box, data, term.predict(box, np.float32), term.offset, problem.geometry.positions)
+    kinds = np.where(holdout.contiguous, IN_PATCH, SCATTERED)
+    return ValidationTile(box, window, holdout.positions, holdout.values, kinds, (1 - share, share, 0.0))
 
 
 def _tile_within(holdout: Holdout, tile: Tile, term: LowRankTerm, problem: FitProblem) -> ValidationTile:
@@ -185,7 +308,8 @@ def _tile_within(holdout: Holdout, tile: Tile, term: LowRankTerm, problem: FitPr
     own = outer(tile.weights) > 0.25
     flat = np.ravel_multi_index([rows[inside] - side.start for rows, side in pairs], own.shape)
     kept = own.ravel()[flat]
-    chosen = inside[kept]
-    held = holdout.values[chosen], holdout.entry_weights[chosen], holdout.contiguous[chosen]
-    window = window_on(tile.box, holdout.training.block.crop(tile.box), term, problem)
-    return ValidationTile(window, flat[kept], *held, holdout.contiguous_share)
+    chosen, training = inside[kept], replace(holdout.training, block=holdout.training.block.crop(tile.box))
+    part = Holdout(
+        training, flat[kept], holdout.values[chosen], holdout.contiguous[chosen], holdout.contiguous_share
+    )
+    return _tile_of(part, tile.box, term, problem)

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Tucker, absorb, add, balance, hosvd, truncate
 from dtucker.kernels.scan import moments
 from dtucker.methods.default.holdout import Folds, Holdout
@@ -36,6 +37,8 @@ INFORMATIVE = 0.5
 CLEARLY_BETTER = 0.8
 # A residual says little of the data if the held-out errors are this many times as large.
 OVERFITTED = 1.5
+# A model with as many unknowns as entries fits anything, so its held-out error must also be below this.
+RECOVERED = 0.01
 # Small data has several folds, of about this many cells in all, so that a few entries decide nothing.
 FOLD_CELLS, MOST_FOLDS = 2**19, 4
 
@@ -59,6 +62,7 @@ class LowRankFit:
     """A model of the transformed data less its `means`, and the search that it came from.
 
     `is_correlated` says that neighbouring residuals are alike, in data that the search did not see as a grid.
+    `missed` has, for each mode, the rows outside the subsample that the model plainly does not describe.
     """
 
     read: FirstRead
@@ -69,6 +73,7 @@ class LowRankFit:
     stage: Stage
     means: LowRankTerm | None = None
     is_correlated: bool = False
+    missed: tuple[Array, ...] = ()
 
     @property
     def transform(self) -> Transform:
@@ -88,7 +93,8 @@ class LowRankFit:
 
     @property
     def is_exact(self) -> bool:
-        return self.stage.error <= self.config.floor
+        is_determined = self.stage.model.unknowns < self.read.scan.observed
+        return self.stage.error <= self.config.floor and (is_determined or self.found.fits.error < RECOVERED)
 
     @property
     def shrinkage(self) -> float:
@@ -99,9 +105,19 @@ class LowRankFit:
         return self.found.fits.error < UNEXPLAINED * moments(self.sample.single.values).spread
 
     @property
+    def wants_more_terms(self) -> bool:
+        """Whether the residual may hold more than noise, or the caller asks for what another term does."""
+        monitor = self.config.monitor
+        if monitor.options.local is False or monitor.is_interrupted or self.is_exact:
+            return False
+        return self.is_correlated or not self.found.leaves_noise or monitor.options.asks_for_terms
+
+    @property
     def is_enough(self) -> bool:
         """Whether a larger subsample would add nothing, or only what a local correction gets more cheaply."""
         size, fits = self.subsample.size, self.found.fits
+        if self.missed:
+            return False
         if self.is_exact or size in (Size.SMALL, Size.LARGE):
             return self.is_exact or size is Size.LARGE
         if size is Size.LIST:
@@ -110,7 +126,7 @@ class LowRankFit:
 
     def is_clearly_better(self, later: "LowRankFit") -> bool:
         margin = 1 if self.config.monitor.halted else CLEARLY_BETTER
-        return self.found.fits.error < margin * later.found.fits.error
+        return not self.missed and self.found.fits.error < margin * later.found.fits.error
 
     def term(self, model: Tucker) -> LowRankTerm:
         """Return the sum of a model in HOSVD form and the means."""
@@ -278,7 +294,7 @@ def _has_enough_entries(fits: FoldFits, sample: Sample, size: Size) -> bool:
 def _leaves_noise(problem: FitProblem, fits: FoldFits, holdout: Holdout, config: SearchConfig) -> bool:
     """Return whether the residual is zero, or white and Gaussian, so that no other term could gain."""
     stage, training = fits.stages[0], holdout.training
-    if stage.error <= config.floor:
+    if stage.error <= config.floor and fits.error < RECOVERED:
         return True
     if fits.error > OVERFITTED * stage.error:
         return False

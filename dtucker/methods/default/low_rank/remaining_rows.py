@@ -5,9 +5,10 @@ from math import prod
 
 import numpy as np
 
-from dtucker.algebra.products import Array, mode_product, multiply, unfold
+from dtucker.algebra.products import Array, around, mode_product, multiply, unfold
 from dtucker.algebra.tucker import Tucker, balance, hosvd, with_factor
-from dtucker.kernels.block import Block
+from dtucker.kernels.block import Block, Grid
+from dtucker.kernels.packing import zero_gaps
 from dtucker.kernels.row_equations import RowEquations
 from dtucker.kernels.scan import SumFibres
 from dtucker.methods.default.low_rank.means import fit_means, shrunk_means
@@ -18,6 +19,8 @@ from dtucker.methods.default.subsamples import Size, within
 from dtucker.methods.default.training_data import FitProblem
 
 BATCH_CELLS = 2**20
+# A slice does not fit if its residual is this many times the held-out error, even with some entries more.
+MISFIT, MISFIT_ENTRIES = 2, 8
 
 
 def fit_remaining_rows(problem: FitProblem, fit: LowRankFit) -> LowRankFit:
@@ -39,7 +42,12 @@ def fit_remaining_rows(problem: FitProblem, fit: LowRankFit) -> LowRankFit:
         from_grid = fit.sample.is_listed and problem.data.entries is None
         smooth = from_grid and may_correct and not has_no_smooth_mode(fit.stage.model, fit.read.scan.counts)
         return replace(fit, is_correlated=smooth)
-    stage, correlated = _with_rows_from_arms(fit, fit.stage, may_correct)
+    stage, correlated, missed = _with_rows_from_arms(fit, fit.stage, may_correct)
+    if any(map(len, missed)) and (fit.is_exact or found.leaves_noise):
+        monitor.decide(
+            f"The search goes on, since {sum(map(len, missed))} slices outside its sample do not fit."
+        )
+        return replace(fit, stage=stage, missed=missed)
     if correlated:
         monitor.decide("A local correction will be tried, since neighbouring residuals are alike.")
         if found.fits.not_overfitted:
@@ -48,10 +56,10 @@ def fit_remaining_rows(problem: FitProblem, fit: LowRankFit) -> LowRankFit:
     return replace(fit, stage=stage, is_correlated=correlated)
 
 
-def _with_rows_from_arms(fit: LowRankFit, stage: Stage, tested: bool) -> tuple[Stage, bool]:
-    """Return the stage with every row and, if that is to be `tested`, whether its residual is correlated."""
+def _with_rows_from_arms(fit: LowRankFit, stage: Stage, tested: bool) -> tuple[Stage, bool, Grid]:
+    """Return the stage with every row, whether its residual is `tested` and correlated, and missed rows."""
     subsample, shape = fit.subsample, fit.shape
-    factors, correlated = [], False
+    factors, correlated, missed = [], False, []
     for mode, length in enumerate(shape):
         grid, block = subsample.along(mode)
         block, model = fit.read.transformed(block), stage.model.crop(within(grid, subsample.grid))
@@ -62,13 +70,23 @@ def _with_rows_from_arms(fit: LowRankFit, stage: Stage, tested: bool) -> tuple[S
             factor[grid[mode]] = fold_in(model, block, mode, stage.penalty)
         factor[subsample.grid[mode]] = stage.model.factors[mode]
         factors.append(factor)
-        if tested and not correlated:
-            arm = with_factor(model, mode, factor[grid[mode]]).astype(block.dtype)
-            correlated = is_correlated(block.values - arm.dense(), mode)
+        residual = block.values - with_factor(model, mode, factor[grid[mode]]).astype(block.dtype).dense()
+        correlated = correlated or (tested and is_correlated(residual, mode))
+        error = max(fit.found.fits.error, stage.error, 100 * fit.config.floor)
+        missed.append(np.setdiff1d(grid[mode][_misfits(residual, mode, error)], subsample.grid[mode]))
     # Balancing the longer factors rescales the penalty that stands for the same prior.
     penalty = stage.penalty * (subsample.block.size / prod(shape)) ** (1 / (len(shape) + 1))
     model = balance(hosvd(replace(stage.model, factors=tuple(factors)))[0])
-    return Stage(model, penalty, stage.error), correlated
+    return Stage(model, penalty, stage.error), correlated, tuple(missed)
+
+
+def _misfits(residual: Array, mode: int, error: float) -> Array:
+    """Return which slices of a residual with NaN gaps are far above the held-out `error`. This uses it up."""
+    counts = Block(residual).counts()[mode]
+    slices = around(zero_gaps(residual), mode)
+    return np.asarray(
+        np.einsum("ijk,ijk->j", slices, slices) > (MISFIT * error) ** 2 * (counts + MISFIT_ENTRIES)
+    )
 
 
 def fold_in(model: Tucker, block: Block, mode: int, penalty: float) -> Array:

@@ -29,7 +29,7 @@ def neighbour_likeness(
     result = []
     for mode, (factor, spectrum, count) in enumerate(zip(ordered.factors, spectra, counts, strict=True)):
         rows = (factor * spectrum)[count > 0]
-        if positions:
+        if positions and positions[mode].ndim == 1:
             rows = rows[np.argsort(positions[mode][count > 0])]
         spread = float(rows.var(axis=0).sum()) if len(rows) >= SHORTEST_SMOOTH else 0.0
         result.append(

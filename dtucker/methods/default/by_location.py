@@ -1,0 +1,275 @@
+"""Learning the term for each location: which mode is time, its cycles, and how many series to share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from dtucker.algebra.products import Array, unfold
+from dtucker.algebra.subspace import leading_directions
+from dtucker.algebra.tucker import whole_box
+from dtucker.kernels.block import Block
+from dtucker.kernels.regressions import Regressions
+from dtucker.methods.default.cycles import period_in
+from dtucker.methods.default.holdout import Folds, Holdout, is_gain, rms
+from dtucker.methods.default.low_rank.rank_search import LowRankFit
+from dtucker.methods.default.training_data import FitProblem, Sample, Transformed
+from dtucker.methods.default.validation_tiles import ValidationTile, ValidationTiles
+from dtucker.terms.by_location import (
+    ByLocation,
+    LocationPrior,
+    level_and_cycles,
+    residual_squares,
+    solve_series,
+)
+
+SHORTEST_TIME, MOST_SERIES = 4, 16
+# The series and the prior are learned on about this many cells, from at most this many locations.
+LEARNED_CELLS, LEARNED_LOCATIONS = 2**20, 1024
+# The most numbers that the normal equations of all locations may have, since the driver holds them.
+EQUATION_CELLS = 2**24
+ROUNDS, STEPS_PER_HARMONIC = 4, 3
+# A series that is learned from short records could not be known outside them. So a location counts by this
+# power of its record's length, relative to the long ones, and by no less than LEAST_WEIGHT.
+COMPLETENESS, LEAST_WEIGHT = 8, 0.003
+
+
+@dataclass(frozen=True)
+class LocationSearch:
+    """The term as it was learned on each fold, still without coefficients, and its held-out error."""
+
+    terms: tuple[ByLocation, ...]
+    error: float
+
+    @property
+    def mode(self) -> int:
+        return self.terms[0].mode
+
+    @property
+    def periods(self) -> tuple[float, ...]:
+        return self.terms[0].periods
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """Some locations' series, as the columns of `block`, and the held-out entries that lie among them."""
+
+    block: Block
+    steps: Array
+    locations: Array
+    values: Array
+    sqrt_weights: Array
+
+    @classmethod
+    def of(
+        cls, holdout: Holdout, mode: int, rows: Array, length: int, rng: np.random.Generator
+    ) -> "_Columns":
+        """Take them from a sample that has these `rows` of the `length` in `mode`."""
+        block = holdout.training.block
+        occupied = rng.permutation(np.flatnonzero(block.ever_observed(mode)))
+        chosen = occupied[: min(max(LEARNED_CELLS // length, MOST_SERIES), LEARNED_LOCATIONS)]
+        arrays = [np.full((length, len(chosen)), np.nan if k == 0 else 1.0) for k in range(len(block.arrays))]
+        for array, given in zip(arrays, block.arrays, strict=True):
+            array[rows] = unfold(given, mode)[:, chosen]
+        places = list(block.rows_at(holdout.positions))
+        steps, column = places.pop(mode), np.full(block.size // len(rows), -1)
+        column[chosen] = np.arange(len(chosen))
+        locations = column[np.ravel_multi_index(places, block.shape[:mode] + block.shape[mode + 1 :])]
+        kept = locations >= 0
+        return cls(
+            Block(arrays[0], arrays[1] if len(arrays) > 1 else None),
+            rows[steps[kept]],
+            locations[kept],
+            holdout.values[kept],
+            holdout.sqrt_weights[kept],
+        )
+
+    def regress(self, basis: Array) -> Regressions:
+        weights = self.block.weights
+        return Regressions.of(self.block.values.T, None if weights is None else weights.T, basis)
+
+
+def search_by_location(problem: FitProblem, fit: LowRankFit) -> LocationSearch | None:
+    """Choose the mode, the periods and the number of series on held-out entries, if the term could gain."""
+    monitor, geometry = problem.monitor, problem.geometry
+    if fit.sample.is_listed or not fit.wants_more_terms:
+        return None
+    modes = range(len(fit.shape)) if geometry.time is None else [geometry.time]
+    modes = [m for m in modes if fit.shape[m] >= SHORTEST_TIME and m not in geometry.point_modes]
+    (found,) = monitor.recall("by location", lambda: (_search(problem, fit, modes),))
+    if found:
+        error = found.error * fit.transform.scale
+        monitor.decide(
+            f"Along mode {found.mode}, each location's level, the periods {found.periods} and "
+            f"{found.terms[0].series.shape[1]} series leave an error of {error:.4g}."
+        )
+    return found
+
+
+def _search(problem: FitProblem, fit: LowRankFit, modes: Sequence[int]) -> LocationSearch | None:
+    columns = {mode: _folds(problem, fit, mode) for mode in modes if _most_columns(fit, mode) >= 2}
+    columns = {mode: folds for mode, folds in columns.items() if all(len(fold.values) > 1 for fold in folds)}
+    periods = {mode: _periods(problem, fit, mode, folds) for mode, folds in columns.items()}
+    search = partial(_with_series, problem, fit)
+    # A mode with a cycle is time. Among others, time is the one along which one series explains the most.
+    modes = [mode for mode in columns if periods[mode]] or list(columns)
+    if len(modes) > 1:
+        modes = [min(modes, key=lambda mode: search(mode, periods[mode], columns[mode][:1], 1).error)]
+    return search(modes[0], periods[modes[0]], columns[modes[0]], MOST_SERIES) if modes else None
+
+
+def _folds(problem: FitProblem, fit: LowRankFit, mode: int) -> list[_Columns]:
+    """Return the search's own folds, or else a hold-out of the sub-grid that has every step."""
+    (grid, block), name = fit.subsample.along(mode), f"locations along {mode}"
+    if mode in fit.subsample.arms:
+        sample = Sample(fit.read.transformed(block), problem.backend)
+        holdouts = Folds.of(name, sample, grid, problem.geometry, problem.monitor).first(1)
+    else:
+        holdouts = fit.folds.first(len(fit.found.fits.stages))
+    return [
+        _Columns.of(each, mode, grid[mode], fit.shape[mode], problem.monitor.rng(name)) for each in holdouts
+    ]
+
+
+def _most_columns(fit: LowRankFit, mode: int) -> int:
+    return int((EQUATION_CELLS * fit.shape[mode] / prod(fit.shape)) ** 0.5)
+
+
+def _periods(problem: FitProblem, fit: LowRankFit, mode: int, folds: Sequence[_Columns]) -> tuple[float, ...]:
+    """Keep each period of the calendar, and then the data's own, if it lowers the held-out error."""
+    geometry, positions = problem.geometry, problem.geometry.positions[mode]
+    if problem.monitor.options.period is not None:
+        return geometry.periods
+    own = period_in(folds[0].block.values, positions)
+    steps = int(np.count_nonzero(fit.read.scan.counts[mode]))
+    most = min(_most_columns(fit, mode), steps // STEPS_PER_HARMONIC)
+    kept: tuple[float, ...] = ()
+
+    def errors_with(periods: tuple[float, ...]) -> Array:
+        return np.concatenate([next(_grow(fold, mode, positions, periods, 0))[1] for fold in folds])
+
+    candidates = [*geometry.periods, *([own] if own else [])]
+    best = errors_with(kept) if candidates else np.zeros(0)
+    for period in candidates:
+        is_new = all(abs(period / other - 1) > 0.02 for other in kept)
+        has_room = level_and_cycles(positions[:1], (*kept, period)).size <= most
+        if is_new and has_room and is_gain(errors := errors_with((*kept, period)), best):
+            kept, best = (*kept, period), errors
+    return tuple(sorted(kept))
+
+
+def _with_series(
+    problem: FitProblem,
+    fit: LowRankFit,
+    mode: int,
+    periods: tuple[float, ...],
+    folds: Sequence[_Columns],
+    most: int,
+) -> LocationSearch:
+    """Double the number of series for as long as that lowers the held-out error."""
+    positions = problem.geometry.positions[mode]
+    room = _most_columns(fit, mode) - level_and_cycles(positions[:1], periods).size
+    most = min(most, room, *(min(fold.block.shape) // 2 for fold in folds))
+    best, least, stale = None, np.zeros(0), 0
+    for found in zip(*(_grow(fold, mode, positions, periods, most) for fold in folds), strict=True):
+        errors, stale = np.concatenate([errors for _, errors in found]), stale + 1
+        if best is None or is_gain(errors, least):
+            best, least, stale = tuple(term for term, _ in found), errors, 0
+        if stale > 1 or problem.monitor.is_interrupted:
+            break
+    assert best is not None
+    return LocationSearch(best, rms(least))
+
+
+def _grow(
+    columns: _Columns, mode: int, positions: Array, periods: tuple[float, ...], most: int
+) -> Iterator[tuple[ByLocation, Array]]:
+    """Yield the term with no series and then with 1, 2, 4 and so on, each with its held-out errors."""
+    block, fixed, rng = columns.block, level_and_cycles(positions, periods), np.random.default_rng(0)
+    counts = np.count_nonzero(block.values == block.values, axis=0)
+    emphasis = np.clip((counts / np.quantile(counts, 0.9)) ** COMPLETENESS, LEAST_WEIGHT, 1)
+    weights, series = emphasis * (1 if block.weights is None else block.weights), np.zeros((len(fixed), 0))
+    while True:
+        basis = np.hstack([fixed, series])
+        prior, coefficients, _ = _learn_prior(columns.regress(basis), 2 * ROUNDS)
+        predicted = np.einsum("ik,ik->i", basis[columns.steps], coefficients[columns.locations])
+        term = ByLocation(mode, positions, periods, series, prior, np.zeros(0))
+        yield term, (predicted - columns.values) * columns.sqrt_weights
+        if (count := min(max(series.shape[1], 1), most - series.shape[1])) <= 0:
+            return
+        residual = np.nan_to_num((block.values - basis @ coefficients.T) * np.sqrt(weights))
+        series = np.hstack([series, leading_directions(residual, count, rng)[0] * len(fixed) ** 0.5])
+        for _ in range(ROUNDS):
+            _, coefficients, noise = _learn_prior(columns.regress(np.hstack([fixed, series])), ROUNDS - 1)
+            regressions = Regressions.of(block.values, weights, coefficients)
+            series = solve_series(regressions, fixed, float(np.average(noise, weights=emphasis)))
+            series -= series.mean(axis=0)
+            series /= series.std(axis=0) + 1e-30
+
+
+def _learn_prior(regressions: Regressions, rounds: int) -> tuple[LocationPrior, Array, Array]:
+    """Return the prior by EM, and each location's coefficients and noise under it."""
+    size, weights = regressions.rhs.shape[-1], regressions.weights
+    power = float(regressions.sums_of_squares.sum() / weights.sum()) + 1e-12
+    prior = LocationPrior(np.zeros(size), np.full(size, power), power / 20)
+    noise = np.full(len(weights), prior.noise)
+    for _ in range(rounds):
+        inverses = np.linalg.inv(prior.ridged(regressions, noise))
+        rhs = regressions.rhs + noise[:, None] * (prior.mean / prior.variance)
+        coefficients, doubts = (inverses @ rhs[..., None])[..., 0], inverses * noise[:, None, None]
+        squares = residual_squares(regressions, coefficients) + np.sum(
+            regressions.grams * doubts, axis=(1, 2)
+        )
+        # One more location, with coefficients of zero, keeps a prior from few locations from being too sure.
+        mean = coefficients.sum(axis=0) / (len(weights) + 1)
+        variance = np.mean((coefficients - mean) ** 2 + np.einsum("nkk->nk", doubts), axis=0)
+        prior = LocationPrior(
+            mean, variance + 1e-9 * power, float(squares.sum() / weights.sum()) + 1e-9 * power
+        )
+        noise = prior.own_noise(squares, weights)
+    return prior, coefficients, noise
+
+
+def learn_by_location(
+    problem: FitProblem, fit: LowRankFit, search: LocationSearch | None, tiles: ValidationTiles | None
+) -> tuple[ByLocation | None, ValidationTiles | None]:
+    """Return the term with its share, if it gets one, and the tiles with its part in their predictions."""
+    monitor, positions = problem.monitor, problem.geometry.positions
+    if search is None or tiles is None or not (fit.is_whole or search.error < fit.found.fits.error):
+        return None, tiles
+    term, mode, by_fold = search.terms[0], search.mode, tiles.known
+    if fit.is_whole:
+        holdouts, every = fit.folds.first(len(tiles.folds)), None
+    else:
+        kernel = Transformed(term.kernel, fit.transform)
+        every = monitor.recall(
+            "locations", lambda: problem.data.reduce(kernel, None, fit.read.scan.mean_weight)
+        )
+
+    def predict(fold: int, tile: ValidationTile) -> Array:
+        """Predict a tile from all the steps of its locations, but for the entries that it holds out."""
+        own, columns = search.terms[fold], (*tile.box[:mode], slice(None), *tile.box[mode + 1 :])
+        if every is None:
+            regressions = own.kernel(holdouts[fold].training.block.crop(columns))
+        else:
+            kernel = own.kernel.crop(tile.box)
+            regressions = every.each(lambda array, held: array[columns] - held, kernel(tile.held_block()))
+        known = {m: rows if m == mode else rows[tile.box[m]] for m, rows in by_fold[fold].items()}
+        own = own.fitted_to(regressions).bridged(known, tile.window.positions)
+        whole = whole_box(tile.window.data.shape)
+        return own.predict((*whole[:mode], tile.box[mode], *whole[mode + 1 :]))
+
+    share, tiles = tiles.blended(predict)
+    monitor.decide(f"The term for each location gets the share {share:.2f}, by the held-out error.")
+    if not share:
+        return None, tiles
+    if every is None:
+        nothing = Holdout.of_nothing(fit.sample)
+        columns = _Columns.of(
+            nothing, mode, fit.subsample.grid[mode], fit.shape[mode], monitor.rng("locations")
+        )
+        *_, (term, _) = _grow(columns, mode, term.positions, term.periods, term.series.shape[1])
+        every = term.kernel(fit.sample.block)
+    return replace(term.fitted_to(every).bridged(tiles.occupied, positions), share=share), tiles

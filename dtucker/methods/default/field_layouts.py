@@ -1,0 +1,78 @@
+"""The layouts that a field may have: its tiles, time folded by a period, and a drift between steps."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from dtucker.algebra.products import Array
+from dtucker.methods.default.by_location import LocationSearch
+from dtucker.methods.default.smoothness import Smoothness
+from dtucker.methods.default.training_data import FitProblem
+from dtucker.terms.field_layout import Drift, Fold, Layout
+from dtucker.terms.tiles import FADE, LONGEST_STRIDE, TILE_CELLS, even_stride, plan_strides
+
+# A tile has all the stations, or the whole circle of longitude, up to these lengths.
+MOST_STATIONS, LONGEST_CIRCLE = 1024, 400
+# A folded tile has at least this many cycles, of at most this many phases.
+FEWEST_CYCLES, MOST_PHASES = 4, 400
+# A drift is tried if it shrinks the mean squared change from step to step to this share.
+DRIFT_GAIN = 0.9
+
+
+def plain_layout(problem: FitProblem, smoothness: Smoothness) -> Layout:
+    geometry, shape = problem.geometry, problem.data.shape
+    wraps = [mode for mode in geometry.wraps if mode in smoothness.modes]
+    whole = dict.fromkeys(geometry.point_modes, MOST_STATIONS) | dict.fromkeys(wraps, LONGEST_CIRCLE)
+    strides = plan_strides(shape, smoothness.likeness, whole)
+    return Layout(strides, wraps=tuple(mode for mode in wraps if strides[mode] == shape[mode]))
+
+
+def folded_layout(problem: FitProblem, plain: Layout, search: LocationSearch | None) -> Layout | None:
+    """Return the layout that is folded by the shortest period, if enough of its cycles fit into a tile."""
+    positions = problem.geometry.positions
+    if search is None or not search.periods or search.mode in plain.wraps:
+        return None
+    if (fold := Fold.of(search.mode, search.periods[0], positions[search.mode])) is None:
+        return None
+    sides, cycles = plain.tiling(positions).shape, len(fold.places(positions[fold.mode])[0])
+    room = min(TILE_CELLS * sides[fold.mode] // (prod(sides) * len(fold.phases)), LONGEST_STRIDE + FADE)
+    if min(room, cycles) < FEWEST_CYCLES or len(fold.phases) > MOST_PHASES:
+        return None
+    stride = cycles if cycles <= room else even_stride(cycles, min(room, LONGEST_STRIDE))
+    return replace(
+        plain, strides=(*plain.strides[: fold.mode], stride, *plain.strides[fold.mode + 1 :]), fold=fold
+    )
+
+
+def find_drift(problem: FitProblem, time: int | None, smooth: Sequence[int], values: Array) -> Drift | None:
+    """Return the drift that is given, or the shift that best matches each step of a tile with the next."""
+    geometry, order = problem.geometry, values.ndim
+    if (given := problem.monitor.options.drift_by_mode(order, geometry.dims)) is not None:
+        still = [mode for mode in range(order) if mode not in given]
+        shifts = tuple(given.get(mode, 0) for mode in range(order))
+        return Drift(time if time in still else still[0], shifts) if given else None
+    modes = [mode for mode in smooth if mode != time and mode not in geometry.point_modes]
+    if time is None or not modes or values.shape[time] < 3:
+        return None
+    from scipy.fft import irfftn, rfftn
+
+    # What stays in its place, such as each location's mean, would hide what moves.
+    seen = (values == values).astype(np.float32)
+    means = np.nansum(values, time, keepdims=True) / seen.sum(time, keepdims=True).clip(1)
+    lengths, others = [values.shape[mode] for mode in modes], tuple(set(range(order)) - set(modes))
+
+    def lagged(array: Array) -> Array:
+        waves = np.moveaxis(rfftn(array, axes=modes), time, 0)
+        products = np.moveaxis(waves[1:] * waves[:-1].conj(), 0, time).sum(axis=others)
+        return np.asarray(irfftn(products, lengths))
+
+    anomalies, pairs = np.nan_to_num(values - means), lagged(seen)
+    changes = np.sum(anomalies**2) / seen.sum() - lagged(anomalies) / pairs.clip(1)
+    changes[pairs < pairs.max() / 4] = np.inf
+    best = np.unravel_index(changes.argmin(), changes.shape)
+    if not changes[best] < DRIFT_GAIN * changes.flat[0]:
+        return None
+    by_mode = {mode: (int(k) + n // 2) % n - n // 2 for mode, k, n in zip(modes, best, lengths, strict=True)}
+    return Drift(time, tuple(by_mode.get(mode, 0) for mode in range(order)))
