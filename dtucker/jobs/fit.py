@@ -160,7 +160,9 @@ class Fitting:
     ) -> tuple[Fill, ErrorModel | None, Report]:
         """Decide where and within which bounds the solution fills, and write its report."""
         geometry, scan, measured = self.geometry, solution.scan, solution.errors
-        smooth = solution.choices.smooth if solution.choices else ()
+        # Constant data leaves nothing to choose, but the gaps of a constant series are still filled.
+        asked = self.options.smooth_modes(len(scan.counts), geometry.dims) or ()
+        smooth = solution.choices.smooth if solution.choices else asked
         domain, empty = find_domain(scan, geometry.domain, smooth)
         given, transform = self.options.clip(), solution.transform
         bounds = choose_bounds(given, scan, solution.shown_bounds, geometry.valid)

@@ -51,10 +51,10 @@ def open_to_fit(data: Any, options: Options, reading: Mapping[str, Any]) -> Inpu
 def _circle(source: Input, options: Options) -> Circle | None:
     """Return the circle on which a variable is to be fitted, if it is a direction."""
     attrs = (source.raw.labels or source.raw).attrs
-    transform = getattr(options, "transform", None)
-    if transform != "angle" and not (
-        transform is None and options.is_plain and options.bounds is None and is_direction(attrs)
-    ):
+    is_told = (
+        options.transform is None and options.is_plain and options.bounds is None and is_direction(attrs)
+    )
+    if not (is_told or options.transform == "angle"):
         return None
     return Circle(stated_turn(attrs) or (360.0 if _exceeds(source, 2 * pi * (1 + ROUNDING)) else 2 * pi))
 
@@ -94,6 +94,11 @@ def options_of_stack(options: Options, stack: Stack) -> Options:
     # The gaps of a series have only their neighbours to go by.
     if options.smooth is True or (options.smooth is None and order == len(stack.variables) == 1):
         changes["smooth"] = list(range(order))
+    if options.is_plain and options.scale_along is None:
+        # Each variable has units of its own, which a cosine shares with its sine.
+        changes["scale_along"] = order if len(stack.variables) > 1 else False
+    if all(variable.circle for variable in stack.variables):
+        changes["transform"] = "angle"
     return replace(options, **changes)
 
 
@@ -105,6 +110,7 @@ def geometry_of_stack(geometry: Geometry, stack: Stack) -> Geometry:
         dims=stack.raw.dims,
         domain=None if geometry.domain is None else geometry.domain[..., None],
         valid=stack.decoder.allowed,
+        is_stacked=True,
     )
 
 
@@ -132,7 +138,10 @@ def with_variables(model: FittedModel, stack: Stack, given: DataTensor, monitor:
             is_stated = high - low <= circle.turn * (1 + ROUNDING)
             circle = circle.holding(*((low, high) if is_stated else extremes()[:, number]))
         variables.append(replace(variable, circle=circle, bounds=(low, high)))
-    report = replace(model.report, reads=model.report.reads + given.reads - before)
+    report, choices = model.report, model.report.choices
+    if choices and model.options["transform"] == "angle":
+        choices = replace(choices, transform="angle")
+    report = replace(report, reads=report.reads + given.reads - before, choices=choices)
     return replace(model, variables=tuple(variables), report=report)
 
 

@@ -22,7 +22,7 @@ class Geometry:
 
     Positions on a line count usual steps. Those of stations are points on the unit sphere, a row for each.
     The modes `wraps` go right round, as longitude does. `periods` are the cycles, in steps, that the calendar
-    suggests for the mode `time`, or that the caller gave.
+    suggests for the mode `time`, or that the caller gave. If it `is_stacked`, the last mode has variables.
 
     Gaps are filled where `domain`, which broadcasts, is true. Without one, a location that is never observed
     along the mode `land_along` is left alone. `valid` is the range that the data's attributes allow.
@@ -36,6 +36,7 @@ class Geometry:
     time: int | None = None
     periods: tuple[float, ...] = ()
     wraps: tuple[int, ...] = ()
+    is_stacked: bool = False
 
     @property
     def point_modes(self) -> tuple[int, ...]:

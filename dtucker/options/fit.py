@@ -37,7 +37,7 @@ from dtucker.report import Callback
 
 Method = Literal["auto", "block-cg", "constraint", "mixture", "matrix"]
 Validation = Literal["gaps", "random"]
-Link = Literal["none", "sqrt"]
+Link = Literal["none", "sqrt", "angle"]
 Duration = float | str | timedelta
 Period = Duration | Sequence[Duration] | Mapping[Any, Duration | Sequence[Duration]]
 Start = Literal["mean", "random"]
@@ -150,7 +150,10 @@ class Options:
         "The dimension whose slices are in units of their own. By default it is chosen.",
     )
     transform: Link | None = option(
-        None, one_of(Link), "Whether the local correction works on square roots. By default it is chosen."
+        None,
+        one_of(Link),
+        "With sqrt the local correction works on square roots, and with angle the values are directions. "
+        "By default validation chooses the first, and CF attributes tell the second.",
     )
     period: Period | None = option(
         None,
@@ -183,6 +186,10 @@ class Options:
         if self.local is False and self.asks_for_terms:
             name = next(name for name in ("period", "drift", "transform") if getattr(self, name))
             raise InputError(f"{name} needs the terms that local=False leaves out. Leave out one of the two.")
+        if self.transform == "angle" and self.bounds is not None:
+            raise InputError(
+                "bounds cannot be combined with transform 'angle', which fills on a circle. Leave one out."
+            )
         if self.method == "matrix" and self.mode is None:
             raise InputError(
                 "Method 'matrix' needs a mode. Give the name or number of the low-rank dimension."

@@ -80,7 +80,12 @@ def gap_weights(kinds: Array, shares: Sequence[float]) -> Array:
 
 
 def hold_out(
-    sample: Sample, pattern: GapPattern, rng: np.random.Generator, parts: int = 1, time: int | None = None
+    sample: Sample,
+    pattern: GapPattern,
+    rng: np.random.Generator,
+    parts: int = 1,
+    time: int | None = None,
+    is_stacked: bool = False,
 ) -> Holdout:
     """Hide a few of the observed entries as the gaps hide others, but leave every slice some of its own.
 
@@ -102,7 +107,20 @@ def hold_out(
         steps = seen.sum(time, keepdims=True)
         locations = np.ravel_multi_index(tuple(block.rows_at(positions)), steps.shape, mode="clip")
         positions = _trimmed(positions, locations, steps.ravel())
+    if is_stacked and not sample.is_listed:
+        positions, patches = _together(positions, seen), _together(patches, seen)
     return _split(sample, positions, np.isin(positions, patches, assume_unique=True), share)
+
+
+def _together(positions: Array, seen: Array) -> Array:
+    """Return positions that are the same in those slices of the last mode that have the same gaps.
+
+    The sine of a direction is missing wherever its cosine is, and must not give a held-out cosine away.
+    """
+    count, firsts = seen.shape[-1], dict[bytes, int]()
+    like = [firsts.setdefault(np.packbits(seen[..., k]).tobytes(), k) for k in range(count)]
+    moved = [positions[positions % count == first] + k - first for k, first in enumerate(like)]
+    return np.sort(np.concatenate(moved))
 
 
 def _trimmed(positions: Array, rows: Array, counts: Array) -> Array:
@@ -134,6 +152,7 @@ class Folds:
     monitor: Monitor
     parts: int = 1
     time: int | None = None
+    is_stacked: bool = False
     _drawn: list[Holdout] = field(default_factory=list, init=False)
 
     @classmethod
@@ -144,12 +163,14 @@ class Folds:
         block, pattern = sample.block, GapPattern()
         if monitor.options.validation == "gaps" and not sample.is_listed:
             pattern = GapPattern.of(block.values, block.counts(), geometry.outside(block.values, grid))
-        return cls(name, sample, pattern, monitor, parts, geometry.time)
+        return cls(name, sample, pattern, monitor, parts, geometry.time, geometry.is_stacked)
 
     def first(self, count: int) -> list[Holdout]:
         for k in range(len(self._drawn), count):
             rng = self.monitor.rng(f"{self.name} fold {k}")
-            self._drawn.append(hold_out(self.sample, self.pattern, rng, self.parts, self.time))
+            self._drawn.append(
+                hold_out(self.sample, self.pattern, rng, self.parts, self.time, self.is_stacked)
+            )
         return self._drawn[:count]
 
 

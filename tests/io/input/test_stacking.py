@@ -90,6 +90,7 @@ class TestSeries:
         assert_allclose(model.predict([3, 7]), whole[[3, 7]])
         assert_allclose(model.predict({"time": whole.time[[3, 7]]}), whole[[3, 7]])
         xr.testing.assert_identical(model.fill(series[1]), dtucker.complete(series[1]))
+        assert_array_equal(model.uncertainty(series[1]) > 0, series[1].isnull())
         model.save_report(tmp_path / "report.html", series[1])
 
     @pytest.mark.parametrize(
@@ -137,6 +138,9 @@ class TestSeries:
         assert dtucker.fit(path).shape == (4, 5)
         assert dtucker.fit(path, var="line").shape == (4,)
 
+    def test_a_constant_is_filled(self):
+        assert_array_equal(dtucker.complete([2, np.nan, 2, 2]), [2, 2, 2, 2])
+
     def test_it_is_evaluated(self, series):
         evaluation = dtucker.evaluate(series[1])
         assert list(evaluation.errors) == ["dtucker", "the mean", "interpolation along time"]
@@ -158,6 +162,18 @@ class TestJoint:
         for name in "uv":
             assert_observed_kept(together[name], given[name])
             assert together[name].attrs == given[name].attrs
+
+    def test_the_units_of_a_variable_do_not_matter(self, pair, joint):
+        truth, given = pair
+        other = given.assign(v=1e5 + 1e4 * given.v)
+        model = dtucker.fit(other, joint=True)
+        assert model.report.choices.scale_along == 3
+        assert rms(model.fill(other).u - truth.u) == pytest.approx(
+            rms(joint.fill(given).u - truth.u), rel=0.1
+        )
+        assert rms(model.uncertainty(other).v) == pytest.approx(
+            1e4 * rms(joint.uncertainty(given).v), rel=0.1
+        )
 
     def test_the_model_has_the_variables_last(self, joint):
         assert (joint.shape, joint.dims) == ((*SHAPE, 2), (*DIMS, "variable"))
@@ -264,6 +280,29 @@ class TestDirections:
         assert_observed_kept(filled, given)
         assert start - 1e-6 <= filled.min() <= filled.max() <= start + turn + 1e-6
         assert rms(Circle(turn).difference(filled, truth)[given.isnull()]) < 6 * turn / 360
+
+    @pytest.mark.parametrize("turn", [360, 2 * np.pi])
+    def test_transform_says_what_is_a_direction(self, wind, store, turn):
+        truth, given = (np.asarray(x) * np.float32(turn / 360) for x in wind)
+        data = store(given)
+        model = dtucker.fit(data, transform="angle", local=False)
+        assert model.report.choices.transform == "angle"
+        assert rms(Circle(turn).difference(model.fill(data).compute(), truth)) < 6 * turn / 360
+        assert dtucker.fit(wind[1], transform="none", max_passes=2).shape == SHAPE
+        with pytest.raises(InputError, match="bounds cannot"):
+            dtucker.fit(given, transform="angle", bounds=(0, 90))
+
+    def test_a_series_is_filled_across_north(self):
+        truth = (np.linspace(0, 1500, 300) + np.random.default_rng(0).standard_normal(300)) % 360
+        filled = dtucker.complete(np.where(np.arange(300) % 3 == 0, np.nan, truth), transform="angle")
+        assert rms(Circle(360).difference(filled, truth)) < 2
+
+    @pytest.mark.parametrize("shape", [SHAPE, (1000,)])
+    def test_the_sine_does_not_give_a_held_out_cosine_away(self, shape):
+        rng = np.random.default_rng(0)
+        truth = rng.normal(45, 10, shape)
+        model = dtucker.fit(np.where(rng.random(shape) < 0.3, np.nan, truth), transform="angle")
+        assert model.report.validation_rmse == pytest.approx(10, rel=0.15)
 
     def test_the_errors_are_in_degrees(self, wind):
         (truth, given), model = wind, dtucker.fit(wind[1])
