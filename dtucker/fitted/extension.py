@@ -41,7 +41,7 @@ def extend(
     order, land_along = mode_order(model.form, source), model.options.get("land_along")
     dropped, entries = (
         OutOfRangeCounter(source, client),
-        source.entries().counted() if source.form.listed else None,
+        source.entries().counted() if source.form.listed and not source.covariates else None,
     )
     data = TrainingData(Reordered(dropped.watch(tensor), tuple(order)), entries and in_order(entries, order))
     with single_threaded_blas():

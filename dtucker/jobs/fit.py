@@ -152,7 +152,16 @@ class Fitting:
         )
         data = TrainingData(dropped.watch(tensor), thin_list(source.entries()) if form.listed else None)
         return solve(
-            FitProblem(data, self.limit, self.geometry, self.warm_start, monitor, ArrayTensor), workspace
+            FitProblem(
+                data,
+                self.limit,
+                self.geometry,
+                self.warm_start,
+                monitor,
+                ArrayTensor,
+                bool(source.covariates),
+            ),
+            workspace,
         )
 
     def _conclude(

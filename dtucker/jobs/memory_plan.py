@@ -27,6 +27,9 @@ BARE_BYTES, BASE_BYTES = 200 * 10**6, 300 * 10**6
 SEARCH_COPIES, JOIN_COPIES = 16, 3
 # Data that the driver holds: as it was given, decoded and filled; or as a list of entries.
 MEMORY_COPIES, ENTRY_BYTES = 3, 60
+# The blocks that a thread holds for each covariate while it regresses on them, and the bytes that the driver
+# holds for the trees' tables and the equations of the locations.
+COVARIATE_COPIES, COVARIATE_BYTES = 8, 600 * 10**6
 # The rank for which the cost of a pass is given, when none is.
 NOMINAL_RANK = 16
 # The command line runs on threads for data up to these sizes. The smaller is for threads that take turns.
@@ -127,15 +130,18 @@ def _plan(source: Input, options: Options, limit: tuple[int, ...], resources: Re
     unit = max(prod(block), prod(map(min, source.raw.encoding.get("shards") or block, shape))) * size
 
     least = worker = held = 0
+    count = len(source.covariates)
     if stored:
         least = BARE_BYTES + resources.threads * (WORKING_COPIES - 1) * unit
-        working = resources.threads * max(WORKING_COPIES * unit, needs.thread_bytes)
+        working = resources.threads * max(
+            (WORKING_COPIES + COVARIATE_COPIES * count) * unit, needs.thread_bytes
+        )
         share = (usual.total + cells * size * sampled) // resources.workers
         worker = BASE_BYTES + working + min(share, _cache_room(resources))
     else:
-        held = cells * (ENTRY_BYTES if access is Access.LISTED else MEMORY_COPIES * size)
+        held = cells * (ENTRY_BYTES if access is Access.LISTED else (MEMORY_COPIES + count) * size)
     inside = worker - BASE_BYTES if stored and not resources.processes else 0
-    driver = BASE_BYTES + needs.driver_bytes + held + inside
+    driver = BASE_BYTES + needs.driver_bytes + held + inside + min(COVARIATE_BYTES, 200 * cells) * bool(count)
 
     problems = _problems(resources, unit, least, BARE_BYTES + held // 2 + JOIN_COPIES * usual.total, stored)
     rank = min(limit) if limit != shape else min(NOMINAL_RANK, *shape)

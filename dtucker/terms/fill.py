@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Box, relative
+from dtucker.algebra.tucker import Box, relative, whole_box
 from dtucker.errors import check_finite
 from dtucker.kernels.block import Block
 from dtucker.kernels.packing import hide
-from dtucker.kernels.protocols import BlockMap, Each
+from dtucker.kernels.protocols import BlockMap, Each, Wrapper
 from dtucker.kernels.reordering import in_order
 from dtucker.terms.by_location import ByLocation
+from dtucker.terms.covariates import CovariateTerm
 from dtucker.terms.land_and_domain import Domain
 from dtucker.terms.lattice import LatticeInterpolation
 from dtucker.terms.local_correction import LocalCorrection
@@ -24,7 +25,7 @@ from dtucker.terms.transform import Transform
 T = TypeVar("T")
 
 # The kinds of term that can follow the low-rank one, in the order in which they are added.
-TERMS: tuple[type[Term], ...] = (ByLocation, LatticeInterpolation, LocalCorrection)
+TERMS: tuple[type[Term], ...] = (ByLocation, LatticeInterpolation, CovariateTerm, LocalCorrection)
 
 
 @dataclass(frozen=True)
@@ -96,9 +97,25 @@ class Fill:
         transform, domain = self.transform.crop(mode, rows), self.domain.crop(mode, rows)
         return Fill(transform, self.low_rank.crop(mode, rows), terms, domain)
 
+    def within(self, box: Box) -> "Fill":
+        """Return the fill of a box, whose terms see only that box."""
+        part = self
+        for mode, side in enumerate(box):
+            part = part.crop(mode, side) if side.stop - side.start < self.shape[mode] else part
+        return part
+
     def extend(self, new: NewSlices, domain: Domain) -> "Fill":
-        terms = tuple(filter(None, (term.extend(new) for term in self.terms)))
-        return Fill(self.transform, self.low_rank.extend(new), terms, domain).as_saved()
+        longer = Fill(self.transform, self.low_rank.extend(new), (), domain)
+        for term in self.terms:
+            builds_on_earlier = isinstance(term, CovariateTerm) and term.builds_on_earlier
+            if extended := term.extend(longer._predicting(new) if builds_on_earlier else new):
+                longer = replace(longer, terms=(*longer.terms, extended))
+        return longer.as_saved()
+
+    def _predicting(self, new: NewSlices) -> NewSlices:
+        """Return the last slices of this fill, whose passes have its prediction as one more covariate."""
+        own = self.crop(new.mode, slice(new.old.shape[new.mode], self.shape[new.mode]))
+        return replace(new, reduce=lambda kernel: new.reduce(OnPrediction(kernel, own)))
 
     def as_saved(self) -> "Fill":
         """Round the offset as saving it in the common units does, so that a loaded model fills the same."""
@@ -107,6 +124,20 @@ class Fill:
 
     def with_bounds(self, bounds: tuple[float, float]) -> "Fill":
         return replace(self, transform=replace(self.transform, bounds=bounds))
+
+
+@dataclass(frozen=True)
+class OnPrediction(Wrapper):
+    """A kernel over transformed values that gets the sum of the terms of `fill` as one more covariate."""
+
+    fill: Fill
+
+    def crop(self, box: Box) -> Self:
+        return type(self)(self.kernel.crop(box), self.fill.within(box))
+
+    def __call__(self, block: Block) -> Any:
+        predicted = replace(self.fill, transform=Transform()).predict(block, whole_box(block.shape))
+        return self.kernel(replace(block, covariates=(*block.covariates, predicted)))
 
 
 @dataclass(frozen=True)

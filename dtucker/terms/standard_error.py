@@ -9,6 +9,7 @@ from dtucker.algebra.tucker import Box, relative
 from dtucker.kernels.block import Block
 from dtucker.kernels.packing import hide, zero_gaps
 from dtucker.kernels.protocols import Each
+from dtucker.terms.covariates import CovariateTerm, all_known
 from dtucker.terms.fill import Fill
 
 RADII = (1, 4, 16)
@@ -101,6 +102,10 @@ class Uncertainty:
             if box[mode].start <= row < box[mode].stop:
                 part = np.moveaxis(errors, mode, 0)[row - box[mode].start]
                 np.hypot(part, error, out=part)
+        for term in self.fill.terms:
+            if isinstance(term, CovariateTerm):
+                lacks = ~all_known(block.crop(relative(box, outer)).covariates)
+                np.hypot(errors, term.doubt**0.5 * transform.scale, out=errors, where=lacks)
         if scaling := transform.within(box).by_slice:
             errors *= along(scaling.scales, scaling.mode, len(box))
         return np.where(gaps, hide(errors, self.fill.domain.inside(box)), 0)

@@ -65,6 +65,7 @@ SETTINGS = [
         DOMAIN,
         lambda r: np.isnan(r.filled[GAPS & ~DOMAIN]).all() and np.isfinite(r.filled[GAPS]).any(),
     ),
+    Setting("covariates", cloudy(SHAPE)[0]),
     Setting("init", "an earlier model"),
     Setting("method", "block-cg", needs={"rank": 3}),
     Setting("method", "constraint"),
@@ -97,7 +98,6 @@ SETTINGS = [
 ]
 # Every fit here has a callback. The others choose what is read, or where and how visibly the work is done.
 ELSEWHERE = {
-    "covariates",
     "data",
     "var",
     "joint",
@@ -124,7 +124,7 @@ def run(options, events, data=DATA):
     if "out" in options:
         return Result(dtucker.complete(data, **options), np.load(options["out"])["values"], events)
     model = dtucker.fit(data, **options)
-    reading = {name: options[name] for name in ("mask", "weights") if name in options}
+    reading = {name: options[name] for name in ("mask", "weights", "covariates") if name in options}
     return Result(model.report, model.fill(data, **reading), events)
 
 
@@ -149,7 +149,7 @@ def overruled(options):
         names.add("random_state")
     if "tol" in options:
         # The loose tolerance ends the fit before the first two act, and an exact fit needs no more.
-        names |= {"penalty", "unshrunk", "robust", "local"}
+        names |= {"penalty", "unshrunk", "robust", "local", "covariates"}
     if "max_passes" in options:
         names.add("tol")
     return names

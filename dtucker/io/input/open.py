@@ -178,7 +178,9 @@ def _open_covariate(given: Any, number: int, data: Any, raw: StoredArray) -> Ali
     found = open_companion(given, data, raw, label)
     if found.dtype.kind not in "biuf":
         raise InputError(f"The {label} holds {found.dtype} values. Give covariates that are real numbers.")
-    is_beside = isinstance(given, str) and given.rpartition("/")[2] == str(found.name).rpartition("/")[2]
+    is_beside = isinstance(given, str) and (
+        given in raw.other_variables or given.rpartition("/")[2] == str(found.name).rpartition("/")[2]
+    )
     name = str(given) if is_beside else found.name if isinstance(found.name, str) else None
     return AlignedArray.of(replace(found, name=name), raw, label)
 

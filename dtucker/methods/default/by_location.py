@@ -193,7 +193,7 @@ def _grow(
     weights, series = emphasis * (1 if block.weights is None else block.weights), np.zeros((len(fixed), 0))
     while True:
         basis = np.hstack([fixed, series])
-        prior, coefficients, _ = _learn_prior(columns.regress(basis), 2 * ROUNDS)
+        prior, coefficients, _ = learn_prior(columns.regress(basis), 2 * ROUNDS)
         predicted = np.einsum("ik,ik->i", basis[columns.steps], coefficients[columns.locations])
         term = ByLocation(mode, positions, periods, series, prior, np.zeros(0))
         yield term, (predicted - columns.values) * columns.sqrt_weights
@@ -202,14 +202,14 @@ def _grow(
         residual = np.nan_to_num((block.values - basis @ coefficients.T) * np.sqrt(weights))
         series = np.hstack([series, leading_directions(residual, count, rng)[0] * len(fixed) ** 0.5])
         for _ in range(ROUNDS):
-            _, coefficients, noise = _learn_prior(columns.regress(np.hstack([fixed, series])), ROUNDS - 1)
+            _, coefficients, noise = learn_prior(columns.regress(np.hstack([fixed, series])), ROUNDS - 1)
             regressions = Regressions.of(block.values, weights, coefficients)
             series = solve_series(regressions, fixed, float(np.average(noise, weights=emphasis)))
             series -= series.mean(axis=0)
             series /= series.std(axis=0) + 1e-30
 
 
-def _learn_prior(regressions: Regressions, rounds: int) -> tuple[LocationPrior, Array, Array]:
+def learn_prior(regressions: Regressions, rounds: int) -> tuple[LocationPrior, Array, Array]:
     """Return the prior by EM, and each location's coefficients and noise under it."""
     size, weights = regressions.rhs.shape[-1], regressions.weights
     power = float(regressions.sums_of_squares.sum() / weights.sum()) + 1e-12

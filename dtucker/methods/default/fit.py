@@ -1,7 +1,7 @@
 """The default method, from top to bottom. docs/architecture.md has it as a diagram.
 
-It fits `transform(x) = Tucker + by location + local correction + noise / √weight`, and the same held-out
-entries decide how much of each term there is.
+It fits `transform(x) = Tucker + by location + covariates + local correction + noise / √weight`, and the same
+held-out entries decide how much of each term there is.
 """
 
 from dataclasses import replace
@@ -9,6 +9,7 @@ from dataclasses import replace
 from dtucker.algebra.tucker import hosvd
 from dtucker.kernels.block import Grid
 from dtucker.methods.default.by_location import learn_by_location, search_by_location
+from dtucker.methods.default.covariates import learn_covariates
 from dtucker.methods.default.error_calibration import measure_errors
 from dtucker.methods.default.field_layouts import find_drift, folded_layout, plain_layout
 from dtucker.methods.default.local_correction import learn_local_correction
@@ -97,7 +98,12 @@ def fit_terms(problem: FitProblem, low_rank: LowRankFit) -> Solution:
     plain = plain_layout(problem, smoothness)
     folded = folded_layout(problem, plain, locations)
     promising = locations is not None and locations.error < low_rank.found.fits.error
-    wanted = promising or smoothness.lattice is not None or (options.asks_for_terms and not low_rank.is_exact)
+    wanted = (
+        promising
+        or smoothness.lattice is not None
+        or (options.asks_for_terms and not low_rank.is_exact)
+        or (problem.has_covariates and (not low_rank.is_exact or bool(smoothness.known(scan.counts))))
+    )
     tiles = validation_tiles(
         problem, low_rank, term, smoothness, (folded or plain).tiling(geometry.positions), wanted
     )
@@ -108,6 +114,9 @@ def fit_terms(problem: FitProblem, low_rank: LowRankFit) -> Solution:
             lambda _, t: lattice.interpolate(t.window.data.values, t.window.predicted), 1.0
         )
     terms: tuple[Term, ...] = tuple(filter(None, (by_location, lattice)))
+    earlier = Fill(low_rank.transform, term, terms, Domain())
+    covariates, tiles = learn_covariates(problem, low_rank, earlier, locations, tiles)
+    terms += (covariates,) if covariates else ()
 
     layouts = [plain, *([folded] if folded else [])]
     time = locations.mode if locations else geometry.time

@@ -119,7 +119,7 @@ def learn_local_correction(
     monitor.decide(f"A local correction of {len(blend.kept)} fields lowers the held-out error by {gain:.1%}.")
 
     fields = [learned[j][0] for j in blend.kept]
-    if windows := [_window_on(box, data, fill, problem) for box, data in tiles.complete]:
+    if windows := [window_on(box, data, fill, problem) for box, data in tiles.complete]:
         kinds = (kind_of(candidates[j], {}) for j in blend.kept)
         fields = [_learn(f"field {k}", windows, kind, problem, fields[k]) for k, kind in enumerate(kinds)]
     inliers, weights = problem.data.inliers, None
@@ -138,12 +138,9 @@ def learn_local_correction(
     return correction, blend.change
 
 
-def _window_on(box: Box, data: Block, fill: Fill, problem: FitProblem) -> Window:
+def window_on(box: Box, data: Block, fill: Fill, problem: FitProblem) -> Window:
     """Return the window on a `box` of transformed `data`, which `fill` predicts from that box alone."""
-    part = replace(fill, transform=Transform())
-    for mode, side in enumerate(box):
-        part = part.crop(mode, side) if side.stop - side.start < fill.shape[mode] else part
-    predicted = part.predict(data, whole_box(data.shape))
+    predicted = replace(fill, transform=Transform()).within(box).predict(data, whole_box(data.shape))
     return Window.at(box, data, predicted, fill.low_rank.offset, problem.geometry.positions)
 
 

@@ -55,6 +55,9 @@ def smooth_modes(problem: FitProblem, fit: LowRankFit) -> Smoothness:
         return Smoothness(likeness, given, given, lattice)
     # Stations are related by their places, and fall back to the mean as far as their neighbours differ.
     modes = tuple(m for m in range(order) if likeness[m] > SMOOTH or spacing[m] > 1 or m not in lines)
+    if problem.has_covariates and geometry.time is not None and not fit.read.scan.counts[geometry.time].all():
+        # Covariates can tell of an empty step, however little its neighbours do.
+        modes = tuple(sorted({*modes, geometry.time}))
     figures = ", ".join(f"{value:.2f}" for value in likeness)
     problem.monitor.decide(f"The smooth modes are {modes}, since neighbouring slices correlate by {figures}.")
     return Smoothness(likeness, modes, modes if fit.explains_the_data else tuple(range(order)), lattice)

@@ -120,6 +120,7 @@ class FitProblem:
     warm_start: WarmStart | None
     monitor: Monitor
     backend: LocalBackend
+    has_covariates: bool = False
     # This takes the place of the option of the same name.
     fixed_shrinkage: float | None = None
 

@@ -75,6 +75,7 @@ def test_a_path_an_array_and_a_column_serve_as_covariates(dataset, tmp_path):
     assert_array_equal(source.tensor(None).peek(everything).covariates, wanted)
     table = dataset.drop_vars("height").to_dataframe(dataset.heat.dims).reset_index()
     source = open_input(table, dims=dataset.heat.dims, covariates=["sun", "index"])
+    assert [one.raw.name for one in source.covariates] == ["sun", "index"]
     assert_array_equal(source.tensor(None).peek(everything).covariates, wanted)
 
 
