@@ -56,7 +56,8 @@ class Axis:
 
     def weights(self, tile: int) -> Array:
         """The tile's share in each of its rows. The shares of all tiles sum to one."""
-        centres = np.arange(self.length)[self.rows(tile)] + 0.5
+        rows = self.rows(tile)
+        centres = np.arange(rows.start, rows.stop) + 0.5
 
         def beyond(edge: int) -> Array:
             if not 0 < edge < self.length:

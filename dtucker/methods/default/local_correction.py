@@ -31,6 +31,8 @@ from dtucker.terms.transform import Transform
 
 # A field is learned on about LEARNED_CELLS cells, in ROUNDS rounds of about ROUND_WORK cell-steps.
 LEARNED_CELLS, ROUND_WORK, ROUNDS = 600_000, 1_200_000, 6
+# Each tile costs a call however small it is, and those of a series are tiny.
+MOST_TILES = 32
 # The fields that are kept go on learning on all the entries, with CARE times the steps. That would overfit
 # bases with more entries than the share FEW of the cells, so those are learned afresh, as was validated.
 CARE, FEW = 3, 0.002
@@ -182,7 +184,7 @@ def _learn(
     windows = [tiles[k][0].crop(tiles[k][1]) for k in chosen]
     size = windows[0].data.size
     start: Field | FieldKind = kind
-    windows = windows[: max(LEARNED_CELLS // size, 1 + (size < 2 * LEARNED_CELLS))]
+    windows = windows[: max(min(LEARNED_CELLS // size, MOST_TILES), 1 + (size < 2 * LEARNED_CELLS))]
     if earlier and sum(basis.size for basis in kind.bases if basis is not None) <= FEW * size * len(windows):
         shapes = [[None if b is None else b.shape for b in each.bases] for each in (kind, earlier)]
         start = earlier if shapes[0] == shapes[1] else kind
