@@ -56,7 +56,7 @@ def kriged_rows(rows: Array, known: Array, positions: Array) -> Array:
 def _kriged_on_a_line(rows: Array, positions: Array, wanted: Array) -> Array:
     """Krige each column from the nearest row on either side, by its own measured correlation.
 
-    That is nearly a straight line across a short gap, and falls back to the column's mean in a long one.
+    That is a straight line across a short gap, and falls back to the column's mean in a long one.
     """
     order, mean = np.argsort(positions), rows.mean(axis=0)
     rows, positions = rows[order] - mean, positions[order]
@@ -66,15 +66,17 @@ def _kriged_on_a_line(rows: Array, positions: Array, wanted: Array) -> Array:
     correlations = np.maximum(1 - np.maximum.accumulate(variogram) / (rows.var(axis=0) + 1e-300), 0)
 
     def correlation(distance: Array) -> Array:
-        return np.asarray(interpolation(np.abs(distance), distances).astype(float) @ correlations)
+        return np.asarray(interpolation(distance, distances).astype(float) @ correlations)
 
     after = np.searchsorted(positions, wanted)
     before, after = np.maximum(after - 1, 0), np.minimum(after, len(rows) - 1)
-    back, ahead = correlation(wanted - positions[before]), correlation(positions[after] - wanted)
-    across = np.minimum(correlation(positions[after] - positions[before]), 1 - 1e-6)
-    total = np.minimum((back + ahead) / (1 + across), 1)
-    lean = np.clip((back - ahead) / (1 - across), -total, total)
-    return np.asarray(mean + (total + lean) / 2 * rows[before] + (total - lean) / 2 * rows[after])
+    back, ahead = np.abs(wanted - positions[before]), np.abs(positions[after] - wanted)
+    share = np.where(before < after, back / (back + ahead), 0)[:, None]
+    # The factor is that of a regression of the true row on the straight line between its neighbours.
+    covariance = (1 - share) * correlation(back) + share * correlation(ahead)
+    variance = 1 - 2 * share * (1 - share) * (1 - correlation(back + ahead))
+    line = (1 - share) * rows[before] + share * rows[after]
+    return np.asarray(mean + np.minimum(covariance / variance, 1) * line)
 
 
 def _kriged_in_space(rows: Array, points: Array, wanted: Array) -> Array:

@@ -182,12 +182,12 @@ class Fitting:
             measured.model if measured else None,
             solution.transform.inverse_term(solution.low_rank).tucker,
         )
-        for mode in (
-            mode for mode in smooth if empty[mode] and measured and mode not in measured.slice_modes
-        ):
+        for mode in (mode for mode in smooth if empty[mode]):
             errors = with_bridges(
                 errors, tucker, mode, scan.counts[mode] == 0, geometry.positions[mode], solution.training_rmse
             )
+        if errors and measured:
+            errors = errors.with_bridges_times(measured.bridging_share)
         low, high = (bound if isfinite(bound) else None for bound in bounds)
         report = Report(
             converged=solution.stop_reason not in (StopReason.MAX_PASSES, StopReason.CALLBACK),

@@ -77,15 +77,15 @@ class WarmStart:
 class HeldOutErrors:
     """In the common units: the standard errors, the RMS error of the fill, and that of the mean.
 
-    `pairs` has a row of some held-out values, and a row of what they were filled with. Whole slices were held
-    out along `slice_modes`, so the standard errors already cover the empty slices of those.
+    `pairs` has a row of some held-out values, and a row of what they were filled with. The standard errors
+    of empty slices still lack the share `bridging_share` of the low-rank term's error in bridging them.
     """
 
     model: ErrorModel
     rmse: float
     mean_fill_rmse: float | None = None
     pairs: Array | None = None
-    slice_modes: tuple[int, ...] = ()
+    bridging_share: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,9 @@ class Fill:
     def correction(self) -> LocalCorrection | None:
         return next((term for term in self.terms if isinstance(term, LocalCorrection)), None)
 
+    def with_term(self, term: Term | None) -> "Fill":
+        return replace(self, terms=(*self.terms, term)) if term else self
+
     def uncorrected(self) -> "Fill":
         """Return the fill without its local correction."""
         return replace(self, terms=tuple(term for term in self.terms if term is not self.correction))

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from dtucker.algebra.interpolation import interpolation
+from dtucker.algebra.interpolation import interpolation, laplacian_basis
 from dtucker.algebra.products import Array, crop_broadcast, mode_product, outer, unfold
 from dtucker.algebra.tucker import Box, relative, whole_box
 from dtucker.kernels.block import Block
@@ -23,6 +23,8 @@ Carry = Callable[[Array], Array]
 
 # A field of roots does not hold for new slices that go this many spreads below its floor.
 BELOW_FLOOR = 0.25
+# Neighbours are alike if they correlate by more than this.
+ALIKE = 0.5
 
 
 @dataclass(frozen=True)
@@ -132,12 +134,22 @@ class Field:
             # One tile covered the mode, and goes on doing so while it stays cheap.
             stride = max(stride, min(2 * TILE_CELLS * stride // self.variances.size, LONGEST_WHOLE))
         axis = Axis(after, min(stride, after))
-        # A learned basis relates a slice to all the others. Without most of them, the prediction is better.
+        # A learned basis relates a slice to all the others. Without most of them, only smoothness is of use.
         if self.bases[own] is not None and not (before < 2 * after and axis.size == after):
-            return None
+            smooth = self._with_waves(own, layout.field_positions(old)[own])
+            return smooth and smooth.moved(mode, old, new, carry)
         strides = (*layout.strides[:mode], axis.stride, *layout.strides[mode + 1 :])
         layout = replace(layout, strides=strides, wraps=tuple(m for m in layout.wraps if m != mode))
         return replace(self._resized(own, axis.size, carry), layout=layout)
+
+    def _with_waves(self, mode: int, positions: Array) -> "Field | None":
+        """Return the field with the Laplacian basis for the learned one, if its neighbours are alike."""
+        overlaps = (laplacian_basis(positions).T @ np.asarray(self.bases[mode])) ** 2
+        variances = mode_product(self.variances, overlaps + np.float32(1e-9), mode)
+        power = unfold(variances, mode).sum(axis=1)
+        if power[1:] @ np.cos(np.linspace(0, np.pi, len(power), False))[1:] <= ALIKE * power[1:].sum():
+            return None
+        return replace(self, bases=(*self.bases[:mode], None, *self.bases[mode + 1 :]), variances=variances)
 
     def _resized(self, mode: int, size: int, carry: Carry) -> "Field":
         bases, known = list(self.bases), self.variances.shape[mode]

@@ -40,6 +40,9 @@ class ErrorModel:
     def without_correction(self) -> "ErrorModel":
         return self if self.uncorrected is None else ErrorModel(self.uncorrected, bridges=self.bridges)
 
+    def with_bridges_times(self, factor: float) -> "ErrorModel":
+        return replace(self, bridges=tuple((mode, row, error * factor) for mode, row, error in self.bridges))
+
     def crop(self, mode: int, side: slice) -> "ErrorModel":
         kept = (
             (m, row, error) for m, row, error in self.bridges if m != mode or side.start <= row < side.stop

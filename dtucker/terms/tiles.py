@@ -143,7 +143,10 @@ def plan_strides(
     """
     longest = LONGEST_WHOLE if prod(shape) <= TILE_CELLS else LONGEST_STRIDE + FADE
     whole = [mode for mode, most in longest_whole.items() if shape[mode] <= most]
-    axes = [Axis(n, n if n <= longest or m in whole else even_stride(n)) for m, n in enumerate(shape)]
+    axes = [
+        Axis(n, n if n <= longest or m in whole else even_stride(n, LONGEST_STRIDE))
+        for m, n in enumerate(shape)
+    ]
     spared = np.argsort(correlations)[-2:]
     while prod(axis.size for axis in axes) > TILE_CELLS and max(axis.stride for axis in axes) > 1:
         mode = max(range(len(axes)), key=lambda m: axes[m].stride / 16 ** ((m in spared) + 2 * (m in whole)))
@@ -152,6 +155,6 @@ def plan_strides(
     return tuple(axis.stride for axis in axes)
 
 
-def even_stride(length: int, longest: int = LONGEST_STRIDE) -> int:
+def even_stride(length: int, longest: int) -> int:
     """Return the stride of the fewest even tiles that are no longer than `longest`."""
     return -(length // (-length // longest))

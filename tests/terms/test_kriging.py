@@ -11,7 +11,7 @@ from dtucker.algebra.interpolation import laplacian_basis
 from dtucker.algebra.products import outer
 from dtucker.algebra.tucker import whole_box
 from dtucker.terms.kriging import krige, prior_on
-from dtucker.terms.tiles import Axis, Tiling, plan_tiles
+from dtucker.terms.tiles import Axis, Tiling, plan_strides
 
 
 def test_waves_on_an_even_line_are_cosines():
@@ -59,6 +59,6 @@ def test_the_shares_of_tiles_sum_to_one_in_any_box(length, stride, data):
 
 @given(st.lists(st.integers(1, 5000), min_size=2, max_size=4))
 def test_a_tile_is_small_whatever_the_shape(shape):
-    tiling = plan_tiles(shape, np.linspace(0, 1, len(shape)))
+    tiling = Tiling(tuple(map(Axis, shape, plan_strides(shape, np.linspace(0, 1, len(shape)), {0: 400}))))
     assert np.prod(tiling.shape) <= 2**20
     assert tiling.with_halo(whole_box(shape)) == whole_box(shape)

@@ -52,7 +52,7 @@ def test_a_new_term_needs_no_code_but_its_own(monkeypatch, tmp_path, truth, gapp
 
 def test_a_correction_that_does_not_hold_for_new_slices_is_dropped_openly():
     counts = np.exp(1.5 * cloudy((8, 20, 22))[1])
-    model = dtucker.fit(counts[:6], shrinkage=0.03, local=True)
+    model = dtucker.fit(counts[:6], shrinkage=0.03, local=True, scale_along=False)
     assert model.extend(counts[6:], 0).report.choices.local
     signed = model.extend(counts[6:] - 1, 0)
     assert not signed.report.choices.local

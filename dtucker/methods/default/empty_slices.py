@@ -1,4 +1,4 @@
-"""The error of empty slices that are filled from their neighbours, where none like them were held out."""
+"""The error of empty slices that are filled from their neighbours."""
 
 from dataclasses import replace
 from functools import cache

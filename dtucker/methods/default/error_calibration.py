@@ -7,9 +7,14 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.methods.default.holdout import rms
+from dtucker.methods.default.local_correction import window_on
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
-from dtucker.methods.default.validation_tiles import HeldOut, ValidationTile, ValidationTiles
+from dtucker.methods.default.smoothness import Smoothness
+from dtucker.methods.default.training_data import FitProblem
+from dtucker.methods.default.validation_tiles import IN_SLICE, HeldOut, ValidationTile, ValidationTiles
 from dtucker.methods.solution import HeldOutErrors
+from dtucker.terms.fill import Fill
+from dtucker.terms.local_correction import Window
 from dtucker.terms.standard_error import RADII, ErrorModel
 
 # Errors are seldom Gaussian, so the scale is set to make ±1.645 standard errors cover this share.
@@ -26,9 +31,14 @@ MOST_PAIRS = 2000
 
 
 def measure_errors(
-    fit: LowRankFit, tiles: ValidationTiles | None, change: Array | None, modes: tuple[int, ...]
+    problem: FitProblem,
+    fit: LowRankFit,
+    uncorrected: Fill,
+    tiles: ValidationTiles | None,
+    change: Array | None,
+    smoothness: Smoothness,
 ) -> HeldOutErrors | None:
-    """Return the errors of the tiles' prediction plus `change`. Neighbourhoods extend along `modes`."""
+    """Return the errors of the fill that adds `change` to the tiles' predictions of held-out entries."""
     if tiles is None:
         return _uniform_errors(fit)
     held, scale = HeldOut.of(tiles.all), fit.transform.scale
@@ -36,25 +46,36 @@ def measure_errors(
     filled = np.maximum(
         held.predicted + (0 if change is None else change), -np.inf if floor is None else floor
     )
-    errors, uncorrected, trivial = (
+    errors, before, trivial = (
         (values - held.values) * held.sqrt_entry_weights for values in (filled, held.predicted, 0)
     )
-    model = _calibrate(tiles.all, errors, modes if tiles.are_local else (), floor)
+    lines = tuple(mode for mode in smoothness.modes if mode not in problem.geometry.point_modes)
+    model, is_for_all = _calibrate(tiles.all, errors, lines if tiles.are_local else (), floor)
     # The final model may be much closer to the data than those of the folds, without being better.
-    closer = (
-        1.0 if tiles.are_in_sample else fit.stage.error / np.mean([s.error for s in fit.found.fits.stages])
-    )
+    if tiles.complete:
+        residual = _residual([window_on(box, data, uncorrected, problem) for box, data in tiles.complete])
+    else:
+        closer = fit.stage.error / np.mean([stage.error for stage in fit.found.fits.stages])
+        residual = model.residual * (1.0 if tiles.are_local else float(closer))
     model = replace(
         model,
         usual=model.usual * scale,
-        residual=model.residual * scale * float(closer),
+        residual=residual * scale,
         step=model.step * scale,
         floor=None if floor is None else 0.0,
-        uncorrected=None if change is None else _typical(tiles, uncorrected) * scale,
+        uncorrected=None if change is None else _typical(tiles, before) * scale,
     )
-    pairs = _pairs(fit, held.values, filled)
     rmse, mean_fill_rmse = (_typical(tiles, each) * scale for each in (errors, trivial))
-    return HeldOutErrors(model, rmse, mean_fill_rmse, pairs, tiles.slice_modes)
+    pairs = _pairs(fit, held.values, filled)
+    left = 1.0
+    if (in_slices := held.kinds == IN_SLICE).any():
+        left = 0.0 if is_for_all else rms((filled - held.values)[in_slices]) / (tiles.bridging_error or 1)
+    return HeldOutErrors(model, rmse, mean_fill_rmse, pairs, left)
+
+
+def _residual(windows: Sequence[Window]) -> float:
+    squares = [np.nanmean((window.data.values - window.predicted) ** 2) for window in windows]
+    return max(float(np.sqrt(np.mean(squares))), 1e-12)
 
 
 def _uniform_errors(fit: LowRankFit) -> HeldOutErrors | None:
@@ -82,13 +103,12 @@ def _typical(tiles: ValidationTiles, errors: Array) -> float:
 
 def _calibrate(
     tiles: Sequence[ValidationTile], errors: Array, modes: tuple[int, ...], floor: float | None
-) -> ErrorModel:
-    """Return the error model, in the tiles' units, of a fill with these `errors` on the held-out entries."""
+) -> tuple[ErrorModel, bool]:
+    """Return the error model of a fill with these held-out `errors`, and whether it is for all of them."""
     held = HeldOut.of(tiles)
     if len(errors) < FEWEST_ENTRIES or not errors.any():
-        return ErrorModel(held.rms(errors))
-    squares = [np.nanmean((tile.window.data.values - tile.window.predicted) ** 2) for tile in tiles]
-    model = ErrorModel(1.0, (), modes, max(float(np.sqrt(np.mean(squares))), 1e-12), floor, held.rms(errors))
+        return ErrorModel(held.rms(errors)), True
+    model = ErrorModel(1.0, (), modes, _residual([tile.window for tile in tiles]), floor, held.rms(errors))
     features = np.concatenate(
         [
             np.stack(list(map(t.at, model.features(t.window.data.values, t.window.predicted))), axis=1)
@@ -97,11 +117,16 @@ def _calibrate(
     )
     # Wide boxes also hold other patches, which say little of this one and will be gone from the real data.
     features[:, 1 : len(RADII)] -= len(errors) / sum(tile.window.data.size for tile in tiles)
-    some = slice(None, None, 1 + len(errors) // MOST_ENTRIES)
+    # What surrounds a cell does not show that its whole slice is missing, so such cells are measured apart.
+    in_slices = held.kinds == IN_SLICE
+    others = np.flatnonzero(~in_slices | (np.count_nonzero(errors[~in_slices]) < FEWEST_ENTRIES))
+    some = others[:: 1 + len(others) // MOST_ENTRIES]
     coefficients = _laplace_fit(features[some], np.abs(errors[some]), held.weights[some])
-    ratios = np.abs(errors) / np.exp(features @ coefficients)
-    usual = float(np.quantile(ratios, COVERAGE, weights=held.weights, method="inverted_cdf")) / WIDTH
-    return replace(model, usual=usual or held.rms(errors), coefficients=tuple(map(float, coefficients)))
+    sizes = np.exp(features @ coefficients)
+    ratios, weights = (np.abs(errors) / sizes)[others], held.weights[others]
+    usual = float(np.quantile(ratios, COVERAGE, weights=weights, method="inverted_cdf")) / WIDTH
+    model = replace(model, usual=usual or held.rms(errors), coefficients=tuple(map(float, coefficients)))
+    return model, len(others) == len(errors)
 
 
 def _laplace_fit(features: Array, sizes: Array, weights: Array) -> Array:

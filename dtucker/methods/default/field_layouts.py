@@ -10,6 +10,7 @@ from dtucker.algebra.products import Array
 from dtucker.methods.default.by_location import LocationSearch
 from dtucker.methods.default.smoothness import Smoothness
 from dtucker.methods.default.training_data import FitProblem
+from dtucker.methods.default.validation_tiles import ValidationTiles
 from dtucker.terms.field_layout import Drift, Fold, Layout
 from dtucker.terms.tiles import FADE, LONGEST_STRIDE, TILE_CELLS, even_stride, plan_strides
 
@@ -21,7 +22,31 @@ FEWEST_CYCLES, MOST_PHASES = 4, 400
 DRIFT_GAIN = 0.9
 
 
-def plain_layout(problem: FitProblem, smoothness: Smoothness) -> Layout:
+def tile_layouts(problem: FitProblem, smoothness: Smoothness, search: LocationSearch | None) -> list[Layout]:
+    """Return the plain layout and then any folded one. The last has the largest tiles."""
+    plain = _plain_layout(problem, smoothness)
+    folded = _folded_layout(problem, plain, search)
+    return [plain, folded] if folded else [plain]
+
+
+def with_drift(
+    problem: FitProblem,
+    layouts: list[Layout],
+    smoothness: Smoothness,
+    search: LocationSearch | None,
+    tiles: ValidationTiles | None,
+) -> list[Layout]:
+    """Add a layout that follows the drift of the tiles, if they have one. A given drift has no rivals."""
+    if tiles is None or not tiles.are_local:
+        return layouts
+    time = search.mode if search else problem.geometry.time
+    if (drift := _find_drift(problem, time, smoothness.modes, tiles.all[0].window.data.values)) is None:
+        return layouts
+    drifting = replace(layouts[0], drift=drift)
+    return [drifting] if problem.monitor.options.drift else [*layouts, drifting]
+
+
+def _plain_layout(problem: FitProblem, smoothness: Smoothness) -> Layout:
     geometry, shape = problem.geometry, problem.data.shape
     wraps = [mode for mode in geometry.wraps if mode in smoothness.modes]
     whole = dict.fromkeys(geometry.point_modes, MOST_STATIONS) | dict.fromkeys(wraps, LONGEST_CIRCLE)
@@ -29,7 +54,7 @@ def plain_layout(problem: FitProblem, smoothness: Smoothness) -> Layout:
     return Layout(strides, wraps=tuple(mode for mode in wraps if strides[mode] == shape[mode]))
 
 
-def folded_layout(problem: FitProblem, plain: Layout, search: LocationSearch | None) -> Layout | None:
+def _folded_layout(problem: FitProblem, plain: Layout, search: LocationSearch | None) -> Layout | None:
     """Return the layout that is folded by the shortest period, if enough of its cycles fit into a tile."""
     positions = problem.geometry.positions
     if search is None or not search.periods or search.mode in plain.wraps:
@@ -46,7 +71,7 @@ def folded_layout(problem: FitProblem, plain: Layout, search: LocationSearch | N
     )
 
 
-def find_drift(problem: FitProblem, time: int | None, smooth: Sequence[int], values: Array) -> Drift | None:
+def _find_drift(problem: FitProblem, time: int | None, smooth: Sequence[int], values: Array) -> Drift | None:
     """Return the drift that is given, or the shift that best matches each step of a tile with the next."""
     geometry, order = problem.geometry, values.ndim
     if (given := problem.monitor.options.drift_by_mode(order, geometry.dims)) is not None:

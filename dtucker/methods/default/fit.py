@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from dtucker.algebra.tucker import hosvd
 from dtucker.kernels.block import Grid
-from dtucker.methods.default.by_location import learn_by_location, search_by_location
+from dtucker.methods.default.by_location import LocationSearch, learn_by_location, search_by_location
 from dtucker.methods.default.covariates import learn_covariates
 from dtucker.methods.default.error_calibration import measure_errors
-from dtucker.methods.default.field_layouts import find_drift, folded_layout, plain_layout
+from dtucker.methods.default.field_layouts import tile_layouts, with_drift
 from dtucker.methods.default.local_correction import learn_local_correction
 from dtucker.methods.default.low_rank.rank_search import LowRankFit, search_subsample
 from dtucker.methods.default.low_rank.refit import refit
@@ -19,15 +19,14 @@ from dtucker.methods.default.low_rank.remaining_rows import fit_remaining_rows
 from dtucker.methods.default.outliers import without_outliers
 from dtucker.methods.default.sentinels_and_bounds import piled_up, without_sentinels
 from dtucker.methods.default.slice_scaling import choose_scaling
-from dtucker.methods.default.smoothness import smooth_modes
+from dtucker.methods.default.smoothness import Smoothness, smooth_modes
 from dtucker.methods.default.subsamples import FirstRead, first_read, subsamples
 from dtucker.methods.default.training_data import FitProblem
-from dtucker.methods.default.validation_tiles import validation_tiles
-from dtucker.methods.solution import Solution
+from dtucker.methods.default.validation_tiles import on_lattice, validation_tiles
+from dtucker.methods.solution import HeldOutErrors, Solution
 from dtucker.report import Choices, StopReason
 from dtucker.terms.fill import Fill
 from dtucker.terms.land_and_domain import Domain
-from dtucker.terms.term import Term
 
 
 def fit(problem: FitProblem) -> Solution:
@@ -83,78 +82,61 @@ def search_low_rank(problem: FitProblem, read: FirstRead) -> LowRankFit:
 
 def fit_terms(problem: FitProblem, low_rank: LowRankFit) -> Solution:
     """Add each further term that lowers the error on the validation tiles, and measure the errors of all."""
-    monitor, options, geometry, scan = (
-        problem.monitor,
-        problem.monitor.options,
-        problem.geometry,
-        low_rank.read.scan,
-    )
+    positions, scan = problem.geometry.positions, low_rank.read.scan
     smoothness = smooth_modes(problem, low_rank)
-    term = low_rank.term(hosvd(low_rank.stage.model)[0]).bridged(
-        smoothness.known(scan.counts), geometry.positions
-    )
+    tucker = low_rank.term(hosvd(low_rank.stage.model)[0]).bridged(smoothness.known(scan.counts), positions)
+    fill = Fill(low_rank.transform, tucker, (), Domain())
 
     locations = search_by_location(problem, low_rank)
-    plain = plain_layout(problem, smoothness)
-    folded = folded_layout(problem, plain, locations)
+    layouts = tile_layouts(problem, smoothness, locations)
     promising = locations is not None and locations.error < low_rank.found.fits.error
-    wanted = (
-        promising
-        or smoothness.lattice is not None
-        or (options.asks_for_terms and not low_rank.is_exact)
-        or (problem.has_covariates and (not low_rank.is_exact or bool(smoothness.known(scan.counts))))
-    )
-    tiles = validation_tiles(
-        problem, low_rank, term, smoothness, (folded or plain).tiling(geometry.positions), wanted
-    )
+    tiles = validation_tiles(problem, low_rank, tucker, smoothness, layouts[-1].tiling(positions), promising)
 
     by_location, tiles = learn_by_location(problem, low_rank, locations, tiles)
-    if (lattice := smoothness.lattice) and tiles and tiles.are_local:
-        _, tiles = tiles.blended(
-            lambda _, t: lattice.interpolate(t.window.data.values, t.window.predicted), 1.0
-        )
-    terms: tuple[Term, ...] = tuple(filter(None, (by_location, lattice)))
-    earlier = Fill(low_rank.transform, term, terms, Domain())
-    covariates, tiles = learn_covariates(problem, low_rank, earlier, locations, tiles)
-    terms += (covariates,) if covariates else ()
+    fill, tiles = fill.with_term(by_location).with_term(smoothness.lattice), on_lattice(smoothness, tiles)
+    covariates, tiles = learn_covariates(problem, low_rank, fill, locations, tiles)
+    fill = fill.with_term(covariates)
 
-    layouts = [plain, *([folded] if folded else [])]
-    time = locations.mode if locations else geometry.time
-    if (
-        tiles
-        and tiles.are_local
-        and (drift := find_drift(problem, time, smoothness.modes, tiles.all[0].window.data.values))
-    ):
-        layouts = [*layouts * (not options.drift), replace(plain, drift=drift)]
-    uncorrected = Fill(low_rank.transform, term, terms, Domain())
-    correction, held_out_change = learn_local_correction(
-        problem, low_rank, uncorrected, tiles, smoothness, layouts
-    )
-    lines = tuple(mode for mode in smoothness.modes if mode not in geometry.point_modes)
+    layouts = with_drift(problem, layouts, smoothness, locations, tiles)
+    correction, change = learn_local_correction(problem, low_rank, fill, tiles, smoothness, layouts)
+    errors = measure_errors(problem, low_rank, fill, tiles, change, smoothness)
+    return solution_of(problem, low_rank, fill.with_term(correction), errors, smoothness, locations)
 
-    transform, fields = low_rank.transform, correction.fields if correction else ()
+
+def solution_of(
+    problem: FitProblem,
+    low_rank: LowRankFit,
+    fill: Fill,
+    errors: HeldOutErrors | None,
+    smoothness: Smoothness,
+    locations: LocationSearch | None,
+) -> Solution:
+    """Return the fill as a solution, with a record of what was chosen."""
+    monitor, options, transform = problem.monitor, problem.monitor.options, fill.transform
     if prepared := problem.data.preparation:
         transform = replace(transform, plausible=prepared.plausible, by_slice=prepared.by_slice)
+    fields = fill.correction.fields if fill.correction else ()
     drifts = [field.layout.drift.shifts for field in fields if field.layout.drift]
-    is_cyclic = by_location or options.period or any(field.layout.fold for field in fields)
+    has_cycles = options.period or fill.uncorrected().terms or any(field.layout.fold for field in fields)
+    choices = Choices(
+        "random" if low_rank.sample.is_listed else options.validation,
+        options.shrinkage or low_rank.shrinkage,
+        low_rank.found.mean_along,
+        smoothness.modes,
+        bool(fields),
+        transform.by_slice.mode if transform.by_slice else None,
+        "sqrt" if any(field.target.floor is not None for field in fields) else "none",
+        {locations.mode: locations.periods} if locations and locations.periods and has_cycles else None,
+        {mode: shift for mode, shift in enumerate(drifts[0]) if shift} if drifts else None,
+    )
     return Solution(
-        term,
-        scan.observed,
+        fill.low_rank,
+        low_rank.read.scan.observed,
         StopReason.EXACT if low_rank.is_exact else monitor.halted or StopReason.VALIDATION,
         low_rank.stage.error * transform.scale,
-        scan=scan,
+        scan=low_rank.read.scan,
         transform=transform,
-        terms=(*terms, correction) if correction else terms,
-        errors=measure_errors(low_rank, tiles, held_out_change, lines),
-        choices=Choices(
-            "random" if low_rank.sample.is_listed else options.validation,
-            options.shrinkage or low_rank.shrinkage,
-            low_rank.found.mean_along,
-            smoothness.modes,
-            correction is not None,
-            transform.by_slice.mode if transform.by_slice else None,
-            "sqrt" if any(field.target.floor is not None for field in fields) else "none",
-            {locations.mode: locations.periods} if locations and locations.periods and is_cyclic else None,
-            {mode: shift for mode, shift in enumerate(drifts[0]) if shift} if drifts else None,
-        ),
+        terms=fill.terms,
+        errors=errors,
+        choices=choices,
     )

@@ -36,6 +36,8 @@ MOST_TILES = 32
 # The fields that are kept go on learning on all the entries, with CARE times the steps. That would overfit
 # bases with more entries than the share FEW of the cells, so those are learned afresh, as was validated.
 CARE, FEW = 3, 0.002
+# Learning has gone astray if a field's error, after CHECK_STEPS of kriging, has grown by this factor.
+ASTRAY, CHECK_STEPS = 1.05, 8
 FEWEST_STEPS, MOST_STEPS = 2, 64
 # A field, or a doubling of the steps, must lower the error by this share. Large data asks more for its time.
 WORTH, WORTH_WHEN_LARGE, LARGE_CELLS = 0.004, 0.05, 2**26
@@ -121,9 +123,12 @@ def learn_local_correction(
     monitor.decide(f"A local correction of {len(blend.kept)} fields lowers the held-out error by {gain:.1%}.")
 
     fields = [learned[j][0] for j in blend.kept]
-    if windows := [window_on(box, data, fill, problem) for box, data in tiles.complete]:
-        kinds = (kind_of(candidates[j], {}) for j in blend.kept)
-        fields = [_learn(f"field {k}", windows, kind, problem, fields[k]) for k, kind in enumerate(kinds)]
+    windows = [window_on(box, data, fill, problem) for box, data in tiles.complete]
+    for k, j in enumerate(blend.kept if windows else ()):
+        relearned = _learn(f"field {k}", windows, kind_of(candidates[j], {}), problem, fields[k])
+        # Learning can go astray where gaps are wide, so no field is used that the first fold has not checked.
+        before, after = (_error(field, tiles.folds[0], problem) for field in (fields[k], relearned))
+        fields[k] = relearned if after < ASTRAY * before else fields[k]
     inliers, weights = problem.data.inliers, None
     if fit.is_whole and not fit.sample.is_listed and (given := fit.sample.block.weights) is not None:
         # A gap has no weight of its own, and other data may be observed there.
@@ -220,6 +225,13 @@ def _best_blend(
             break
         best = longer
     return best
+
+
+def _error(field: Field, tiles: Sequence[ValidationTile], problem: FitProblem) -> float:
+    """Return the held-out error of one field on some tiles."""
+    held = HeldOut.of(tiles)
+    change = np.concatenate([_change(CHECK_STEPS, problem.backend.each, (field, tile)) for tile in tiles])
+    return held.rms(held.predicted + change - held.values)
 
 
 def _change(steps: int, each: Each, job: tuple[Field, ValidationTile]) -> Array:

@@ -19,7 +19,7 @@ from dtucker.terms.low_rank import LowRankTerm
 # entry that is left out comes back in the next round, whereas a bad one that is fitted looks good for ever.
 DEVIATIONS = 4.5
 # The first round's model is shrunk this much, or it would grow directions to fit the outliers that are left.
-FIRST_SHRINKAGE = 0.1
+FIRST_SHRINKAGE = 0.3
 # The rounds end when one narrows the distance by less than the factor NARROWING, and changes its verdict on
 # less than the share CHANGED of the entries.
 NARROWING, CHANGED, MOST_ROUNDS = 0.8, 0.005, 12

@@ -25,8 +25,8 @@ UNEVEN, FEWEST_HELD, NONSENSE = 0.1, 8, 3
 # Slices that correlate with their neighbours by this much are taken to share their units.
 ALIKE = 0.8
 # It is kept if it lowers the usual slice's error by this much more than it changes the error of all, which
-# says that the small slices were neglected.
-WORTH = 0.02
+# says that the small slices were neglected. The error of all may rise by at most MOST_LOSS.
+WORTH, MOST_LOSS = 0.02, 0.4
 # Sentinels and piled-up values are looked for in each slice of a mode of up to this length.
 MOST_SLICES = 4096
 
@@ -52,7 +52,7 @@ def choose_scaling(problem: FitProblem, read: FirstRead, search: Search) -> tupl
         f"Scaling the slices of mode {mode} multiplies the usual slice's held-out error by "
         f"{np.exp(-gain):.3g}, and that of all by {np.exp(loss):.3g}."
     )
-    return (scaled_problem, scaled) if gain > WORTH + abs(loss) else (problem, plain)
+    return (scaled_problem, scaled) if gain > WORTH + abs(loss) and loss < MOST_LOSS else (problem, plain)
 
 
 def _search_scaled(

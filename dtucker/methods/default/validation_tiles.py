@@ -11,7 +11,7 @@ from dtucker.algebra.tucker import Box, whole_box
 from dtucker.kernels.block import Block
 from dtucker.kernels.packing import hide
 from dtucker.kernels.scan import Scan
-from dtucker.methods.default.holdout import Folds, Holdout, gap_weights, is_gain
+from dtucker.methods.default.holdout import Folds, Holdout, gap_weights, is_gain, rms
 from dtucker.methods.default.low_rank.means import fit_means
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
 from dtucker.methods.default.smoothness import Smoothness
@@ -76,6 +76,7 @@ class HeldOut:
 
     values: Array
     predicted: Array
+    kinds: Array
     weights: Array
     sqrt_entry_weights: Array
 
@@ -85,6 +86,7 @@ class HeldOut:
         return cls(
             np.concatenate([tile.values for tile in tiles]).astype(np.float64),
             np.concatenate([tile.at(tile.window.predicted) for tile in tiles]),
+            kinds,
             gap_weights(kinds, shares),
             np.sqrt(np.concatenate([tile.entry_weights for tile in tiles])),
         )
@@ -111,6 +113,8 @@ class ValidationTiles:
     occupied: Known = field(default_factory=dict)
     are_local: bool = False
     complete: Sequence[tuple[Box, Block]] = ()
+    # The RMS error of the low-rank term alone in the slices that are held out.
+    bridging_error: float = 0.0
 
     @property
     def all(self) -> list[ValidationTile]:
@@ -123,13 +127,6 @@ class ValidationTiles:
     @property
     def have_entries(self) -> bool:
         return bool(self.folds) and all(any(len(tile.values) for tile in fold) for fold in self.folds)
-
-    @property
-    def slice_modes(self) -> tuple[int, ...]:
-        """The modes along which whole slices are held out."""
-        if not any((tile.kinds == IN_SLICE).any() for tile in self.all):
-            return ()
-        return tuple(mode for mode, rows in self.occupied.items() if (rows != self.known[0][mode]).any())
 
     def blended(
         self, predict: Callable[[int, ValidationTile], Array], share: float | None = None
@@ -157,16 +154,20 @@ def validation_tiles(
     term: LowRankTerm,
     smoothness: Smoothness,
     tiling: Tiling,
-    wanted: bool,
+    promising: bool,
 ) -> ValidationTiles | None:
     """Return tiles of the data, or None if no other term could gain and every gap has the same error.
 
-    Data that the search did not have whole is read once more, if other terms are `wanted` or likely to gain.
+    Data that the search did not have whole is read once more, if a term is `promising` or asked for.
     """
-    monitor, tiles = problem.monitor, None
-    if monitor.is_interrupted or not (
-        wanted or (not fit.is_exact and (fit.is_correlated or not fit.found.leaves_noise))
-    ):
+    monitor, tiles, counts = problem.monitor, None, fit.read.scan.counts
+    is_asked = (monitor.options.asks_for_terms or problem.has_covariates) and not fit.is_exact
+    # An exact model says nothing of empty slices, but covariates may.
+    wanted = (
+        promising or is_asked or smoothness.lattice or (problem.has_covariates and smoothness.known(counts))
+    )
+    has_more = not fit.is_exact and (fit.is_correlated or not fit.found.leaves_noise)
+    if monitor.is_interrupted or not (wanted or has_more):
         return None
     monitor.enter(Phase.DETAIL)
     slices = _EmptySlices.of(problem, fit, smoothness)
@@ -175,7 +176,10 @@ def validation_tiles(
     elif wanted or fit.is_correlated:
         tiles = _from_the_data(problem, fit, tiling, slices, term)
     if tiles and tiles.have_entries:
-        return replace(tiles, occupied=slices.occupied, are_local=True)
+        held = HeldOut.of(tiles.all)
+        errors = (held.predicted - held.values)[held.kinds == IN_SLICE]
+        error = rms(errors) if len(errors) else 0.0
+        return replace(tiles, occupied=slices.occupied, are_local=True, bridging_error=error)
     if tiles:
         monitor.decide("No other term is tried, since the tiles that were drawn have too few entries.")
     if fit.sample.is_listed:
@@ -184,6 +188,13 @@ def validation_tiles(
     term = LowRankTerm.of(fit.found.fits.stages[0].model, _fold_means(fit, holdout))
     tiles = ValidationTiles([[_tile_of(holdout, whole_box(term.shape), term, problem)]], [{}])
     return tiles if tiles.have_entries else None
+
+
+def on_lattice(smoothness: Smoothness, tiles: ValidationTiles | None) -> ValidationTiles | None:
+    """Return the tiles as the term for a lattice predicts them, if there is one. No entry can judge that."""
+    if (lattice := smoothness.lattice) is None or tiles is None or not tiles.are_local:
+        return tiles
+    return tiles.blended(lambda _, t: lattice.interpolate(t.window.data.values, t.window.predicted), 1.0)[1]
 
 
 @dataclass(frozen=True)

@@ -94,9 +94,19 @@ def test_every_choice_can_be_set(field):
         "mean_along": "time",
         "smooth": ["lon"],
         "local": False,
+        "scale_along": "lat",
+        "transform": "none",
+        "period": False,
+        "drift": False,
     }
     model = dtucker.fit(on_the_globe(field[1]), **given)
-    assert vars(model.report.choices) == given | {"mean_along": 0, "smooth": (2,)}
+    assert vars(model.report.choices) == given | {
+        "mean_along": 0,
+        "smooth": (2,),
+        "scale_along": 1,
+        "period": None,
+        "drift": None,
+    }
     assert (
         model.report.training_rmse
         < dtucker.fit(on_the_globe(field[1]), **given | {"shrinkage": 0.2}).report.training_rmse
@@ -226,7 +236,7 @@ def test_a_large_field_gets_a_local_correction(tiled):
     truth, gappy, model, filled = tiled
     gaps = np.isnan(gappy)
     assert model.report.choices.local
-    assert model._fitted.fill.terms[0].tiling.shape < gappy.shape
+    assert model._fitted.fill.correction.fields[0].layout.strides < gappy.shape
     assert rms((filled - truth)[gaps]) < 0.7 * rms((model.reconstruct() - truth)[gaps])
     assert model.report.validation_rmse == pytest.approx(rms((filled - truth)[gaps]), rel=0.3)
 
@@ -254,6 +264,7 @@ def test_a_field_in_another_order_of_dimensions_is_filled_alike():
 
 
 def test_data_whose_entries_no_tile_finds_is_fitted(monkeypatch, field):
+    monkeypatch.setattr("dtucker.methods.default.validation_tiles.SCORED_CELLS", 0)
     monkeypatch.setattr("dtucker.methods.default.validation_tiles.well_observed", lambda values: [])
     truth, gappy, gaps, _ = field
     model = dtucker.fit(gappy, shrinkage=0.05)

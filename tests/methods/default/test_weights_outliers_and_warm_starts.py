@@ -112,7 +112,9 @@ def test_a_large_weighted_model_needs_its_weights_for_the_local_correction(monke
     alone = gap_error(model.reconstruct(), truth, gappy)
     assert gap_error(model.fill(store(data, 16, "values.zarr"), weights=weights), truth, gappy) < 0.8 * alone
     assert not caplog.messages
-    assert gap_error(model.fill(data), truth, gappy) == pytest.approx(alone, rel=1e-4)
+    # The other terms still fill, and none of them reads the wrong values.
+    assert gap_error(model.fill(data), truth, gappy) < 1.001 * alone
+    assert_allclose(model.fill(data)[np.isnan(data)], model.fill(gappy)[np.isnan(data)], atol=1e-5)
     assert "local correction is left out" in caplog.text
     without, corrected = (rms(model.uncertainty(data, weights=w)[np.isnan(data)]) for w in (None, weights))
     assert without > 1.5 * corrected
