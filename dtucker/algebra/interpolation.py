@@ -58,7 +58,7 @@ def _kriged_on_a_line(rows: Array, positions: Array, wanted: Array) -> Array:
 
     That is a straight line across a short gap, and falls back to the column's mean in a long one.
     """
-    order, mean = np.argsort(positions), rows.mean(axis=0)
+    order, mean = np.argsort(positions), rows.mean(axis=0, dtype=float)
     rows, positions = rows[order] - mean, positions[order]
     lags = np.unique(np.geomspace(1, max(len(rows) // 2, 1), 32).astype(int))[: len(rows) - 1]
     distances = np.array([0, *(np.median(positions[lag:] - positions[:-lag]) for lag in lags)])

@@ -56,7 +56,8 @@ def extend(
 
         labels = model.form.labels and joined_labels(model.form.labels, source.raw.labels, mode)
         positions = positions_of(labels, mode, length)
-        smooth = report.choices is not None and mode in report.choices.smooth
+        is_time = mode == model.options.get("time") and model.options.get("smooth") is None
+        smooth = report.choices is not None and (mode in report.choices.smooth or is_time)
         bridged = np.concatenate([np.zeros(known, bool), empty & smooth])
         new = NewSlices(
             mode,

@@ -44,7 +44,7 @@ def save_model(model: FittedModel, path: Any, overwrite: bool) -> None:
 
 
 def write_model(model: FittedModel, draft: Location) -> None:
-    term = model.fill.transform.inverse_term(model.fill.low_rank)
+    term = model.low_rank
     labels, shape = model.form.labels, term.tucker.shape
     dims = [str(dim) for dim in labels.dims] if labels else [f"dim_{mode}" for mode in range(len(shape))]
     ranks = [f"rank_{mode}" for mode in range(len(shape))]
@@ -146,6 +146,10 @@ def _write_fill(fill: Fill, path: Location) -> None:
     if scaling := transform.by_slice:
         attrs["by_slice"] = {"mode": scaling.mode, "spread": scaling.spread}
         arrays |= {f"slice_{name}": array for name, array in scaling.arrays.items()}
+        # In the data's units, slices that are far smaller than the others lose digits.
+        common = transform.inverse_term(fill.low_rank)
+        arrays |= {f"common_factor_{mode}": factor for mode, factor in enumerate(common.tucker.factors)}
+        arrays |= {"common_core": common.tucker.core, "common_offset": common.offset}
     for term in fill.terms:
         stored = term.to_stored()
         attrs[term.name] = stored.attrs
@@ -163,6 +167,8 @@ def _read_fill(low_rank: LowRankTerm, path: Location, version: int) -> Fill:
     if scaling := attrs.get("by_slice"):
         lines: Any = {key: arrays[f"slice_{key}"] for key in ("centres", "scales", "bounds", "plausible")}
         transform = replace(transform, by_slice=SliceScaling(**scaling, **lines))
+        factors = tuple(arrays[f"common_factor_{mode}"] for mode in range(len(low_rank.shape)))
+        low_rank = LowRankTerm(Tucker(arrays["common_core"], factors), arrays["common_offset"])
     kinds = (kind for kind in TERMS if kind.name in attrs)
     terms = tuple(kind.from_stored(StoredTerm(attrs[kind.name], arrays), low_rank.shape) for kind in kinds)
     domain = Domain(tuple(arrays[f"domain_{k}"] > 0 for k in range(attrs["domains"])))

@@ -1,4 +1,4 @@
-"""A run that can be stopped and taken up again: what it notes, when that is written, and its output."""
+"""Saving the state of a job, and resuming from it."""
 
 import logging
 import re
@@ -195,7 +195,7 @@ class Checkpoint:
             self._written, self._flushed = state, time.monotonic()
 
     def conclude(self, model: Any) -> None:
-        """Keep `model` in place of all that led to it, in both stored states."""
+        """Replace the saved search by the finished model, twice, since the last two states are kept."""
         if self.monitor.halted is not StopReason.CALLBACK:
             for _ in range(2):
                 self._note({MODEL: model, RUN: self.get(RUN) or uuid4().hex})

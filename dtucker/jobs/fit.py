@@ -124,7 +124,10 @@ class Fitting:
             if journal and all(isinstance(part.coefficients, np.ndarray) for part in fill.low_rank.parts):
                 journal.conclude(fitted)
         (fill, errors, report, held_out), source = fitted, self.source
-        options = recorded_options(self.options, self.limit) | {"land_along": self.geometry.land_along}
+        options = recorded_options(self.options, self.limit) | {
+            "land_along": self.geometry.land_along,
+            "time": self.geometry.time,
+        }
         options |= covariate_record(source)
         return FittedModel(fill, errors, model_form(source), report, source.missing_value, options, held_out)
 
@@ -171,7 +174,7 @@ class Fitting:
         geometry, scan, measured = self.geometry, solution.scan, solution.errors
         # Constant data leaves nothing to choose, but the gaps of a constant series are still filled.
         asked = self.options.smooth_modes(len(scan.counts), geometry.dims) or ()
-        smooth = solution.choices.smooth if solution.choices else asked
+        smooth = solution.bridged_modes if solution.choices else asked
         domain, empty = find_domain(scan, geometry.domain, smooth)
         given, transform = self.options.clip(), solution.transform
         bounds = choose_bounds(given, scan, solution.shown_bounds, geometry.valid)
@@ -228,7 +231,7 @@ def _warnings(report: Report, transform: Transform, has_land: bool) -> Iterator[
     if unrelated := report.empty_slices - report.bridged_slices:
         yield (
             f"{unrelated} slices have no observation and no like neighbours, so they stay missing. "
-            "Name their dimension in smooth to fill them."
+            'Give domain="all" to fill them with the usual values.'
         )
     if has_land:
         yield (
@@ -239,7 +242,7 @@ def _warnings(report: Report, transform: Transform, has_land: bool) -> Iterator[
 
 @contextmanager
 def released_on_error(tensor: DataTensor) -> Iterator[None]:
-    """The workers' caches go with their tensor, but a notebook keeps its traceback, and so the tensor."""
+    """Free the workers' caches on an error, since a notebook's traceback would keep them alive."""
     try:
         yield
     except BaseException:

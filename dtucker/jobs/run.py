@@ -34,6 +34,7 @@ from dtucker.jobs.stopping import Interrupt, StopRequest, can_catch_ctrl_c
 from dtucker.jobs.write_outputs import ModelledVariable, Outputs
 from dtucker.methods.monitor import Monitor
 from dtucker.options.job import OutputOptions
+from dtucker.paths import locate
 from dtucker.report import Callback, Phase, Progress
 
 if TYPE_CHECKING:
@@ -116,6 +117,9 @@ def _next_variable(
         step, monitor = turn.step, turn.monitor
         is_resumed = monitor.resume(OUTPUT if is_last else MODEL) is not None
         check_free(outputs.path, outputs.options.overwrite or is_resumed)
+        if outputs.options.save is not None and not is_resumed and monitor.resume(MODEL) is None:
+            # A model that is there before this job has fitted one is someone else's.
+            check_free(locate(outputs.options.save), outputs.options.overwrite)
         model = turn.make_model()
         covering = step.covering(model) if isinstance(step, Reuse) else model
         # Only the last variable keeps its cache, so that each has all the room for its fit.

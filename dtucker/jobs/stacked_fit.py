@@ -1,4 +1,4 @@
-"""The fit of a series, a direction or several variables: when they are stacked, and what the options mean."""
+"""Fitting a series, a direction or several variables as one array with an extra last mode."""
 
 from collections.abc import Mapping
 from dataclasses import fields, replace

@@ -42,6 +42,11 @@ class Geometry:
     def point_modes(self) -> tuple[int, ...]:
         return tuple(mode for mode, positions in enumerate(self.positions) if positions.ndim > 1)
 
+    @property
+    def always_filled(self) -> tuple[int, ...]:
+        """The modes whose empty slices are filled even if not smooth: time, or all within a domain."""
+        return tuple(m for m in range(len(self.positions)) if m == self.time or self.domain is not None)
+
     def within(self, box: Box) -> Self:
         positions = tuple(rows[side] for rows, side in zip(self.positions, box, strict=True))
         wraps = tuple(mode for mode in self.wraps if len(positions[mode]) == len(self.positions[mode]))
@@ -92,7 +97,8 @@ class HeldOutErrors:
 class Solution:
     """A low-rank term in HOSVD form and any further `terms`, which describe the transformed data.
 
-    The observations are `piled_up` at the ends of their range that are finite there.
+    The observations are `piled_up` at the ends of their range that are finite there. The empty slices of
+    the `bridged_modes` are filled.
     """
 
     low_rank: LowRankTerm
@@ -107,6 +113,7 @@ class Solution:
     choices: Choices | None = None
     outliers: int = 0
     piled_up: Bounds = OPEN
+    bridged_modes: tuple[int, ...] = ()
     spectra: tuple[tuple[float, ...], ...] | None = None
     duality_gap: float | None = None
 

@@ -18,7 +18,8 @@ class Scope(NamedTuple):
 
 
 _AUTO, _CONVEX = ("auto",), ("constraint", "mixture", "matrix")
-# An option that is not in this table combines with everything.
+# An option that is not in this table works with every method. The few rules that depend on an option's value
+# are in `Options.__post_init__`, and those that depend on the data are in jobs/.
 # fmt: off
 SCOPES = {
     #                     methods                      nonnegative  thin_list

@@ -70,7 +70,7 @@ def _are_periods(value: Any) -> bool:
     if isinstance(value, Mapping):
         return len(value) == 1 and all(v is not False and _are_periods(v) for v in value.values())
     listed = value if isinstance(value, list | tuple) else [value]
-    is_duration = (isinstance(one, Real | str | timedelta) or hasattr(one, "dtype") for one in listed)
+    is_duration = (isinstance(one, Real | str | timedelta) or getattr(one, "ndim", 1) == 0 for one in listed)
     return value is not True and len(listed) > 0 and all(is_duration)
 
 

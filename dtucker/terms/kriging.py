@@ -69,7 +69,7 @@ class Prior:
         return Prior(tuple(bases), tuple(positions), variances * shrink), transfers
 
     def _roughness(self, mode: int) -> float:
-        """Half the mean squared difference of neighbours along `mode`, as a share of the variance."""
+        """Return half the mean squared difference of neighbours along `mode`, over the variance."""
         marginal = np.moveaxis(self.variances, mode, 0).reshape(len(self.bases[mode]), -1).sum(axis=1)
         return float(marginal @ (1 - np.cos(np.linspace(0, np.pi, len(marginal), False))) / marginal.sum())
 
@@ -97,7 +97,7 @@ def krige(values: Array, guess: Array, trust: Array, prior: Prior, steps: int) -
 
 
 def _preconditioner(gaps: Array, prior: Prior) -> Array:
-    """About the inverse diagonal, in the prior's basis, of Q restricted to the gaps.
+    """Estimate the inverse diagonal, in the prior's basis, of Q restricted to the gaps.
 
     A mask that changes often along a mode mixes the directions of that mode with each other. The
     longest waves are left to the coarser grid, since chasing them here would starve the short ones.

@@ -52,8 +52,7 @@ class ErrorModel:
         )
 
     def features(self, values: Array, predicted: Array) -> list[Array]:
-        """For each cell: how empty a box of each radius around it is, how large the residuals nearby are,
-        and how high the prediction is."""
+        """Return each cell's emptiness at each radius, the size of the residuals near it, and its level."""
         seen = (values == values).astype(np.float32)
         squares = zero_gaps(((values - predicted) / self.residual).astype(np.float32)) ** 2
         shares = [self._around(seen, radius) for radius in RADII]

@@ -46,7 +46,7 @@ class Axis:
         return min(self.stride + (self.fade or 2 * max(round(MARGIN * self.stride), 1)), self.length)
 
     def tiles(self, side: slice) -> range:
-        """The tiles that have any weight in `side`."""
+        """Return the tiles that have any weight in `side`."""
         first = max(side.start - self.fade // 2, 0) // self.stride
         return range(first, (min(side.stop + self.fade // 2, self.length) - 1) // self.stride + 1)
 
@@ -55,7 +55,7 @@ class Axis:
         return slice(start, start + self.size)
 
     def weights(self, tile: int) -> Array:
-        """The tile's share in each of its rows. The shares of all tiles sum to one."""
+        """Return the tile's share in each of its rows. The shares of all tiles sum to one."""
         rows = self.rows(tile)
         centres = np.arange(rows.start, rows.stop) + 0.5
 

@@ -20,7 +20,7 @@ from dtucker.methods.default.outliers import without_outliers
 from dtucker.methods.default.sentinels_and_bounds import piled_up, without_sentinels
 from dtucker.methods.default.slice_scaling import choose_scaling
 from dtucker.methods.default.smoothness import Smoothness, smooth_modes
-from dtucker.methods.default.subsamples import FirstRead, first_read, subsamples
+from dtucker.methods.default.subsamples import FirstRead, Size, first_read, subsamples
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.default.validation_tiles import on_lattice, validation_tiles
 from dtucker.methods.solution import HeldOutErrors, Solution
@@ -30,7 +30,7 @@ from dtucker.terms.land_and_domain import Domain
 
 
 def fit(problem: FitProblem) -> Solution:
-    """Read the data once, leave out its sentinels, and fit the entries that are left."""
+    """Read the data once, drop extreme values that look like codes for gaps, and fit the rest."""
     given = first_read(problem)
     problem, read = without_sentinels(problem, given)
     solution = Solution.of_constant(read.scan) if read.is_constant else fit_model(problem, read)
@@ -46,7 +46,7 @@ def fit(problem: FitProblem) -> Solution:
 
 
 def fit_model(problem: FitProblem, read: FirstRead) -> Solution:
-    """Fit the low-rank term in the units that suit it, without outliers if that is asked for, and go on."""
+    """Choose whether to scale the slices, remove outliers if `robust`, and then fit all the terms."""
     problem, searched = choose_scaling(problem, read, search_low_rank)
     if not problem.monitor.options.robust:
         return fit_terms(problem, refit(problem, searched))
@@ -65,19 +65,20 @@ def fit_low_rank(problem: FitProblem, read: FirstRead) -> LowRankFit:
 
 
 def search_low_rank(problem: FitProblem, read: FirstRead) -> LowRankFit:
-    """Search ever larger subsamples until one is enough, and carry its model to every row."""
+    """Search larger and larger subsamples until more data would not help, and fit the remaining rows."""
     best: LowRankFit | None = None
     missed: list[Grid] = []
     for subsample in subsamples(problem, read, missed):
         if searched := search_subsample(problem, read, subsample, best):
-            best = (
-                best if best and best.is_clearly_better(searched) else fit_remaining_rows(problem, searched)
-            )
+            if not (best and best.is_clearly_better(searched)):
+                # The small subsample's model gets the other rows only once it is known to be the last.
+                is_early = subsample.size is Size.SMALL and not searched.is_enough
+                best = searched if is_early else fit_remaining_rows(problem, searched)
             missed += [best.missed] if best.missed else []
             if best.is_enough or problem.monitor.halted:
                 break
     assert best is not None
-    return best
+    return best if best.stage.model.shape == best.shape else fit_remaining_rows(problem, best)
 
 
 def fit_terms(problem: FitProblem, low_rank: LowRankFit) -> Solution:
@@ -139,4 +140,5 @@ def solution_of(
         terms=fill.terms,
         errors=errors,
         choices=choices,
+        bridged_modes=smoothness.bridged_modes,
     )

@@ -34,7 +34,7 @@ class GapPattern:
 
     @classmethod
     def of(cls, values: Array, counts: Sequence[Array], outside: Array | None = None) -> Self:
-        """Empty slices, by `counts`, and cells that are `outside`, which broadcasts, are not imitated."""
+        """Find the pattern of the gaps, leaving out empty slices and cells that are `outside` the domain."""
         gaps, rows = np.isnan(values), tuple(np.flatnonzero(count) for count in counts)
         wanted = gaps if outside is None else gaps & ~outside
         found = cls._of(take(gaps, rows), take(wanted, rows))
@@ -66,7 +66,7 @@ class GapPattern:
         )
 
     def patches(self, observed: Array, wanted: int, fewest: float, rng: np.random.Generator) -> Array:
-        """The flat positions of about `wanted` entries of `observed` under `fewest` or more moved patches."""
+        """Return the flat positions of about `wanted` observed entries, under `fewest` patches or more."""
         if self.contiguous is None or wanted == 0:
             return np.zeros(0, np.intp)
         shape, length = observed.shape, observed.shape[self.shift_mode]
@@ -85,7 +85,7 @@ class GapPattern:
 
 
 def _lone_rate(gaps: Array, mode: int) -> float:
-    """The share of gaps among the cells whose two neighbours along `mode` are observed."""
+    """Return the share of gaps among the cells whose two neighbours along `mode` are observed."""
     along = np.moveaxis(gaps, mode, 0)
     framed = ~(along[2:] | along[:-2])
     # As if one more had been a gap, so that a handful of cells cannot claim that there are none.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, product
+from itertools import chain, combinations, product
 from math import prod
 
 import numpy as np
@@ -41,15 +41,21 @@ ASTRAY, CHECK_STEPS = 1.05, 8
 FEWEST_STEPS, MOST_STEPS = 2, 64
 # A field, or a doubling of the steps, must lower the error by this share. Large data asks more for its time.
 WORTH, WORTH_WHEN_LARGE, LARGE_CELLS = 0.004, 0.05, 2**26
+# A field is close to the best if its error is within this factor.
+CLOSE = 1.02
 # Data that is never negative and at least this skewed is taken to be like counts.
 SKEWED = 1.0
 
 
 @dataclass(frozen=True)
 class _Blend:
-    """The candidates that are kept, their shares, what they add at the held-out entries, and its error."""
+    """The candidates that are kept, their shares, what they add at the held-out entries, and its error.
+
+    The `close` candidates are nearly as good, each alone, as the best one is.
+    """
 
     kept: list[int]
+    close: list[int]
     shares: Array
     steps: int
     change: Array
@@ -99,23 +105,27 @@ def learn_local_correction(
     monitor, positions = problem.monitor, problem.geometry.positions
     if tiles is None or not tiles.are_local or monitor.options.local is False:
         return None, None
-    held, learned = HeldOut.of(tiles.all), []
+    held = HeldOut.of(tiles.all)
     candidates = _candidates(problem, fit, held, smoothness, layouts, tiles.are_in_sample, bool(fill.terms))
 
     def kind_of(candidate: _Candidate, known: Known) -> FieldKind:
         return candidate.kind(positions, [known.get(m, n > 0) for m, n in enumerate(fit.read.scan.counts)])
 
-    for j, candidate in enumerate(candidates):
-        folds = enumerate(zip(tiles.folds, tiles.known, strict=True))
-        learned.append(
-            [
-                _learn(f"field {j} fold {k}", [t.window for t in fold], kind_of(candidate, known), problem)
-                for k, (fold, known) in folds
-            ]
-        )
-        if monitor.is_interrupted:
-            return None, None
-    blend = _best_blend(problem, tiles, held, learned, list(range(len(learned))))
+    # The candidates that the first half of the folds finds no use for are not learned on the others.
+    learned: dict[int, list[Field]] = {j: [] for j in range(len(candidates))}
+    for count in sorted({-(-len(tiles.folds) // 2), len(tiles.folds)}):
+        for j, fields in learned.items():
+            for k in range(len(fields), count):
+                windows, kind = (
+                    [tile.window for tile in tiles.folds[k]],
+                    kind_of(candidates[j], tiles.known[k]),
+                )
+                fields.append(_learn(f"field {j} fold {k}", windows, kind, problem))
+            if monitor.is_interrupted:
+                return None, None
+        blend = _best_blend(problem, tiles.folds[:count], learned, count == len(tiles.folds))
+        if not (learned := {j: learned[j] for j in sorted({*blend.kept, *blend.close})}):
+            break
     if not blend.kept:
         monitor.decide("There is no local correction, since no field lowers the held-out error.")
         return None, None
@@ -201,26 +211,29 @@ def _learn(
 
 
 def _best_blend(
-    problem: FitProblem, tiles: ValidationTiles, held: HeldOut, fields: list[list[Field]], tried: list[int]
+    problem: FitProblem, folds: list[list[ValidationTile]], fields: dict[int, list[Field]], is_final: bool
 ) -> _Blend:
-    """Keep the fields that are worth their time, and double the steps of kriging for as long as that is."""
-    monitor, cells = problem.monitor, prod(problem.data.shape)
-    worth = WORTH if cells < LARGE_CELLS else WORTH_WHEN_LARGE
+    """Keep the fields that are worth their time. A final blend doubles its steps for as long as that is."""
+    monitor, cells, tiles = problem.monitor, prod(problem.data.shape), list(chain(*folds))
+    worth, held = WORTH if cells < LARGE_CELLS else WORTH_WHEN_LARGE, HeldOut.of(tiles)
     errors, forced = (held.values - held.predicted) * held.sqrt_weights, monitor.options.asks_for_a_field
 
     def blend_at(steps: int, tried: list[int]) -> _Blend:
         monitor.read(0)
-        jobs = [(f, t) for j in tried for f, fold in zip(fields[j], tiles.folds, strict=True) for t in fold]
+        jobs = [(f, tile) for j in tried for f, fold in zip(fields[j], folds, strict=True) for tile in fold]
         # Threads take the jobs if there are several, and otherwise the tiles of the one job.
         outer, inner = (problem.backend.each, map) if len(jobs) > 1 else (map, problem.backend.each)
         changes = np.concatenate(list(outer(partial(_change, steps, inner), jobs))).reshape(len(tried), -1).T
-        kept, shares, error = _shares(changes * held.sqrt_weights[:, None], errors, worth, forced)
-        return _Blend([tried[k] for k in kept], shares, steps, changes[:, kept] @ shares, error)
+        weighted = changes * held.sqrt_weights[:, None]
+        kept, shares, error = _shares(weighted, errors, worth, forced)
+        alone = [_shares(column[:, None], errors, worth, True)[2] for column in weighted.T]
+        close = [j for j, own in zip(tried, alone, strict=True) if kept and own <= CLOSE * min(alone)]
+        return _Blend([tried[k] for k in kept], close, shares, steps, changes[:, kept] @ shares, error)
 
-    scored = sum(tile.window.data.size for tile in tiles.all)
+    scored = sum(tile.window.data.size for tile in tiles)
     steps = 1 if cells >= LARGE_CELLS else int(np.clip(8 * ROUND_WORK / max(scored, cells), FEWEST_STEPS, 16))
-    best = blend_at(steps, tried)
-    while best.kept and 2 * best.steps <= MOST_STEPS and not monitor.is_interrupted:
+    best = blend_at(steps, list(fields))
+    while is_final and best.kept and 2 * best.steps <= MOST_STEPS and not monitor.is_interrupted:
         if (longer := blend_at(2 * best.steps, best.kept)).error > (1 - worth) * best.error:
             break
         best = longer

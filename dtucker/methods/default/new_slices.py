@@ -36,7 +36,7 @@ class ModelErrors:
 
 
 def _usual_slices(term: LowRankTerm, mode: int, length: int) -> LowRankTerm:
-    """`length` slices along `mode` that are each the mean of those of `term`."""
+    """Return `length` slices along `mode` that are each the mean of those of `term`."""
     rows = np.tile(term.tucker.factors[mode].mean(axis=0), (length, 1))
     offset = term.offset.mean(mode, keepdims=True)
     if term.offset.shape[mode] > 1:
@@ -47,7 +47,7 @@ def _usual_slices(term: LowRankTerm, mode: int, length: int) -> LowRankTerm:
 def fit_new_slices(
     term: LowRankTerm, data: TrainingData, mode: int, errors: ModelErrors, room: int
 ) -> tuple[LowRankTerm, Array]:
-    """The term of the slices of `data`, whose values are finite, and the number of entries in each.
+    """Return the term of the slices of `data`, whose values are finite, and the number of entries in each.
 
     Its core is that of `term`, and up to `room` more slices along `mode`.
     """
@@ -97,21 +97,21 @@ def without_new_outliers(
 
 
 def _precision(rows: Array) -> Array:
-    """The inverse of the covariance of `rows`, widened for the directions in which they do not vary."""
+    """Return the inverse covariance of `rows`, widened for the directions in which they do not vary."""
     centred = rows - rows.mean(axis=0)
     covariance = (centred.T @ centred + np.diag(np.mean(rows**2, axis=0))) / len(rows)
     return np.linalg.pinv(covariance, hermitian=True)
 
 
 def _means(term: LowRankTerm, data: TrainingData, mode: int, doubt: float) -> Array:
-    """The means of the data less `term`, in the offset's shape, as if each also had `doubt` zeros."""
+    """Return the means of the data less `term`, each shrunk as if it also had `doubt` zeros."""
     flat_modes = (n for n, side in enumerate(term.offset.shape) if side == 1 and n != mode)
     sums = data.reduce(SumFibres(max(flat_modes, key=lambda n: data.shape[n])), less=term)
     return np.asarray(sums.totals / np.maximum(sums.counts + doubt, 1))
 
 
 def _mean_square(equations: Equations, steps: Array) -> float:
-    """The weighted squared residual after `steps`, for each entry that the rows did not use up."""
+    """Return the mean squared residual after `steps`, allowing for the entries that the rows use up."""
     gained = np.sum(steps * (2 * equations.rhs - np.einsum("nij,nj->ni", equations.grams, steps)))
     observed = equations.counts.sum()
     return float((equations.sum_of_squares - gained) / max(observed - steps.size, observed / 2))
@@ -134,7 +134,7 @@ class RowProblem:
 
 
 def novelty(model: Tucker, mode: int, count: int, noise: float, unexplained: float) -> Array | None:
-    """The variance of each entry of a slice's own core, as a product over the other modes; None if slight.
+    """Return the prior variance of each entry of a new slice's own core, or None if that is slight.
 
     There are `count` new slices. `noise` is the model's RMS error on unseen entries. `unexplained` is the
     mean square that the old slices leave of the new ones, beyond what the model leaves of its own.

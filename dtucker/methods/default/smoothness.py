@@ -22,17 +22,23 @@ class Smoothness:
     """How alike the neighbouring slices of each mode are, and which `modes` count as smooth.
 
     `possible_modes` are those, or all the modes if the model explains too little to tell. Smooth data that
-    is observed on a `lattice` has that term.
+    is observed on a `lattice` has that term. Empty slices are filled in the smooth modes, and in those
+    that are `also_filled`.
     """
 
     likeness: Sequence[float]
     modes: tuple[int, ...]
     possible_modes: tuple[int, ...]
     lattice: LatticeInterpolation | None = None
+    also_filled: tuple[int, ...] = ()
+
+    @property
+    def bridged_modes(self) -> tuple[int, ...]:
+        return tuple(sorted({*self.modes, *self.also_filled}))
 
     def known(self, counts: Sequence[Array]) -> dict[int, Array]:
-        """Return which slices have entries, for the smooth modes in which some have none."""
-        return {mode: counts[mode] > 0 for mode in self.modes if not counts[mode].all()}
+        """Return which slices have entries, for the bridged modes in which some have none."""
+        return {mode: counts[mode] > 0 for mode in self.bridged_modes if not counts[mode].all()}
 
 
 def smooth_modes(problem: FitProblem, fit: LowRankFit) -> Smoothness:
@@ -60,7 +66,8 @@ def smooth_modes(problem: FitProblem, fit: LowRankFit) -> Smoothness:
         modes = tuple(sorted({*modes, geometry.time}))
     figures = ", ".join(f"{value:.2f}" for value in likeness)
     problem.monitor.decide(f"The smooth modes are {modes}, since neighbouring slices correlate by {figures}.")
-    return Smoothness(likeness, modes, modes if fit.explains_the_data else tuple(range(order)), lattice)
+    possible = modes if fit.explains_the_data else tuple(range(order))
+    return Smoothness(likeness, modes, possible, lattice, geometry.always_filled)
 
 
 def _lattice_spacing(fit: LowRankFit, mode: int) -> int:

@@ -199,7 +199,7 @@ def on_lattice(smoothness: Smoothness, tiles: ValidationTiles | None) -> Validat
 
 @dataclass(frozen=True)
 class _EmptySlices:
-    """The smooth modes that have empty slices. Those of the modes `filled` are this `share` of all gaps."""
+    """The bridged modes that have empty slices. Those of the modes `filled` are this `share` of all gaps."""
 
     occupied: Known
     filled: tuple[int, ...]
@@ -210,11 +210,15 @@ class _EmptySlices:
         scan, occupied = fit.read.scan, smoothness.known(fit.read.scan.counts)
         if not occupied or problem.monitor.options.validation != "gaps":
             return cls(occupied, (), 0.0)
-        domain, empty = find_domain(scan, problem.geometry.domain, smoothness.modes)
+        domain, empty = find_domain(scan, problem.geometry.domain, smoothness.bridged_modes)
+        # Other empty slices get little more than the mean, and must not sway the terms that fill the rest.
+        filled = tuple(mode for mode in occupied if empty[mode] and mode in smoothness.modes)
         inside = prod(fit.shape) - domain.outside_cells(fit.shape)
-        kept = prod(1 - empty[mode] / (empty[mode] + rows.sum()) for mode, rows in occupied.items())
+        kept = prod(
+            1 - empty[mode] / (empty[mode] + rows.sum()) for mode, rows in occupied.items() if mode in filled
+        )
         share = min(inside * (1 - kept) / max(inside - scan.observed, 1), 1.0)
-        return cls(occupied, tuple(mode for mode in occupied if empty[mode]), float(share))
+        return cls(occupied, filled, float(share))
 
     def imitated(self, rng: np.random.Generator) -> Known:
         """Return the slices that are left when runs like those of the empty ones are held out."""

@@ -12,6 +12,7 @@ from dtucker.methods.default import subsamples
 from dtucker.methods.default.low_rank import rank_search
 from dtucker.methods.default.low_rank.remaining_rows import fold_in
 from tests.dense import assert_completes, dense, gap_error, multiply_out, problem, random_model, with_gaps
+from tests.fields import cloudy
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +92,11 @@ def test_rows_are_folded_in_by_ridge_regression(mode, rank):
         seen = np.isfinite(targets.ravel())
         gram, pull = design[seen].T @ design[seen], design[seen].T @ (targets.ravel()[seen] - 0.3)
         np.testing.assert_allclose(row, np.linalg.solve(gram + 50 * np.eye(rank), pull), atol=1e-9)
+
+
+def test_a_fit_that_stops_early_in_its_second_search_has_every_row(monkeypatch):
+    monkeypatch.setattr(subsamples, "FEWEST_ENTRIES", 1000)
+    truth, gappy = cloudy()
+    history = dtucker.fit(gappy, local=False, max_passes=400).report.history
+    for most in range(5, len(history), 25):
+        assert dtucker.fit(gappy, local=False, max_passes=most).shape == truth.shape

@@ -117,7 +117,8 @@ def test_a_large_weighted_model_needs_its_weights_for_the_local_correction(monke
     assert_allclose(model.fill(data)[np.isnan(data)], model.fill(gappy)[np.isnan(data)], atol=1e-5)
     assert "local correction is left out" in caplog.text
     without, corrected = (rms(model.uncertainty(data, weights=w)[np.isnan(data)]) for w in (None, weights))
-    assert without > 1.5 * corrected
+    assert without > corrected
+    assert without == pytest.approx(rms((model.fill(data) - truth)[np.isnan(data)]), rel=0.25)
 
 
 @pytest.mark.parametrize("size", [2, 1000])

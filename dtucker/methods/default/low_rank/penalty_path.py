@@ -58,8 +58,8 @@ class Schedule:
 EXACT_RANK = Schedule(
     start=0.1, cut=0.5, margin=2.0, patience=4, overlap=0.3, gain=STAGE_GAIN, seeks_rank=True
 )
-# Real data has ever weaker directions, which are best all kept and shrunk. What an early stage leaves
-# unsettled in wide gaps, the lighter penalties after it no longer move, so each stage is solved closely.
+# The singular values of real data decay slowly, so all directions are kept and shrunk. Each stage is solved
+# closely, since later stages barely change the fill of wide gaps.
 DECAYING_SPECTRUM = Schedule(
     start=0.25, cut=0.45, margin=0.52, patience=2, overlap=0.1, gain=0.003, seeks_rank=False
 )
@@ -73,8 +73,8 @@ CLEARLY_WORSE = 1.03
 COLLAPSED = 10
 # Shrinkage is negligible at this share of the error that noise alone leaves in a fit.
 NEGLIGIBLE = 0.1
-# Under a pull of less than FAINT times chance, a component that is new in several modes is looked for. It
-# is taken at once if it holds the share DOMINANT of the squared residual.
+# If the best new direction is under FAINT times its strength in pure noise, a component that is new in
+# several modes is looked for. It is taken at once if it holds the share DOMINANT of the squared residual.
 FAINT, DOMINANT = 3.0, 0.25
 # A residual is tested for being noise if shrinkage is less than the share MOSTLY_NOISE of it, and if the
 # model would stand clear of WIDE_GAP times the noise. No test can follow a spectrum that sinks slowly.
@@ -87,7 +87,7 @@ NOT_OVERFITTED = 1.25
 class FoldFits:
     """One stage for each fold, and the held-out errors of all the folds together.
 
-    `not_overfitted` is the last stage of the first fold whose residual still says how far off it is in gaps.
+    `not_overfitted` is the first fold's last stage whose training error is still near its held-out error.
     """
 
     stages: tuple[Stage, ...]

@@ -18,7 +18,7 @@ WHITE = 1.15
 
 
 def spectral_start(filled: Array, share: float, rank: Sequence[int], rng: np.random.Generator) -> Tucker:
-    """The truncated HOSVD of a tensor, estimated from a copy with zeros in its gaps."""
+    """Return the truncated HOSVD of a tensor, estimated from a copy with zeros in its gaps."""
     bases = [leading_directions(unfold(filled, n), r, rng, share)[0] for n, r in enumerate(rank)]
     return Tucker(multiply(filled, [basis.T for basis in bases]) / share, tuple(bases))
 
@@ -39,7 +39,7 @@ class Candidates:
 def missing_directions(
     model: Tucker, residual: Array, share: float, limit: Sequence[int], rng: np.random.Generator
 ) -> list[Candidates]:
-    """What the zero-filled residual asks of each mode of a balanced model that has room to grow.
+    """Return the new directions that the zero-filled residual suggests for each mode that may grow.
 
     A new column and its core slice enter the model bilinearly, so they lower the objective exactly when a
     singular value of `R₍ₙ₎(⊗ₖ≠ₙAₖ)` exceeds the penalty.
@@ -68,7 +68,7 @@ def missing_directions(
 def missing_component(
     model: Tucker, residual: Array, share: float, limit: Sequence[int], least: float, rng: np.random.Generator
 ) -> tuple[Tucker, float] | None:
-    """`model` plus the leading part of the residual, if that stands out of noise, and a penalty it survives.
+    """Add the leading part of the residual, if it stands out of noise. Return a penalty it survives too.
 
     A component that is new in several modes pulls on no single one, so `missing_directions` cannot see it.
     It must hold at least the share `least` of the squared residual.

@@ -58,7 +58,7 @@ class SharedFibres:
         return cls(positions, np.append(np.flatnonzero(~again), len(positions)).astype(INDEX))
 
     def directions(self, residual: Entries, mode: int, count: int, rng: np.random.Generator) -> Array:
-        """The leading eigenvectors of the unfolding's Gram matrix, without the diagonal that gaps inflate."""
+        """Return the leading eigenvectors of the unfolding's Gram matrix without its diagonal."""
         # Fits of grids need not wait for these to load.
         from scipy.sparse import csr_array
         from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
@@ -155,7 +155,7 @@ def _missing_part(
     pairs: Sequence[SharedFibres],
     rng: np.random.Generator,
 ) -> Tucker:
-    """The part of `residual` in the `known` factors widened by `extra` columns, but not within the known.
+    """Project `residual` on the `known` factors with `extra` columns, less its part in the known ones.
 
     Its factors are orthonormal and begin with a basis of the known ones; its scale is arbitrary.
     """
@@ -166,7 +166,7 @@ def _missing_part(
     old, bases = [factor.shape[1] for factor in known], []
     for mode, (factor, count) in enumerate(zip(known, extra, strict=True)):
         found = pairs[mode].directions(residual, mode, count, rng) if count else factor[:, :0]
-        # Levels are common in real data, and show even where no two entries share a fibre.
+        # A constant column is tried too, since row means show even where no two entries share a fibre.
         level = np.ones((len(factor), int(count > 0)))
         bases.append(np.linalg.qr(np.hstack([factor, found, level]))[0])
     for turn in range(ALTERNATIONS + 1):
@@ -184,7 +184,7 @@ def _missing_part(
 
 
 def _extra_columns(rank: Sequence[int], limit: Sequence[int], wanted: int) -> list[int]:
-    """Up to `wanted` more columns for each mode, fewer in the later ones if the core would be too large."""
+    """Return how many of the `wanted` columns each mode can add before the core grows too large."""
     extra = [0] * len(rank)
     for _ in range(wanted):
         for mode, most in enumerate(limit):
@@ -198,7 +198,7 @@ def _extra_columns(rank: Sequence[int], limit: Sequence[int], wanted: int) -> li
 
 
 def _agreement(part: Tucker, entries: Entries) -> tuple[float, float]:
-    """In how many standard errors `part` agrees with `entries`, and the multiple of it that fits best."""
+    """Return by how many standard errors `part` agrees with `entries`, and its best multiple."""
     size = float(np.linalg.norm(part.core))
     if not size:
         return 0.0, 0.0

@@ -27,7 +27,8 @@ from dtucker.terms.transform import Transform
 
 # Unless a rank is given, data without an exact one gains little for much time past this rank and core.
 USEFUL_RANK, LARGEST_CORE = 128, 2**19
-# A subsample with this many entries for each unknown has shown all that a larger one would.
+# A subsample with this many entries for each unknown has shown all that a larger one would. The large one and
+# a list are the last, so they always count as enough.
 ENOUGH_PER_UNKNOWN = {Size.SMALL: 3, Size.MEDIUM: 25, Size.LARGE: 0, Size.LIST: 0}
 # A held-out error above this share of the spread may be signal that the subsample is too thin to show.
 UNEXPLAINED = 0.9
@@ -45,7 +46,7 @@ FOLD_CELLS, MOST_FOLDS = 2**19, 4
 
 @dataclass(frozen=True)
 class SearchResult:
-    """The best fits of a subsample. If they `leave_noise`, the data is the model plus at most white noise.
+    """The best fits on one subsample. `leaves_noise` is true if their residual is zero or white noise.
 
     If they have means, each describes its fold less that fold's means: those of a grid along the mode
     `mean_along`, or the row effects of a list.
@@ -230,7 +231,8 @@ def _seek_rank(problem: FitProblem, folds: Folds, count: int, size: Size, config
         endless = max(model.rank) > USEFUL_RANK and not _has_enough_entries(best, sample, Size.SMALL)
         if (size is Size.SMALL and stale) or (endless and config.largest_core < np.inf):
             return False
-        # Smooth data goes on to the local correction. For other data, a larger subsample starts from here.
+        # Stop early on smooth data, where the local correction gains more. Otherwise go on, since the next
+        # subsample starts from this model.
         return _has_enough_entries(best, sample, size) or (
             _has_enough_entries(best, sample, Size.SMALL) and has_no_smooth_mode(model, sample.problem.counts)
         )

@@ -7,6 +7,7 @@ from itertools import count
 from dtucker.algebra.tucker import Tucker
 from dtucker.kernels.block import Grid
 from dtucker.kernels.gradient import Gradient, LossAndGradient
+from dtucker.methods.default.low_rank.penalty_path import MOSTLY_NOISE
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
 from dtucker.methods.default.low_rank.stage import PROPORTIONAL, STAGE_GAIN, Shortcut, Stage, run_stage
 from dtucker.methods.default.training_data import FitProblem, Sample
@@ -63,11 +64,11 @@ def _all_the_data(problem: FitProblem, fit: LowRankFit) -> Problem:
 
 
 def _is_mostly_shrinkage(problem: Problem, stage: Stage) -> bool:
-    return problem.observed > OVERDETERMINED * stage.model.unknowns and stage.bias(problem) > 0.25
+    return problem.observed > OVERDETERMINED * stage.model.unknowns and stage.bias(problem) > MOSTLY_NOISE
 
 
 def _unchecked_last_step(problem: Problem, sample: Sample, grid: Grid, penalty: float) -> Shortcut:
-    """Return a shortcut that takes a last step without the pass to check it, when a rehearsal vouches for it.
+    """Return a shortcut that skips the pass to check the last step, if a rehearsal of it nearly converges.
 
     The rehearsal fits noise-free values under the gaps of `sample`, which is the sub-grid `grid` of the
     data. What one step leaves of that distance is what it will leave of the gain on all the data.

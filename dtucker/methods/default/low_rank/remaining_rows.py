@@ -15,7 +15,7 @@ from dtucker.methods.default.low_rank.means import fit_means, shrunk_means
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
 from dtucker.methods.default.low_rank.residual_tests import has_no_smooth_mode, is_correlated
 from dtucker.methods.default.low_rank.stage import COARSE, Stage
-from dtucker.methods.default.subsamples import Size, within
+from dtucker.methods.default.subsamples import within
 from dtucker.methods.default.training_data import FitProblem
 
 BATCH_CELLS = 2**20
@@ -26,8 +26,6 @@ MISFIT, MISFIT_ENTRIES = 2, 8
 def fit_remaining_rows(problem: FitProblem, fit: LowRankFit) -> LowRankFit:
     """Give `fit` the means and the factor rows of all the data, and test its residual for correlation."""
     monitor, found = problem.monitor, fit.found
-    if fit.subsample.size is Size.SMALL and not (fit.is_enough or monitor.halted):
-        return fit
     if found.has_means and (fit.is_whole or found.mean_along is None):
         fit = replace(fit, means=fit_means(fit.sample, found.mean_along))
     elif (along := found.mean_along) is not None:

@@ -24,7 +24,7 @@ MOST_SLICES, FEWEST_SHARED = 192, 30
 def neighbour_likeness(
     model: Tucker, counts: Sequence[Array], positions: Sequence[Array] = ()
 ) -> list[float]:
-    """For each mode, the correlation between the model's neighbouring slices, about their common mean."""
+    """Return, for each mode, the correlation between the model's neighbouring slices."""
     ordered, spectra = hosvd(model)
     result = []
     for mode, (factor, spectrum, count) in enumerate(zip(ordered.factors, spectra, counts, strict=True)):
@@ -39,19 +39,19 @@ def neighbour_likeness(
 
 
 def has_no_smooth_mode(model: Tucker, counts: Sequence[Array]) -> bool:
-    """Whether no mode is even faintly smooth."""
+    """Return whether no mode is even faintly smooth."""
     return max(neighbour_likeness(model, counts)) < FAINTLY_SMOOTH
 
 
 def is_correlated(residual: Array, mode: int) -> bool:
-    """Whether neighbours along `mode` in a residual with NaN gaps are alike."""
+    """Return whether neighbours along `mode` in a residual with NaN gaps are alike."""
     along = np.moveaxis(residual, mode, 0)
     single, pairs = moments(residual), moments(along[1:] * along[:-1])
     return pairs.count > 0 and pairs.mean > single.power * max(CORRELATED, 4 / pairs.count**0.5)
 
 
 def has_no_missing_direction(model: Tucker, residual: Array, share: float) -> bool:
-    """Whether a residual with zeros in its gaps holds no sign of a direction that `model` lacks.
+    """Return whether a residual with zeros in its gaps holds no sign of a direction that `model` lacks.
 
     A missing component of any rank short of full makes slices alike, in each mode in which it is new. So
     their products outside the factor's span are held against those of independent noise. Data that is
@@ -73,7 +73,7 @@ def has_no_missing_direction(model: Tucker, residual: Array, share: float) -> bo
 
 
 def _slices_are_alike(residual: Array, factor: Array, mode: int, slack: float) -> bool:
-    """Of an even choice of the slices that have entries. With too few of those, they may be."""
+    """Return whether evenly spaced slices correlate more than noise would, or are too few to test."""
     slices = around(residual, mode)
     rows = np.flatnonzero(slices.any(axis=(0, 2)))
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_SLICES), dtype=int)]
@@ -103,7 +103,7 @@ def is_model_plus_noise(model: Tucker, residual: Array, share: float) -> bool:
 
 
 def has_spectral_gap(model: Tucker, noise: float) -> bool:
-    """Whether every direction of `model` stands clear of noise of variance `noise` in every cell."""
+    """Return whether every direction of `model` stands clear of noise of variance `noise` in every cell."""
     for spectrum, length in zip(hosvd(model)[1], model.shape, strict=True):
         chance = (length**0.5 + (prod(model.rank) / len(spectrum)) ** 0.5) ** 2
         if spectrum[-1] ** 2 < CLEAR * noise * chance:

@@ -22,7 +22,7 @@ COARSE = 2e-3
 PROPORTIONAL = 0.8
 # The range, in spreads from the mean, in which the data's zero is worth trying as the offset.
 NEAR_ORIGIN, FAR_ORIGIN = 0.1, 100
-# Trimming drops what would be dead under this many times the variance of the residual.
+# Trimming drops directions that are too weak to tell from noise with this many times the residual's variance.
 TRIM = 100
 
 Shortcut = Callable[[Iterate], Iterate | None]
@@ -30,7 +30,7 @@ Shortcut = Callable[[Iterate], Iterate | None]
 
 @dataclass(frozen=True)
 class SearchConfig:
-    """What holds for a whole fit, in standardised units.
+    """The settings of a search, in standardised units.
 
     `limit` bounds the rank, `origin` is the data's zero, and an RMS residual of `floor` counts as exact.
     Without `free_offset`, the offset stays where it starts. A path begins at `start`, if there is one.
@@ -45,7 +45,7 @@ class SearchConfig:
     start: "Stage | None" = None
 
     def wants_no_offset(self, stage: "Stage", given: tuple[int, ...]) -> bool:
-        """Whether a model about the data's zero may do better than `stage`, under the rank limit `given`.
+        """Return whether a model without an offset may beat `stage`, under the rank limit `given`.
 
         Taking out the mean can cost a direction in each mode, which the limit may not have to spare.
         """
@@ -62,7 +62,7 @@ class SearchConfig:
         return recentre(balance(prune(stage.model, noise)), self.origin, noise)
 
     def room(self, rank: tuple[int, ...]) -> tuple[int, ...]:
-        """The limit for the next growth from `rank`, which may double it but must keep the core in bounds."""
+        """Return the limit for the next growth, which may double `rank` but keeps the core in bounds."""
         wanted = [min(max(2 * r, r + LEAST_GROWTH), most) for r, most in zip(rank, self.limit, strict=True)]
         if prod(wanted) <= self.largest_core:
             return self.limit
@@ -80,22 +80,22 @@ class Stage:
     error: float
 
     def response(self, earlier: "Stage") -> float:
-        """The power of the penalty that the residual has followed since an earlier stage."""
+        """Return the power p for which the error has fallen as penalty^p since an `earlier` stage."""
         if self.penalty >= earlier.penalty or min(self.error, earlier.error) <= 0:
             return 0.0
         return log(self.error / earlier.error) / log(self.penalty / earlier.penalty)
 
     def shrinkage_share(self, observed: int) -> float:
-        """The inverse of `penalty_for`."""
+        """Return the stage's penalty as a shrinkage, which undoes `penalty_for`."""
         return self.penalty / penalty_for(1.0, self.model, observed)
 
     def trimmed(self, problem: Problem) -> Tucker:
-        """The model without the directions that are small enough to be fitting only what shrinkage leaves."""
+        """Return the model without the weak directions that only make up for shrinkage."""
         model = prune(self.model, TRIM * self.error**2 / problem.share)
         return self.model if model.rank == self.model.rank else balance(model)
 
     def bias(self, problem: Problem) -> float:
-        """About the share of the squared residual that the penalty alone would leave."""
+        """Estimate the share of the squared residual that the penalty alone would leave."""
         # A core entry g with curvature c is shrunk by λg / (c + λ).
         curvature = problem.share * outer([np.sum(factor**2, axis=0) for factor in self.model.factors])
         bias = np.sum(curvature * (self.penalty * self.model.core / (curvature + self.penalty)) ** 2)
@@ -103,7 +103,7 @@ class Stage:
 
 
 def penalty_for(shrinkage: float, model: Tucker, observed: int) -> float:
-    """The penalty at which the norms of a balanced `model` cost `shrinkage` times its observed square sum.
+    """Return the penalty at which the norms of a balanced `model` cost `shrinkage` times its square sum.
 
     Unlike the penalty itself, that share has no units and does not depend on the size of the data.
     """
@@ -114,7 +114,7 @@ def penalty_for(shrinkage: float, model: Tucker, observed: int) -> float:
 
 
 def working_type(error: float) -> type[np.floating]:
-    """The float type for a stage whose residual is expected to come to `error`."""
+    """Return the float type for a stage whose residual is expected to come to `error`."""
     return np.float32 if error > COARSE else np.float64
 
 
