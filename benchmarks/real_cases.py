@@ -83,7 +83,7 @@ def draw_maps(figure, given, filled, truth):
 
 def draw_series(figure, given, filled, truth):
     panels = figure.subplots(3, 1, sharex=True, sharey=True)
-    steps = truth[truth.dims[0]].values
+    steps = np.arange(len(truth))
     for panel, title, values in zip(panels, ["given", "fill", "truth"], [given, filled, truth], strict=True):
         panel.plot(steps, values, color="tab:orange", linewidth=0.7)
         panel.plot(steps, given, ".-", color="tab:blue", linewidth=0.7, markersize=1.5)

@@ -45,38 +45,44 @@ def _point_basis(points: tuple[tuple[float, ...], ...]) -> Array:
 
 
 def kriged_rows(rows: Array, known: Array, positions: Array) -> Array:
-    """Return the matrix `rows` with those that are not `known` kriged from their known neighbours."""
+    """Return the matrix `rows` with those that are not `known` kriged from their known neighbours.
+
+    Each column has a say in how alike neighbours are in proportion to its variance.
+    """
     result = rows.copy()
-    if known.any() and not known.all():
-        krige = _kriged_on_a_line if positions.ndim == 1 else _kriged_in_space
-        result[~known] = krige(rows[known], positions[known], positions[~known])
+    if known.all() or not known.any():
+        return result
+    if positions.ndim == 1:
+        result[~known] = _kriged_on_a_line(rows, known, positions)
+    else:
+        result[~known] = _kriged_in_space(rows[known], positions[known], positions[~known])
     return result
 
 
-def _kriged_on_a_line(rows: Array, positions: Array, wanted: Array) -> Array:
-    """Krige each column from the nearest row on either side, by its own measured correlation.
+def _kriged_on_a_line(rows: Array, known: Array, positions: Array) -> Array:
+    """Krige from the nearest row on either side, by the correlation that rows so many apart are seen to have.
 
-    That is a straight line across a short gap, and falls back to the column's mean in a long one.
+    That is a straight line across a short gap, and falls back to the mean in a long one.
     """
-    order, mean = np.argsort(positions), rows.mean(axis=0, dtype=float)
-    rows, positions = rows[order] - mean, positions[order]
+    order, mean = np.argsort(positions), rows[known].mean(axis=0, dtype=float)
+    places, wanted = np.flatnonzero(known[order]), np.argsort(order)[~known]
+    rows, positions = rows[order[places]] - mean, positions[order]
     lags = np.unique(np.geomspace(1, max(len(rows) // 2, 1), 32).astype(int))[: len(rows) - 1]
-    distances = np.array([0, *(np.median(positions[lag:] - positions[:-lag]) for lag in lags)])
-    variogram = [0 * mean, *(np.mean((rows[lag:] - rows[:-lag]) ** 2, axis=0) / 2 for lag in lags)]
-    correlations = np.maximum(1 - np.maximum.accumulate(variogram) / (rows.var(axis=0) + 1e-300), 0)
+    distances = [0, *(np.mean(places[lag:] - places[:-lag]) for lag in lags)]
+    variogram = [0, *(np.sum((rows[lag:] - rows[:-lag]) ** 2) / (2 * (len(rows) - lag)) for lag in lags)]
+    correlations = np.maximum(1 - np.maximum.accumulate(variogram) / (rows.var(axis=0).sum() or 1), 0)
 
-    def correlation(distance: Array) -> Array:
-        return np.asarray(interpolation(distance, distances).astype(float) @ correlations)
-
-    after = np.searchsorted(positions, wanted)
+    after = np.searchsorted(places, wanted)
     before, after = np.maximum(after - 1, 0), np.minimum(after, len(rows) - 1)
-    back, ahead = np.abs(wanted - positions[before]), np.abs(positions[after] - wanted)
+    back, ahead = (np.abs(positions[wanted] - positions[places[side]]) for side in (before, after))
     share = np.where(before < after, back / (back + ahead), 0)[:, None]
+    with_before, with_after, across = (
+        np.interp(np.abs(apart), distances, correlations)[:, None]
+        for apart in (wanted - places[before], wanted - places[after], places[after] - places[before])
+    )
     # The factor is that of a regression of the true row on the straight line between its neighbours.
-    covariance = (1 - share) * correlation(back) + share * correlation(ahead)
-    variance = 1 - 2 * share * (1 - share) * (1 - correlation(back + ahead))
-    line = (1 - share) * rows[before] + share * rows[after]
-    return np.asarray(mean + np.minimum(covariance / variance, 1) * line)
+    factor = ((1 - share) * with_before + share * with_after) / (1 - 2 * share * (1 - share) * (1 - across))
+    return np.asarray(mean + np.minimum(factor, 1) * ((1 - share) * rows[before] + share * rows[after]))
 
 
 def _kriged_in_space(rows: Array, points: Array, wanted: Array) -> Array:

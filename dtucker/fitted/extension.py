@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dtucker.algebra.interpolation import kriged_rows
 from dtucker.algebra.parts import require_core
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import with_factor
@@ -25,7 +24,7 @@ from dtucker.methods.default.new_slices import ModelErrors, fit_new_slices, with
 from dtucker.methods.default.slice_scaling import measure_slices
 from dtucker.methods.default.subsamples import RandomGrids, keep_subsample
 from dtucker.methods.default.training_data import TrainingData, Transformed
-from dtucker.terms.low_rank import LowRankTerm, NewSlices
+from dtucker.terms.low_rank import LowRankTerm, NewSlices, kriged_factor
 from dtucker.terms.transform import Transform
 
 if TYPE_CHECKING:
@@ -69,7 +68,9 @@ def extend(
             float(transform.forward(np.array(scan.lowest))),
             scan.mean_weight is not None,
         )
-        rows = kriged_rows(new.all_rows, ~bridged, positions)[known:]
+        rows = kriged_factor(with_factor(new.fitted.tucker, mode, new.all_rows), mode, ~bridged, positions)[
+            known:
+        ]
         new = replace(new, fitted=replace(new.fitted, tucker=with_factor(new.fitted.tucker, mode, rows)))
         domain = fill.domain.extend(model.shape, mode, ~empty | smooth, land_along, given.ever_observed)
         fill = replace(fill, transform=transform).extend(new, domain)

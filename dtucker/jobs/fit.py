@@ -39,7 +39,7 @@ from dtucker.methods.default.empty_slices import with_bridges
 from dtucker.methods.default.subsamples import thin_list
 from dtucker.methods.default.training_data import FitProblem, TrainingData
 from dtucker.methods.monitor import Monitor
-from dtucker.methods.solution import Geometry, Solution, WarmStart
+from dtucker.methods.solution import Geometry, HeldOutErrors, Solution, WarmStart
 from dtucker.methods.solve import solve
 from dtucker.options.dimensions import Rank
 from dtucker.options.fit import Options
@@ -201,7 +201,7 @@ class Fitting:
             cells=prod(fill.shape),
             observed=solution.observed,
             training_rmse=solution.training_rmse,
-            validation_rmse=measured.rmse if measured else None,
+            validation_rmse=_error_in_all_gaps(measured, errors, fill, scan.observed) if measured else None,
             seconds=seconds,
             history=tuple(monitor.history),
             spectra=solution.spectra,
@@ -219,6 +219,17 @@ class Fitting:
         for warning in report.warnings:
             log.warning("%s", warning)
         return fill, errors, report
+
+
+def _error_in_all_gaps(
+    measured: HeldOutErrors, errors: ErrorModel | None, fill: Fill, observed: int
+) -> float:
+    """Return the held-out RMSE, with the error of bridging empty slices if none like them were held out."""
+    if errors is None or not errors.bridges or measured.bridging_share != 1:
+        return measured.rmse
+    inside = prod(fill.shape) - fill.domain.outside_cells(fill.shape)
+    squares = sum(error**2 * inside / fill.shape[mode] for mode, _, error in errors.bridges)
+    return float(np.sqrt(measured.rmse**2 + squares / max(inside - observed, 1)))
 
 
 def _warnings(report: Report, transform: Transform, has_land: bool) -> Iterator[str]:

@@ -109,7 +109,10 @@ class ByLocation:
         series, coefficients = self.series, self.coefficients
         for mode, rows in known.items():
             if mode == self.mode:
-                series = kriged_rows(series, rows, self.positions)
+                sizes = np.sqrt(self.prior.mean**2 + self.prior.variance)[
+                    len(self.prior.mean) - series.shape[1] :
+                ]
+                series = kriged_rows(series * sizes, rows, self.positions) / sizes
             else:
                 coefficients = kriged_slices(coefficients, mode, rows, positions[mode])
         return replace(self, series=series, coefficients=coefficients)

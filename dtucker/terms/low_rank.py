@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from dtucker.algebra.interpolation import kriged_rows, kriged_slices
 from dtucker.algebra.parts import Part
-from dtucker.algebra.products import Array, crop_broadcast, multiply, take_broadcast
+from dtucker.algebra.products import Array, crop_broadcast, mode_inner, multiply, take_broadcast
 from dtucker.algebra.tucker import Box, Tucker, hosvd, whole_box, with_factor
 from dtucker.kernels.block import INDEX, Block, Entries, Grid, layout_for, lexical_order
 from dtucker.kernels.gradient import values_of
@@ -71,7 +71,7 @@ class LowRankTerm:
         """Return the term with the slices that are not `known`, in some modes, kriged from the others."""
         tucker, offset = self.tucker, self.offset
         for mode, rows in known.items():
-            tucker = with_factor(tucker, mode, kriged_rows(tucker.factors[mode], rows, positions[mode]))
+            tucker = with_factor(tucker, mode, kriged_factor(tucker, mode, rows, positions[mode]))
             offset = kriged_slices(offset, mode, rows, positions[mode])
         return LowRankTerm(hosvd(tucker)[0] if known else tucker, offset)
 
@@ -86,6 +86,18 @@ class LowRankTerm:
         if offset.shape[mode] > 1:
             offset = np.concatenate([offset, new.fitted.offset], mode)
         return LowRankTerm(hosvd(with_factor(new.fitted.tucker, mode, new.all_rows))[0], offset)
+
+
+def kriged_factor(tucker: Tucker, mode: int, known: Array, positions: Array) -> Array:
+    """Return a factor whose rows that are not `known` are kriged, with each column at its true size."""
+    grams = [factor.T @ factor for factor in tucker.factors]
+    sizes = np.sqrt(np.abs(np.diag(mode_inner(multiply(tucker.core, grams, skip=mode), tucker.core, mode))))
+    sizes = np.maximum(sizes, 1e-12 * sizes.max() or 1)
+    return np.where(
+        known[:, None],
+        tucker.factors[mode],
+        kriged_rows(tucker.factors[mode] * sizes, known, positions) / sizes,
+    )
 
 
 @dataclass(frozen=True)

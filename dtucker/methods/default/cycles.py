@@ -6,7 +6,7 @@ from dtucker.algebra.products import Array
 
 # The search takes this many series, whose steps fill at least this share of an even axis.
 MOST_SERIES, LEAST_FILLED = 64, 0.1
-SHORTEST_PERIOD, FEWEST_CYCLES = 3, 2.5
+SHORTEST_PERIOD, FEWEST_CYCLES = 3, 3
 # The autocorrelation must rise by this much from a trough to the period. A multiple of the period may peak
 # a little higher by chance, so the first peak with the share NEARLY of the greatest rise is taken.
 RISE, NEARLY = 0.15, 0.8

@@ -18,8 +18,9 @@ from dtucker.terms.tiles import FADE, LONGEST_STRIDE, TILE_CELLS, even_stride, p
 MOST_STATIONS, LONGEST_CIRCLE = 1024, 400
 # A folded tile has at least this many cycles, of at most this many phases.
 FEWEST_CYCLES, MOST_PHASES = 4, 400
-# A drift is tried if it shrinks the mean squared change from step to step to this share.
-DRIFT_GAIN = 0.9
+# A drift is tried if it shrinks the mean squared change from step to step to the share DRIFT_GAIN, of what it
+# is without the drift and of what it would be at the correlation CORRELATED.
+DRIFT_GAIN, CORRELATED = 0.9, 0.3
 
 
 def tile_layouts(problem: FitProblem, smoothness: Smoothness, search: LocationSearch | None) -> list[Layout]:
@@ -94,10 +95,11 @@ def _find_drift(problem: FitProblem, time: int | None, smooth: Sequence[int], va
         return np.asarray(irfftn(products, lengths))
 
     anomalies, pairs = np.nan_to_num(values - means), lagged(seen)
-    changes = np.sum(anomalies**2) / seen.sum() - lagged(anomalies) / pairs.clip(1)
+    power = np.sum(anomalies**2) / seen.sum()
+    changes = power - lagged(anomalies) / pairs.clip(1)
     changes[pairs < pairs.max() / 4] = np.inf
     best = np.unravel_index(changes.argmin(), changes.shape)
-    if not changes[best] < DRIFT_GAIN * changes.flat[0]:
+    if not any(best) or not changes[best] < DRIFT_GAIN * min(changes.flat[0], power * (1 - CORRELATED)):
         return None
     by_mode = {mode: (int(k) + n // 2) % n - n // 2 for mode, k, n in zip(modes, best, lengths, strict=True)}
     return Drift(time, tuple(by_mode.get(mode, 0) for mode in range(order)))

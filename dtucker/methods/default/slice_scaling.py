@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
-from dtucker.algebra.products import Array
-from dtucker.kernels.block import Entries
+from dtucker.algebra.products import Array, around
+from dtucker.kernels.block import Block, Entries
 from dtucker.kernels.slice_moments import MeasureSlices, SliceMoments
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
-from dtucker.methods.default.low_rank.residual_tests import neighbour_likeness
 from dtucker.methods.default.sentinels_and_bounds import piled_up, plausible_range
 from dtucker.methods.default.subsamples import FirstRead, Subsample, first_read
 from dtucker.methods.default.training_data import FitProblem, TrainingData
@@ -17,22 +17,20 @@ from dtucker.terms.transform import OPEN, SliceScaling, Transform
 
 Search = Callable[[FitProblem, FirstRead], LowRankFit]
 
-# The errors of all slices count as this many entries towards those of each.
-POOLED_ENTRIES = 4
-# Scaling is tried if the usual slice's error is below that of all by this much, as a logarithm; or if a
-# slice with enough held-out entries errs by this many times its own spread.
-UNEVEN, FEWEST_HELD, NONSENSE = 0.1, 8, 3
-# Slices that correlate with their neighbours by this much are taken to share their units.
-ALIKE = 0.8
-# It is kept if it lowers the usual slice's error by this much more than it changes the error of all, which
-# says that the small slices were neglected. The error of all may rise by at most MOST_LOSS.
-WORTH, MOST_LOSS = 0.02, 0.4
+# A slice stands out if its spread is WIDER times the usual one, if its mean is FAR usual spreads from the
+# usual mean, or if the model's error is NONSENSE times its spread, which noise of one size could not cause.
+WIDER, FAR, NONSENSE = 4, 8, 2
+# A slice is measured on about MEASURED_ENTRIES of its entries, and says nothing with under FEWEST_ENTRIES.
+MEASURED_ENTRIES, FEWEST_ENTRIES = 128, 12
+# Scaling is kept if it lowers the slices' errors, each in its own spread, by WORTH as a logarithm. It may
+# raise the error in the data's units by the share TRADE of that.
+WORTH, TRADE = 0.02, 0.1
 # Sentinels and piled-up values are looked for in each slice of a mode of up to this length.
 MOST_SLICES = 4096
 
 
 def choose_scaling(problem: FitProblem, read: FirstRead, search: Search) -> tuple[FitProblem, LowRankFit]:
-    """Search the data as it is and, if its slices err unevenly, in common units too. Return the better."""
+    """Search the data as it is and, if some slice stands out, in common units too. Return the better."""
     monitor = problem.monitor
     given = monitor.options.scaled_modes(len(problem.limit), problem.geometry.dims)
     if given:
@@ -42,17 +40,18 @@ def choose_scaling(problem: FitProblem, read: FirstRead, search: Search) -> tupl
         return problem, plain
     scaled_problem, scaled, scaling = _search_scaled(problem, read, mode, search)
     (counts, before), (others, after) = _slice_squares(plain, mode), _slice_squares(scaled, mode)
-    before, after = before / counts.clip(1), after * scaling.scales**2 / others.clip(1)
-    weights = np.minimum(counts, others) * (before > 0) * (after > 0)
-    if monitor.halted or not weights.any():
+    scales = scaling.scales * (scaled.transform.scale / plain.transform.scale)
+    before, after = before / counts.clip(1), after * scales**2 / others.clip(1)
+    weights = np.minimum(counts, others)
+    if monitor.halted or not (weights @ before and weights @ after):
         return problem, plain
-    gain = np.average(np.log((before + 1e-300) / (after + 1e-300)), weights=weights) / 2
-    loss = np.log((weights @ after) / (weights @ before)) / 2
+    own, overall = (np.sqrt((w @ after) / (w @ before)) for w in (weights / scaling.scales**2, weights))
     monitor.decide(
-        f"Scaling the slices of mode {mode} multiplies the usual slice's held-out error by "
-        f"{np.exp(-gain):.3g}, and that of all by {np.exp(loss):.3g}."
+        f"Scaling the slices of mode {mode} multiplies the held-out error by {own:.3g} in their own spreads, "
+        f"and by {overall:.3g} in the data's units."
     )
-    return (scaled_problem, scaled) if gain > WORTH + abs(loss) and loss < MOST_LOSS else (problem, plain)
+    pays = -np.log(own) > WORTH + max(np.log(overall), 0) / TRADE
+    return (scaled_problem, scaled) if pays else (problem, plain)
 
 
 def _search_scaled(
@@ -64,40 +63,47 @@ def _search_scaled(
         return problem, search(problem, first_read(problem)), scaling
 
 
-def _held_out_errors(fit: LowRankFit) -> tuple[list[Array], Array, Array]:
-    """Return the rows, the values and the errors of the held-out entries of the first fold."""
-    (holdout,), scale = fit.folds.first(1), fit.transform.scale
-    places = holdout.training.block.rows_at(holdout.positions)
-    rows = [own[place] for own, place in zip(fit.subsample.grid, places, strict=True)]
-    return rows, holdout.values * scale, fit.found.fits.errors[: len(holdout.values)] * scale
-
-
 def _slice_squares(fit: LowRankFit, mode: int) -> tuple[Array, Array]:
-    """Return each slice's number of held-out entries, and the sum of their squared errors."""
-    rows, _, errors = _held_out_errors(fit)
-    return np.bincount(rows[mode], minlength=fit.shape[mode]), np.bincount(
-        rows[mode], errors**2, fit.shape[mode]
-    )
+    """Return each slice's number of held-out entries in the first fold, and their squared errors' sum."""
+    (holdout,), length = fit.folds.first(1), fit.shape[mode]
+    rows = fit.subsample.grid[mode][holdout.training.block.rows_at(holdout.positions)[mode]]
+    errors = fit.found.fits.errors[: len(rows)].astype(float)
+    return np.bincount(rows, minlength=length), np.bincount(rows, errors**2, length)
 
 
 def _uneven_mode(problem: FitProblem, fit: LowRankFit) -> int | None:
-    """Return the mode whose slices differ most, of those along which the errors suggest different units."""
-    (rows, values, errors), gains = _held_out_errors(fit), {}
-    for mode in (mode for mode in range(len(rows)) if mode != problem.geometry.time and errors.any()):
-        counts, squares = _slice_squares(fit, mode)
-        slices = SliceMoments.of(rows[mode], values, len(counts))
-        telling = (counts >= FEWEST_HELD) & (slices.spreads > 0)
-        nonsense = (squares > NONSENSE**2 * slices.sums_of_squares)[telling].any()
-        uneven = not fit.is_exact and _unevenness(counts, squares, np.mean(errors**2)) > UNEVEN
-        if nonsense or (uneven and neighbour_likeness(fit.stage.model, fit.read.scan.counts)[mode] < ALIKE):
-            gains[mode] = _unevenness(counts, slices.sums_of_squares, values.var())
-    return max(gains, key=gains.__getitem__, default=None)
+    """Return the mode whose slices differ most, of those in which some slice stands out."""
+    error, unevenness = fit.found.fits.error, {}
+    for mode in (
+        mode for mode in range(len(fit.shape)) if mode != problem.geometry.time and not fit.is_exact
+    ):
+        found = _measured(fit.read, mode)
+        telling = (found.counts >= FEWEST_ENTRIES) & (found.spreads > 0)
+        if np.count_nonzero(telling) < 2:
+            continue
+        means, spreads = found.means[telling], found.spreads[telling]
+        mean, spread = np.quantile([means, spreads], 0.5, axis=1, method="lower")
+        is_large = spreads.max() > WIDER * spread or np.abs(means - mean).max() > FAR * spread
+        # Slices that grow little by little, as towards a peak or a pole, share their units.
+        steps = np.abs(np.diff(np.log(spreads))).max(), np.abs(np.diff(means)).max() / spread
+        is_abrupt = steps[0] > np.log(WIDER) / 2 or steps[1] > FAR / 2
+        if is_abrupt and ((is_large and not fit.found.leaves_noise) or NONSENSE * spreads.min() < error):
+            unevenness[mode] = np.log(np.mean(spreads**2) + means.var()) / 2 - np.log(spreads).mean()
+    return max(unevenness, key=unevenness.__getitem__, default=None)
 
 
-def _unevenness(counts: Array, squares: Array, overall: float) -> float:
-    """Return the logarithm of the ratio between the RMS of all entries and that of the usual slice."""
-    variances = (squares + POOLED_ENTRIES * overall) / (counts + POOLED_ENTRIES)
-    return float(np.average(np.log((overall + 1e-300) / (variances + 1e-300)), weights=counts)) / 2
+def _measured(read: FirstRead, mode: int) -> SliceMoments:
+    """Return the moments of each slice of the transformed subsample, from some of its cells."""
+    block, scan = read.subsample.along(mode)[1], read.scan
+    if isinstance(block, Entries):
+        return MeasureSlices(mode)(read.transformed(block))
+    share = scan.observed / prod(map(len, scan.counts))
+    slices, rng = around(block.values, mode), np.random.default_rng(0)
+    cells = slices.shape[0] * slices.shape[2]
+    before, after = np.divmod(
+        rng.choice(cells, min(int(MEASURED_ENTRIES / share), cells), False), slices.shape[2]
+    )
+    return MeasureSlices(1)(read.transformed(Block(slices[before, :, after])))
 
 
 def measure_slices(
@@ -117,7 +123,8 @@ def measure_slices(
         found = replace(data, preparation=preparation).reduce(MeasureSlices(mode))
     varies = found.spreads > 0
     spreads = np.where(varies, found.spreads, np.median(found.spreads[varies]) if varies.any() else 1)
-    centres = np.where(found.counts > 0, found.lowest, np.nanmedian(found.lowest))
+    # If all the slices are constant, their levels are all that there is to fit.
+    centres = np.where(found.counts > 0, found.lowest, np.nanmedian(found.lowest)) * varies.any()
     bounds = np.stack([np.where(found.lowest >= 0, 0, -np.inf), np.full(len(centres), np.inf)])
     for row, sample in samples.items():
         low, bounds[1, row] = piled_up(sample, found.lowest[row], found.highest[row])

@@ -28,6 +28,8 @@ SCORED_CELLS, DRAWN_CELLS, FEWEST_TILES = 1_500_000, 2**23, 3
 # Where empty slices are to be filled, runs of slices are held out until they are the share HELD_SLICES of
 # the mode. No run is more than the share LONGEST_RUN of it.
 HELD_SLICES, LONGEST_RUN = 0.05, 0.125
+# If empty slices are more than this share of the gaps, nothing else is held out.
+ONLY_SLICES = 0.98
 # The kinds of held-out entries.
 SCATTERED, IN_PATCH, IN_SLICE = range(3)
 
@@ -265,6 +267,9 @@ def _from_the_folds(
         tiles = [drawn[k] for k in well_observed([block.values[tile.box] for tile in drawn])]
     folds, known = [], [slices.imitated(monitor.rng(f"slices {k}")) for k in range(len(stages))]
     for holdout, stage, own in zip(fit.folds.first(len(stages)), stages, known, strict=True):
+        if slices.share > ONLY_SLICES and any((own[mode] != slices.occupied[mode]).any() for mode in own):
+            # Gaps of other kinds would only spoil the slices beside those that are held out.
+            holdout, stage = Holdout.of_nothing(fit.sample), fit.stage
         for mode, rows in own.items():
             rows &= holdout.training.problem.counts[mode] > 0
         term = LowRankTerm.of(stage.model, _fold_means(fit, holdout)).bridged(own, problem.geometry.positions)

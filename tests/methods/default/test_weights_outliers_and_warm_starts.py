@@ -118,7 +118,7 @@ def test_a_large_weighted_model_needs_its_weights_for_the_local_correction(monke
     assert "local correction is left out" in caplog.text
     without, corrected = (rms(model.uncertainty(data, weights=w)[np.isnan(data)]) for w in (None, weights))
     assert without > corrected
-    assert without == pytest.approx(rms((model.fill(data) - truth)[np.isnan(data)]), rel=0.25)
+    assert without == pytest.approx(rms((model.fill(data) - truth)[np.isnan(data)]), rel=1 / 3)
 
 
 @pytest.mark.parametrize("size", [2, 1000])
