@@ -25,7 +25,7 @@ from dtucker.methods.default.slice_scaling import measure_slices
 from dtucker.methods.default.subsamples import RandomGrids, keep_subsample
 from dtucker.methods.default.training_data import TrainingData, Transformed
 from dtucker.terms.low_rank import LowRankTerm, NewSlices, kriged_factor
-from dtucker.terms.transform import Transform
+from dtucker.terms.transform import OPEN, Transform
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -113,7 +113,6 @@ def _prepared(data: TrainingData, transform: Transform, mode: int) -> tuple[Trai
         return data, transform
     if (scaling := transform.by_slice) is None:
         return replace(data, preparation=transform), transform
-    data = replace(data, preparation=replace(transform, by_slice=None))
     if scaling.mode != mode:
         as_given = replace(scaling, centres=0 * scaling.centres, scales=np.ones_like(scaling.scales))
         found = replace(data, preparation=replace(transform, by_slice=as_given)).reduce(
@@ -123,9 +122,10 @@ def _prepared(data: TrainingData, transform: Transform, mode: int) -> tuple[Trai
         return replace(data, preparation=transform), transform
     subsample = keep_subsample(data, RandomGrids.draw(data.shape, np.random.default_rng(0)))[1]
     own = measure_slices(data, subsample, mode, scaling.spread)
-    return replace(data, preparation=replace(transform, by_slice=own)), replace(
-        transform, by_slice=scaling.followed_by(own)
-    )
+    # New slices have units of their own, in which the old ones' sentinels may be ordinary values.
+    old = replace(scaling, plausible=np.clip(scaling.plausible, *transform.plausible))
+    transform = replace(transform, plausible=OPEN, by_slice=old.followed_by(own))
+    return replace(data, preparation=replace(transform, by_slice=own)), transform
 
 
 def _fit_slices(model: FittedModel, data: TrainingData, mode: int) -> tuple[TrainingData, LowRankTerm, Array]:

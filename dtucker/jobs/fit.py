@@ -28,7 +28,7 @@ from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
 from dtucker.io.input.out_of_range import OutOfRangeCounter
 from dtucker.io.input.stacking import Stack, result_sources
-from dtucker.io.input.time_space_and_domain import read_geometry
+from dtucker.io.input.time_space_and_domain import check_drift, read_geometry
 from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
 from dtucker.io.output.provenance import recorded_options
 from dtucker.jobs.checkpoint import MODEL, Checkpoint
@@ -90,6 +90,8 @@ class Fitting:
             narrowed(bounds, source.decoder.allowed)
         geometry = read_geometry(result_sources(source)[0], data, reading.get("domain"), options.period)
         geometry = geometry_of_stack(geometry, source) if isinstance(source, Stack) else geometry
+        if moving := options.drift_by_mode(len(limit), source.raw.dims):
+            check_drift(options.drift, moving, geometry)
         warm_start = None if init is None else _warm_start(init, source)
         return cls(source, geometry, options, limit, warm_start, selection(data, reading))
 

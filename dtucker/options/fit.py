@@ -281,12 +281,7 @@ class Options:
         """Return the shift of each mode that `drift` names, or None if the drift is to be found."""
         if self.drift is None:
             return None
-        shifts = {mode_number(dim, "drift", order, dims): int(n) for dim, n in (self.drift or {}).items()}
-        if len(shifts) == order:
-            raise InputError(
-                f"drift is {self.drift!r}, which leaves no dimension to be time. Leave that one out."
-            )
-        return shifts
+        return {mode_number(dim, "drift", order, dims): int(n) for dim, n in (self.drift or {}).items()}
 
     def trace_norm_weights(self, order: int, dims: Dims) -> tuple[float, ...]:
         """Return γ for each mode. Where `mode` names one, the others have zero."""

@@ -130,6 +130,10 @@ class Field:
                 return None
             known, cycles = fold.places(old[mode])[0], fold.places(new)[0]
             before, after, carry = len(known), len(cycles), partial(_rows_of_cycles, known, cycles)
+            # A learned basis does not know which cycles a new one is near.
+            is_unknown = self.bases[own] is not None and not np.isin(cycles, known).all()
+            if is_unknown and (smooth := self._with_waves(own, known.astype(float))):
+                return smooth.moved(mode, old, new, carry)
         if (stride := layout.strides[mode]) >= before:
             # One tile covered the mode, and goes on doing so while it stays cheap.
             stride = max(stride, min(2 * TILE_CELLS * stride // self.variances.size, LONGEST_WHOLE))

@@ -80,7 +80,9 @@ class Uncertainty:
     @property
     def preferred_block(self) -> tuple[int, ...] | None:
         shape, modes = self.fill.shape, self.errors.modes
-        return tuple(16 * RADII[-1] if mode in modes else 1 for mode in range(len(shape))) if modes else None
+        if not modes:
+            return self.fill.uncorrected().preferred_block
+        return tuple(16 * RADII[-1] if mode in modes else 1 for mode in range(len(shape)))
 
     def with_halo(self, box: Box) -> Box:
         return self.fill.uncorrected().with_halo(self._neighbourhood(box))

@@ -1,7 +1,7 @@
 """What labels say of the dimensions: where their rows stand, which is time, and where to fill."""
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
 from math import prod
 from numbers import Real
@@ -92,7 +92,18 @@ def _periods(labels: Labels | None, time: int | None, positions: tuple[Array, ..
             f"period is {given!r}, which is {unfit[0]:.4g} steps of a record of {span:.0f}. "
             f"Give a period of at least {SHORTEST_PERIOD} steps that fits into the record."
         )
-    return tuple(sorted(periods))
+    return tuple(sorted(set(periods)))
+
+
+def check_drift(given: Any, moving: Collection[int], geometry: Geometry) -> None:
+    """Refuse a `drift` of the modes `moving`, unless they are those of a grid and leave one to be time."""
+    lines = set(range(len(geometry.positions) - geometry.is_stacked)) - set(geometry.point_modes)
+    if geometry.time in moving or not lines - set(moving):
+        raise InputError(f"drift is {given!r}, which leaves no dimension to be time. Leave that one out.")
+    if not lines >= set(moving):
+        raise InputError(
+            f"drift is {given!r}, but stations and variables have no rows to move by. Name those of a grid."
+        )
 
 
 def in_steps(given: Any, name: str, step_seconds: float | None) -> float:
@@ -126,7 +137,7 @@ def _times(labels: Labels, mode: int) -> Array:
 
 def _step_seconds(labels: Labels | None, mode: int, positions: Array) -> float | None:
     """Return the duration of a usual step, if the labels of the mode are times."""
-    if labels is None or labels.dims[mode] not in labels.coords or positions.ndim > 1:
+    if labels is None or labels.dims[mode] not in labels.coords or positions.ndim > 1 or len(positions) < 2:
         return None
     ends = _times(labels, mode)[[positions.argmin(), positions.argmax()]]
     if not (ends.dtype.kind in "Mm" or _is_calendar(ends)):

@@ -76,7 +76,7 @@ def _find_drift(problem: FitProblem, time: int | None, smooth: Sequence[int], va
     """Return the drift that is given, or the shift that best matches each step of a tile with the next."""
     geometry, order = problem.geometry, values.ndim
     if (given := problem.monitor.options.drift_by_mode(order, geometry.dims)) is not None:
-        still = [mode for mode in range(order) if mode not in given]
+        still = [mode for mode in range(order) if mode not in (*given, *geometry.point_modes)]
         shifts = tuple(given.get(mode, 0) for mode in range(order))
         return Drift(time if time in still else still[0], shifts) if given else None
     modes = [mode for mode in smooth if mode != time and mode not in geometry.point_modes]
