@@ -23,6 +23,17 @@ def parsed(flags):
         ("--mean-along 0", "mean_along", 0),
         ("--smooth lat,2", "smooth", ["lat", 2]),
         ("--smooth none", "smooth", []),
+        ("--scale-along variable", "scale_along", "variable"),
+        ("--scale-along none", "scale_along", False),
+        ("--transform sqrt", "transform", "sqrt"),
+        ("--transform none", "transform", "none"),
+        ("--period 24,365.25", "period", [24, 365.25]),
+        ("--period 1D", "period", ["1D"]),
+        ("--period hour=24,7D", "period", {"hour": [24, "7D"]}),
+        ("--period 0=24", "period", {0: [24]}),
+        ("--period none", "period", False),
+        ("--drift x=2,-2=-1", "drift", {"x": 2, -2: -1}),
+        ("--drift none", "drift", False),
         ("--no-local", "local", False),
         ("", "local", None),
         ("", "robust", False),
@@ -34,7 +45,15 @@ def test_a_flag_is_read_as_the_manual_has_it(flags, name, value):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--rank 2.5", "--rank time=4,5", "--rank a=1,a=2", "--mode-weights x", "--bounds 1", "--bounds a,b"],
+    [
+        "--rank 2.5",
+        "--rank time=4,5",
+        "--rank a=1,a=2",
+        "--mode-weights x",
+        "--bounds 1",
+        "--bounds a,b",
+        "--drift x=0.5",
+    ],
 )
 def test_text_that_cannot_be_read_is_refused_with_an_example(flags):
     with pytest.raises(click.BadParameter, match="as in"):

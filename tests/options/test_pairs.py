@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import dtucker
 from dtucker import InputError
 from dtucker.io.read_options import TableKeywords
+from dtucker.methods.default import local_correction
 from tests.fields import cloudy
 
 SHAPE, CODE = (8, 14, 14), -9.0
@@ -30,6 +31,7 @@ DOMAIN = np.ones(SHAPE, bool)
 DOMAIN[:, :3] = False
 # Every fit is cut short, which keeps the test quick and must not cost an option its effect.
 PASSES = 12
+NEED_TERMS = {"transform", "period", "drift"}
 
 
 @dataclass
@@ -80,10 +82,14 @@ SETTINGS = [
     Setting("max_gap", {0: 2}, lambda r: np.isnan(r.filled[:3][:, GAPS[:3].all(axis=0)]).all()),
     Setting("robust", True, lambda r: r.report.outliers > 0 and r.filled[OUTLIER] == DATA[OUTLIER]),
     Setting("validation", "random"),
-    Setting("shrinkage", 0.5, needs={"max_passes": 40}),
+    Setting("shrinkage", 0.5, needs={"max_passes": 400}),
     Setting("mean_along", 0, lambda r: r.report.choices.mean_along == 0),
     Setting("smooth", [1], lambda r: r.report.choices.smooth == (1,)),
     Setting("local", True, lambda r: r.report.choices.local),
+    Setting("scale_along", 0, lambda r: r.report.choices.scale_along == 0),
+    Setting("transform", "sqrt", lambda r: r.report.choices.transform == "sqrt"),
+    Setting("period", {0: 4}, lambda r: r.report.choices.period == {0: (4,)}),
+    Setting("drift", {2: 1}, lambda r: r.report.choices.drift == {2: 1}),
     Setting("nonnegative", True, lambda r: np.nanmin(r.filled[GAPS]) >= 0 and r.report.choices is None),
     Setting("start", "random", needs=BLOCK_CG),
     Setting("penalty", 5.0, needs=CONVEX),
@@ -116,8 +122,8 @@ def earlier_model():
 
 def run(options, events, data=DATA):
     options = {"max_passes": PASSES, "callback": events.append, **options}
-    if "method" not in options:
-        # Learning the local correction takes most of the time, so only the pairs with `local` have it.
+    if not {"method", *NEED_TERMS} & set(options):
+        # Learning the local correction takes most of the time, so only the pairs that need it have it.
         options.setdefault("local", False)
     if "init" in options:
         options["init"] = earlier_model()
@@ -148,9 +154,10 @@ def overruled(options):
         # These methods draw nothing that changes their answer.
         names.add("random_state")
     if "tol" in options:
-        # The loose tolerance ends the fit before the first two act, and an exact fit needs no more.
-        names |= {"penalty", "unshrunk", "robust", "local", "covariates"}
-    if "max_passes" in options:
+        # The loose tolerance ends the fit before the first three act, and an exact fit needs no more.
+        names |= {"penalty", "unshrunk", "shrinkage", "robust", "local", "covariates", *NEED_TERMS}
+    if {"max_passes", "robust", "period"} & set(options):
+        # The few passes end these fits before they reach the tolerance.
         names.add("tol")
     return names
 
@@ -186,6 +193,13 @@ def check(*settings):
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _roughly_learned(monkeypatch):
+    """A field has its effect long before it is well learned."""
+    for name, value in {"ROUNDS": 1, "ROUND_WORK": 1, "MOST_STEPS": 2}.items():
+        monkeypatch.setattr(local_correction, name, value)
 
 
 def named(setting):
