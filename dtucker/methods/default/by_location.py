@@ -261,7 +261,7 @@ def learn_by_location(
         whole = whole_box(tile.window.data.shape)
         return own.predict((*whole[:mode], tile.box[mode], *whole[mode + 1 :]))
 
-    share, tiles = tiles.blended(predict)
+    share, tiles = tiles.blended(predict, plain_along=mode)
     monitor.decide(f"The term for each location gets the share {share:.2f}, by the held-out error.")
     if not share:
         return None, tiles

@@ -10,6 +10,7 @@ from dtucker.algebra.products import Array, around
 from dtucker.kernels.block import Block, Entries
 from dtucker.kernels.slice_moments import MeasureSlices, SliceMoments
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
+from dtucker.methods.default.low_rank.residual_tests import neighbour_likeness
 from dtucker.methods.default.sentinels_and_bounds import piled_up, plausible_range
 from dtucker.methods.default.subsamples import FirstRead, Subsample, first_read
 from dtucker.methods.default.training_data import FitProblem, TrainingData
@@ -20,6 +21,8 @@ Search = Callable[[FitProblem, FirstRead], LowRankFit]
 # A slice stands out if its spread is WIDER times the usual one, if its mean is FAR usual spreads from the
 # usual mean, or if the model's error is NONSENSE times its spread, which noise of one size could not cause.
 WIDER, FAR, NONSENSE = 4, 8, 2
+# A mode is smooth if its slices correlate with the next by ALIKE, and slices are grossly unlike by GROSS.
+ALIKE, GROSS = 0.8, 30
 # A slice is measured on about MEASURED_ENTRIES of its entries, and says nothing with under FEWEST_ENTRIES.
 MEASURED_ENTRIES, FEWEST_ENTRIES = 128, 12
 # Scaling is kept if it lowers the slices' errors, each in its own spread, by WORTH as a logarithm. It may
@@ -73,10 +76,11 @@ def _slice_squares(fit: LowRankFit, mode: int) -> tuple[Array, Array]:
 
 def _uneven_mode(problem: FitProblem, fit: LowRankFit) -> int | None:
     """Return the mode whose slices differ most, of those in which some slice stands out."""
+    if fit.is_exact:
+        return None
     error, unevenness = fit.found.fits.error, {}
-    for mode in (
-        mode for mode in range(len(fit.shape)) if mode != problem.geometry.time and not fit.is_exact
-    ):
+    likeness = neighbour_likeness(fit.stage.model, fit.read.scan.counts)
+    for mode in (mode for mode in range(len(fit.shape)) if mode != problem.geometry.time):
         found = _measured(fit.read, mode)
         telling = (found.counts >= FEWEST_ENTRIES) & (found.spreads > 0)
         if np.count_nonzero(telling) < 2:
@@ -84,9 +88,9 @@ def _uneven_mode(problem: FitProblem, fit: LowRankFit) -> int | None:
         means, spreads = found.means[telling], found.spreads[telling]
         mean, spread = np.quantile([means, spreads], 0.5, axis=1, method="lower")
         is_large = spreads.max() > WIDER * spread or np.abs(means - mean).max() > FAR * spread
-        # Slices that grow little by little, as towards a peak or a pole, share their units.
-        steps = np.abs(np.diff(np.log(spreads))).max(), np.abs(np.diff(means)).max() / spread
-        is_abrupt = steps[0] > np.log(WIDER) / 2 or steps[1] > FAR / 2
+        # The slices of a smooth mode share their units, unless two neighbours are grossly unlike.
+        jump = max(np.exp(np.abs(np.diff(np.log(spreads))).max()), np.abs(np.diff(means)).max() / spread)
+        is_abrupt = jump > GROSS or likeness[mode] < ALIKE
         if is_abrupt and ((is_large and not fit.found.leaves_noise) or NONSENSE * spreads.min() < error):
             unevenness[mode] = np.log(np.mean(spreads**2) + means.var()) / 2 - np.log(spreads).mean()
     return max(unevenness, key=unevenness.__getitem__, default=None)

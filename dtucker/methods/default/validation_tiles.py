@@ -59,6 +59,12 @@ class ValidationTile:
     def at(self, array: Array) -> Array:
         return np.asarray(array.ravel()[self.positions], np.float64)
 
+    def real_gaps(self, time: int) -> Array:
+        """Return the data's own gaps, at the locations that the tile observes at some step."""
+        gaps = np.isnan(self.window.data.values)
+        gaps.flat[self.positions] = False
+        return np.asarray(gaps & ~gaps.all(time, keepdims=True))
+
     def held_block(self) -> Block:
         """Return the block of the held-out entries alone."""
         values = np.full_like(self.window.data.values, np.nan)
@@ -131,11 +137,18 @@ class ValidationTiles:
         return bool(self.folds) and all(any(len(tile.values) for tile in fold) for fold in self.folds)
 
     def blended(
-        self, predict: Callable[[int, ValidationTile], Array], share: float | None = None
+        self,
+        predict: Callable[[int, ValidationTile], Array],
+        share: float | None = None,
+        plain_along: int | None = None,
     ) -> "tuple[float, ValidationTiles]":
         """Give a term the share of the prediction that lowers the held-out error most, if any clearly does.
 
         `predict` takes the number of a fold and one of its tiles. Return the share, and the tiles with it.
+
+        A term is plainer than the earlier ones if it fits each location `plain_along` a mode. Where the two
+        disagree more in the real gaps than on the held-out entries, the gaps are harder than their imitation,
+        and the excess is put down to the earlier terms.
         """
         changes = [[predict(k, t) - t.window.predicted for t in fold] for k, fold in enumerate(self.folds)]
         pairs = [list(zip(*pair, strict=True)) for pair in zip(self.folds, changes, strict=True)]
@@ -146,6 +159,9 @@ class ValidationTiles:
             share = float(np.clip(change @ errors / (change @ change or 1), 0, 1))
             if not is_gain(errors - share * change, errors):
                 return 0.0, self
+            if plain_along is not None:
+                gaps = np.concatenate([c[t.real_gaps(plain_along)] for fold in pairs for t, c in fold])
+                share = 1 - (1 - share) * min(rms(change) / max(rms(np.append(gaps, 0)), 1e-30), 1) ** 2
         folds = [[t.predicting(t.window.predicted + share * c) for t, c in fold] for fold in pairs]
         return share, replace(self, folds=folds)
 
