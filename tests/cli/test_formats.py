@@ -168,7 +168,7 @@ for line in sys.argv[1:]:
     print(result.exit_code, " ".join(result.output.split()))
 """
 PAST_LIMITS = {
-    "complete deep.zarr out.zarr": "2 to 12 dimensions",
+    "complete deep.zarr out.zarr": "1 to 12 dimensions",
     "complete long.zarr out.zarr": "at most 16,777,216 rows",
     "complete vast.zarr out.zarr": "a grid may have at most",
     "complete large.zarr out.zarr --rank 5000,2,2": "A rank may be at most 4,096",

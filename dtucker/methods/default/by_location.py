@@ -12,7 +12,7 @@ from dtucker.algebra.subspace import leading_directions
 from dtucker.algebra.tucker import whole_box
 from dtucker.kernels.block import Block
 from dtucker.kernels.regressions import Regressions
-from dtucker.methods.default.cycles import period_in
+from dtucker.methods.default.cycles import FEWEST_CYCLES, period_in
 from dtucker.methods.default.holdout import Folds, Holdout, is_gain, rms
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
 from dtucker.methods.default.training_data import FitProblem, Sample, Transformed
@@ -31,6 +31,8 @@ LEARNED_CELLS, LEARNED_LOCATIONS = 2**20, 1024
 # The most numbers that the normal equations of all locations may have, since the driver holds them.
 EQUATION_CELLS = 2**24
 ROUNDS, STEPS_PER_HARMONIC = 4, 3
+# A period that is longer by this factor shares no harmonic with the true one.
+WRONG = 1.23
 # A series that is learned from short records could not be known outside them. So a location counts by this
 # power of its record's length, relative to the long ones, and by no less than LEAST_WEIGHT.
 COMPLETENESS, LEAST_WEIGHT = 8, 0.003
@@ -156,7 +158,10 @@ def _periods(problem: FitProblem, fit: LowRankFit, mode: int, folds: Sequence[_C
         is_new = all(abs(period / other - 1) > 0.02 for other in kept)
         has_room = level_and_cycles(positions[:1], (*kept, period)).size <= most
         if is_new and has_room and is_gain(errors := errors_with((*kept, period)), best):
-            kept, best = (*kept, period), errors
+            # Any slow waves take up some smooth variation, so a cycle must also beat a period that is wrong.
+            repeats = np.ptp(positions) >= FEWEST_CYCLES * period
+            if not repeats or is_gain(errors, errors_with((*kept, WRONG * period))):
+                kept, best = (*kept, period), errors
     return tuple(sorted(kept))
 
 

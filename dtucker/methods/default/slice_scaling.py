@@ -28,6 +28,8 @@ MEASURED_ENTRIES, FEWEST_ENTRIES = 128, 12
 # Scaling is kept if it lowers the slices' errors, each in its own spread, by WORTH as a logarithm. It may
 # raise the error in the data's units by the share TRADE of that.
 WORTH, TRADE = 0.02, 0.1
+# Chance makes a slice's mean and spread differ from the usual ones by up to this many standard errors.
+CHANCE = 4
 # Sentinels and piled-up values are looked for in each slice of a mode of up to this length.
 MOST_SLICES = 4096
 
@@ -44,8 +46,10 @@ def choose_scaling(problem: FitProblem, read: FirstRead, search: Search) -> tupl
     scaled_problem, scaled, scaling = _search_scaled(problem, read, mode, search)
     (counts, before), (others, after) = _slice_squares(plain, mode), _slice_squares(scaled, mode)
     scales = scaling.scales * (scaled.transform.scale / plain.transform.scale)
-    before, after = before / counts.clip(1), after * scales**2 / others.clip(1)
-    weights = np.minimum(counts, others)
+    # A slice without held-out entries counts as one entry with the error of the whole fit.
+    before = np.where(counts > 0, before / counts.clip(1), plain.found.fits.error**2)
+    after = np.where(others > 0, after / others.clip(1), scaled.found.fits.error**2) * scales**2
+    weights = np.minimum(counts, others).clip(1) * (read.scan.counts[mode] > 0)
     if monitor.halted or not (weights @ before and weights @ after):
         return problem, plain
     own, overall = (np.sqrt((w @ after) / (w @ before)) for w in (weights / scaling.scales**2, weights))
@@ -129,6 +133,11 @@ def measure_slices(
     spreads = np.where(varies, found.spreads, np.median(found.spreads[varies]) if varies.any() else 1)
     # If all the slices are constant, their levels are all that there is to fit.
     centres = np.where(found.counts > 0, found.lowest, np.nanmedian(found.lowest)) * varies.any()
+    # Slices that differ from the usual one only by chance keep their units in common.
+    mean, spread = np.median(found.means[found.counts > 0]), np.median(spreads)
+    deviations = np.hypot((found.means - mean) / spread, 2**0.5 * np.log(spreads / spread))
+    if (usual := varies & (deviations * np.sqrt(found.counts) < CHANCE)).any():
+        centres, spreads = np.where(usual, centres[usual].min(), centres), np.where(usual, spread, spreads)
     bounds = np.stack([np.where(found.lowest >= 0, 0, -np.inf), np.full(len(centres), np.inf)])
     for row, sample in samples.items():
         low, bounds[1, row] = piled_up(sample, found.lowest[row], found.highest[row])

@@ -110,6 +110,6 @@ def test_deep_in_a_lost_day_the_fill_falls_back_to_the_usual():
     rain[39] = np.maximum(rain[39], 6)
     data = xr.DataArray(rain, {"time": hours(96)}, ("time", "lat", "lon"))
     data[40:64] = np.nan
-    filled = dtucker.complete(data, period=False).values
+    filled = dtucker.complete(data).values
     assert filled[46:58].mean() < 1.5 * float(data.mean())
     assert rms(filled[46:58]) < rms(filled[40])

@@ -8,7 +8,7 @@ import xarray as xr
 
 import dtucker
 from tests.dense import problem, with_gaps
-from tests.structured import daily_cycles, error, hours, mixed_units
+from tests.structured import daily_cycles, error, hours, mixed_units, stations
 
 
 def noisy(seed):
@@ -68,3 +68,13 @@ class TestInvariance:
 def test_one_of_several_variables_in_far_other_units(factor):
     gappy, ratio = case("mixed units", 0)
     assert ratio(in_other_units(gappy, "variable", factor, 0)) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("station", [0, 59])
+def test_one_station_among_many_in_far_smaller_units(station):
+    truth, gappy = stations(1)
+    units = np.where(np.arange(60) == station, 1e-3, 1)
+    model = dtucker.fit(gappy * units)
+    assert model.report.choices.scale_along == 1
+    # The data's spread is one.
+    assert float(((model.fill(gappy * units) / units - truth) ** 2).where(gappy.isnull()).mean()) < 0.35**2

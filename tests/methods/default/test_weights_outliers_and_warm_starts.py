@@ -99,7 +99,11 @@ def test_weights_reach_the_local_correction_and_are_saved_with_it(field, tmp_pat
     assert_allclose(model.fill(noisy, weights=5 * weights), filled, atol=1e-3)
     model.save(tmp_path / "model.zarr")
     assert_array_equal(dtucker.load(tmp_path / "model.zarr").fill(noisy), filled)
-    assert gap_error(model.select(0, slice(6)).fill(noisy[:6]), truth[:6], gappy[:6]) < 0.4
+    # The last steps of a selection have lost their later neighbours, but the others fill as they did.
+    part, whole = (
+        gap_error(f[:4], truth[:4], gappy[:4]) for f in (model.select(0, slice(6)).fill(noisy[:6]), filled)
+    )
+    assert part < 1.1 * whole
 
 
 def test_a_large_weighted_model_needs_its_weights_for_the_local_correction(monkeypatch, store, caplog):
