@@ -112,7 +112,7 @@ def test_a_large_weighted_model_needs_its_weights_for_the_local_correction(monke
     truth, gappy = cloudy()
     wrong = np.random.default_rng(1).random(gappy.shape) < 0.05
     data, weights = gappy + 1e6 * wrong, store(1.0 - wrong, 16)
-    model = dtucker.fit(data, 3, shrinkage=0.03, weights=weights)
+    model = dtucker.fit(data, 3, shrinkage=0.03, weights=weights, local=True)
     alone = gap_error(model.reconstruct(), truth, gappy)
     assert gap_error(model.fill(store(data, 16, "values.zarr"), weights=weights), truth, gappy) < 0.8 * alone
     assert not caplog.messages
