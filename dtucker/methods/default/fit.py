@@ -27,6 +27,7 @@ from dtucker.methods.solution import HeldOutErrors, Solution
 from dtucker.report import Choices, StopReason
 from dtucker.terms.fill import Fill
 from dtucker.terms.land_and_domain import Domain
+from dtucker.terms.transform import OPEN
 
 
 def fit(problem: FitProblem) -> Solution:
@@ -36,12 +37,13 @@ def fit(problem: FitProblem) -> Solution:
     solution = Solution.of_constant(read.scan) if read.is_constant else fit_model(problem, read)
     # Land and bounds follow the data as it was given, and not as it was scaled or trimmed.
     observed, scan = given.scan.observed, replace(read.scan, counts=solution.scan.counts)
+    is_exact = solution.stop_reason is StopReason.EXACT
     return replace(
         solution,
         scan=scan,
         observed=observed,
         outliers=observed - scan.observed,
-        piled_up=piled_up(read.subsample.block.values, scan.lowest, scan.highest),
+        piled_up=OPEN if is_exact else piled_up(read.subsample.block.values, scan.lowest, scan.highest),
     )
 
 

@@ -15,12 +15,14 @@ from dtucker.methods.default.low_rank.means import fit_means, shrunk_means
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
 from dtucker.methods.default.low_rank.residual_tests import has_no_smooth_mode, is_correlated
 from dtucker.methods.default.low_rank.stage import COARSE, Stage
-from dtucker.methods.default.subsamples import within
+from dtucker.methods.default.subsamples import even_sides, within
 from dtucker.methods.default.training_data import FitProblem
 
 BATCH_CELLS = 2**20
 # A slice does not fit if its residual is this many times the held-out error, even with some entries more.
 MISFIT, MISFIT_ENTRIES = 2, 8
+# The test takes about this many entries of each slice.
+TESTED_ENTRIES = 200
 
 
 def fit_remaining_rows(problem: FitProblem, fit: LowRankFit) -> LowRankFit:
@@ -58,6 +60,7 @@ def _with_rows_from_arms(fit: LowRankFit, stage: Stage, tested: bool) -> tuple[S
     """Return the stage with every row, whether its residual is `tested` and correlated, and missed rows."""
     subsample, shape = fit.subsample, fit.shape
     factors, correlated, missed = [], False, []
+    cells = TESTED_ENTRIES * prod(shape) / fit.read.scan.observed
     for mode, length in enumerate(shape):
         grid, block = subsample.along(mode)
         block, model = fit.read.transformed(block), stage.model.crop(within(grid, subsample.grid))
@@ -68,7 +71,12 @@ def _with_rows_from_arms(fit: LowRankFit, stage: Stage, tested: bool) -> tuple[S
             factor[grid[mode]] = fold_in(model, block, mode, stage.penalty)
         factor[subsample.grid[mode]] = stage.model.factors[mode]
         factors.append(factor)
-        residual = block.values - with_factor(model, mode, factor[grid[mode]]).astype(block.dtype).dense()
+        # A slice that does not fit shows that on few of its cells, but correlation needs them all.
+        across = [*block.shape[:mode], 1, *block.shape[mode + 1 :]]
+        sides = across if tested and not correlated else even_sides(across, cells)
+        box = tuple(slice(0, block.shape[m] if m == mode else side) for m, side in enumerate(sides))
+        arm = with_factor(model, mode, factor[grid[mode]]).crop(box).astype(block.dtype)
+        residual = block.values[box] - arm.dense()
         correlated = correlated or (tested and is_correlated(residual, mode))
         error = max(fit.found.fits.error, stage.error, 100 * fit.config.floor)
         missed.append(np.setdiff1d(grid[mode][_misfits(residual, mode, error)], subsample.grid[mode]))
