@@ -1,12 +1,15 @@
 """What a fit says of itself, while it runs and afterwards."""
 
+import logging
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Self
 
 # The most cells of which an evaluation reports, unless it is told otherwise.
 EVALUATED_CELLS = 2**23
+
+log = logging.getLogger("dtucker")
 
 
 class Phase(StrEnum):
@@ -107,6 +110,12 @@ class Report:
     outliers: int = 0
     out_of_range: int = 0
     warnings: tuple[str, ...] = ()
+
+    def with_warnings(self, *sentences: str) -> Self:
+        """Log the sentences, and return the report with them among its `warnings`."""
+        for sentence in sentences:
+            log.warning("%s", sentence)
+        return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *sentences))))
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain values that `json` can write."""

@@ -1,6 +1,5 @@
 """All that a fit leaves behind. `dtucker.Model` is the public face of it."""
 
-import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -31,8 +30,6 @@ from dtucker.terms.fill import Fill, Transposed, WasFilled
 from dtucker.terms.low_rank import LowRankTerm
 from dtucker.terms.standard_error import ErrorModel, Uncertainty
 from dtucker.terms.transform import narrowed
-
-log = logging.getLogger("dtucker")
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,11 +128,8 @@ class FittedModel:
         """Return the model with another fill. If that lacks the local correction, log the `reason`."""
         if fill.correction or not self.fill.correction:
             return replace(self, fill=fill)
-        log.warning("%s", warning := f"The local correction is left out, since {reason}.")
-        report, choices = self.report, self.report.choices
-        report = replace(
-            report, choices=choices and replace(choices, local=False), warnings=(*report.warnings, warning)
-        )
+        report = self.report.with_warnings(f"The local correction is left out, since {reason}.")
+        report = replace(report, choices=report.choices and replace(report.choices, local=False))
         return replace(
             self, fill=fill, errors=self.errors and self.errors.without_correction(), report=report
         )

@@ -171,7 +171,7 @@ class Checkpoint:
         monitor = self.monitor
         monitor.history[:] = state["history"]
         monitor.latest = replace(state["latest"], done=None)
-        monitor.scale, monitor.halted = state["scale"], state["halted"]
+        monitor.scale, monitor.halted, monitor.warnings = state["scale"], state["halted"], state["warnings"]
         where = "with the fit done" if MODEL in state["notes"] else f"after {len(monitor.history)} passes"
         log.info("Resuming from %s, %s.", self.states.folder, where)
 
@@ -222,6 +222,7 @@ class Checkpoint:
                 "latest": monitor.latest,
                 "scale": monitor.scale,
                 "halted": monitor.halted,
+                "warnings": monitor.warnings,
                 "seconds": self.earlier_seconds + time.monotonic() - self._opened,
             }
 

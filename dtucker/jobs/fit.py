@@ -1,7 +1,6 @@
 """One fit of an input that is open: from its checked options, through a solver, to a model."""
 
 import json
-import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -51,8 +50,6 @@ from dtucker.terms.transform import Transform, choose_bounds, narrowed
 
 if TYPE_CHECKING:
     from distributed import Client
-
-log = logging.getLogger("dtucker")
 
 
 @dataclass(frozen=True)
@@ -217,10 +214,7 @@ class Fitting:
             outliers=solution.outliers,
         )
         has_land = geometry.domain is None and bool(find_domain(scan, None, range(len(empty)))[0].masks)
-        report = replace(report, warnings=tuple(_warnings(report, transform, has_land)))
-        for warning in report.warnings:
-            log.warning("%s", warning)
-        return fill, errors, report
+        return fill, errors, report.with_warnings(*monitor.warnings, *_warnings(report, transform, has_land))
 
 
 def _error_in_all_gaps(

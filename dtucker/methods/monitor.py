@@ -45,6 +45,7 @@ class Monitor:
     halted: StopReason | None = None
     journal: Journal | None = None
     scope: str = ""
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_interrupted(self) -> bool:
@@ -54,6 +55,11 @@ class Monitor:
     def decide(self, sentence: str) -> None:
         """Log a decision of the fit with its reason."""
         log.debug("%s", sentence)
+
+    def warn(self, sentence: str) -> None:
+        """Have the report of the fit warn of something. A checkpoint keeps this with the next note."""
+        if sentence not in self.warnings:
+            self.warnings += (sentence,)
 
     def rng(self, name: str) -> np.random.Generator:
         """Return a generator for one step, so that a resumed fit draws what an unbroken one would."""

@@ -1,6 +1,5 @@
 """Counting the stored values that lie outside the valid range, without reading the data again."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +12,6 @@ from dtucker.report import Report
 
 if TYPE_CHECKING:
     from distributed import Client
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -42,10 +39,7 @@ class OutOfRangeCounter:
             self.count = self.watch(self.source.tensor(self.client)).counted(Scan())[1]
         if not self.count:
             return report
-        logger.warning("%s", warning := self._warning())
-        return replace(
-            report, out_of_range=report.out_of_range + self.count, warnings=(*report.warnings, warning)
-        )
+        return replace(report, out_of_range=report.out_of_range + self.count).with_warnings(self._warning())
 
     def _warning(self) -> str:
         decoder, name = self.source.decoder, self.source.name
