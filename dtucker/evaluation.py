@@ -10,7 +10,7 @@ import numpy as np
 
 from dtucker.algebra.interpolation import interpolate_gaps
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Box, whole_box
+from dtucker.algebra.tucker import Box, even_sides, whole_box
 from dtucker.display import markup
 from dtucker.display.wording import dim_names, times, units_of
 from dtucker.errors import InputError
@@ -26,7 +26,6 @@ from dtucker.jobs.fit import Fitting
 from dtucker.jobs.request import Request
 from dtucker.kernels.block import Block
 from dtucker.methods.default.holdout import HELD_SHARE, Folds, Holdout, rms
-from dtucker.methods.default.subsamples import even_sides
 from dtucker.methods.default.training_data import Sample
 from dtucker.methods.monitor import Monitor
 from dtucker.report import Report

@@ -17,9 +17,22 @@ def whole_box(shape: Sequence[int]) -> Box:
     return tuple(slice(0, length) for length in shape)
 
 
+def with_side(box: Box, mode: int, side: slice) -> Box:
+    return (*box[:mode], side, *box[mode + 1 :])
+
+
 def relative(box: Box, outer: Box) -> Box:
     """Return `box` in the coordinates of a box that contains it."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+
+
+def even_sides(lengths: Sequence[int], cells: float) -> list[int]:
+    """Return the most even sides, none above its length, of a box of at most about `cells` cells."""
+    result = list(lengths)
+    for done, mode in enumerate(sorted(range(len(lengths)), key=lambda mode: lengths[mode])):
+        result[mode] = max(1, min(lengths[mode], round(cells ** (1 / (len(lengths) - done)))))
+        cells /= result[mode]
+    return result
 
 
 @dataclass(frozen=True)

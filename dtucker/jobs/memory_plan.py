@@ -17,8 +17,10 @@ from dtucker.io.file_types import Format, format_of
 from dtucker.io.input.open import Input
 from dtucker.io.stored_array import Access
 from dtucker.jobs.request import Request
+from dtucker.methods.default.reserved_tiles import DRAWN_TILES
 from dtucker.methods.default.subsamples import LARGE_CELLS, MEDIUM_CELLS, THIN, arm_sides, centre_sides
 from dtucker.options.fit import Options
+from dtucker.terms.tiles import TILE_CELLS
 
 # A process with Numba, Dask and Zarr loaded: before any work, and with its kernels and their buffers.
 BARE_BYTES, BASE_BYTES = 200 * 10**6, 300 * 10**6
@@ -193,7 +195,7 @@ def _problems(resources: Resources, unit: int, worker: int, driver: int, stored:
 
 @dataclass(frozen=True)
 class _Samples:
-    """The bytes of the central sub-grid of a level of the search, and of that with its arms."""
+    """The bytes of the central sub-grid of a level of the search, and of that with its arms and tiles."""
 
     centre: int
     total: int
@@ -204,6 +206,7 @@ class _Samples:
             return cls(0, 0)
         centre = centre_sides(shape, wanted)
         arms = sum(map(prod, arm_sides(shape, centre).values()))
+        arms += DRAWN_TILES * TILE_CELLS * bool(arms)
         return cls(prod(centre) * itemsize, (prod(centre) + arms) * itemsize)
 
     @property

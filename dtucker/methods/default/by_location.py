@@ -242,7 +242,7 @@ def learn_by_location(
 ) -> tuple[ByLocation | None, ValidationTiles | None]:
     """Return the term with its share, if it gets one, and the tiles with its part in their predictions."""
     monitor, positions = problem.monitor, problem.geometry.positions
-    if search is None or tiles is None or not (fit.is_whole or search.error < fit.found.fits.error):
+    if search is None or tiles is None or not (fit.is_whole or tiles.are_local):
         return None, tiles
     term, mode, by_fold = search.terms[0], search.mode, tiles.known
     if fit.is_whole:

@@ -28,6 +28,7 @@ from dtucker.methods.default.covariate_regression import (
 from dtucker.methods.default.holdout import is_gain, rms
 from dtucker.methods.default.local_correction import window_on
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
+from dtucker.methods.default.reserved_tiles import rows_of
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.default.validation_tiles import HeldOut, ValidationTile, ValidationTiles
 from dtucker.terms.covariates import CovariateTerm, CovariateUnits, all_known
@@ -115,7 +116,7 @@ def learn_covariates(
 
 def _with_covariates(problem: FitProblem, tiles: ValidationTiles) -> ValidationTiles:
     """Return the tiles with their covariates, which take one pass to read."""
-    grids = tuple(tuple(np.arange(side.start, side.stop) for side in tile.box) for tile in tiles.folds[0])
+    grids = tuple(rows_of(tile.box) for tile in tiles.folds[0])
     scan = Scan(grids, reads_covariates=True)
     found = problem.monitor.recall(
         "covariates", lambda: tuple(sample.covariates for sample in problem.data.reduce(scan).samples)

@@ -8,14 +8,14 @@ import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.methods.default.by_location import LocationSearch
+from dtucker.methods.default.low_rank.rank_search import LowRankFit
+from dtucker.methods.default.reserved_tiles import longest_whole, reserved_sides
 from dtucker.methods.default.smoothness import Smoothness
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.default.validation_tiles import ValidationTiles
 from dtucker.terms.field_layout import Drift, Fold, Layout
-from dtucker.terms.tiles import FADE, LONGEST_STRIDE, TILE_CELLS, even_stride, plan_strides
+from dtucker.terms.tiles import FADE, LONGEST_STRIDE, TILE_CELLS, Axis, even_stride, plan_strides
 
-# A tile has all the stations, or the whole circle of longitude, up to these lengths.
-MOST_STATIONS, LONGEST_CIRCLE = 1024, 400
 # A folded tile has at least this many cycles, of at most this many phases.
 FEWEST_CYCLES, MOST_PHASES = 4, 400
 # A drift is tried if it shrinks the mean squared change from step to step to the share DRIFT_GAIN, of what it
@@ -23,10 +23,13 @@ FEWEST_CYCLES, MOST_PHASES = 4, 400
 DRIFT_GAIN, CORRELATED = 0.9, 0.3
 
 
-def tile_layouts(problem: FitProblem, smoothness: Smoothness, search: LocationSearch | None) -> list[Layout]:
+def tile_layouts(
+    problem: FitProblem, fit: LowRankFit, smoothness: Smoothness, search: LocationSearch | None
+) -> list[Layout]:
     """Return the plain layout and then any folded one. The last has the largest tiles."""
-    plain = _plain_layout(problem, smoothness)
-    folded = _folded_layout(problem, plain, search)
+    sides = fit.shape if fit.is_whole and not fit.sample.is_listed else reserved_sides(problem.geometry)
+    plain = _plain_layout(problem, smoothness, sides)
+    folded = _folded_layout(problem, plain, search, sides)
     return [plain, folded] if folded else [plain]
 
 
@@ -47,15 +50,23 @@ def with_drift(
     return [drifting] if problem.monitor.options.drift else [*layouts, drifting]
 
 
-def _plain_layout(problem: FitProblem, smoothness: Smoothness) -> Layout:
+def _plain_layout(problem: FitProblem, smoothness: Smoothness, sides: Sequence[int]) -> Layout:
+    """Return the layout whose tiles fit within the `sides` of those that are validated."""
     geometry, shape = problem.geometry, problem.data.shape
-    wraps = [mode for mode in geometry.wraps if mode in smoothness.modes]
-    whole = dict.fromkeys(geometry.point_modes, MOST_STATIONS) | dict.fromkeys(wraps, LONGEST_CIRCLE)
-    strides = plan_strides(shape, smoothness.likeness, whole)
+    wraps = tuple(mode for mode in geometry.wraps if mode in smoothness.modes)
+    planned = plan_strides(shape, smoothness.likeness, longest_whole(replace(geometry, wraps=wraps)))
+    strides = tuple(map(_stride_within, shape, planned, sides))
     return Layout(strides, wraps=tuple(mode for mode in wraps if strides[mode] == shape[mode]))
 
 
-def _folded_layout(problem: FitProblem, plain: Layout, search: LocationSearch | None) -> Layout | None:
+def _stride_within(length: int, stride: int, side: int) -> int:
+    """Return the longest stride, up to this one, whose tiles have at most `side` rows."""
+    return next((own for own in range(stride, 1, -1) if Axis(length, own).size <= side), 1)
+
+
+def _folded_layout(
+    problem: FitProblem, plain: Layout, search: LocationSearch | None, validated: Sequence[int]
+) -> Layout | None:
     """Return the layout that is folded by the shortest period, if enough of its cycles fit into a tile."""
     positions = problem.geometry.positions
     if search is None or not search.periods or search.mode in plain.wraps:
@@ -64,9 +75,11 @@ def _folded_layout(problem: FitProblem, plain: Layout, search: LocationSearch | 
         return None
     sides, cycles = plain.tiling(positions).shape, len(fold.places(positions[fold.mode])[0])
     room = min(TILE_CELLS * sides[fold.mode] // (prod(sides) * len(fold.phases)), LONGEST_STRIDE + FADE)
-    if min(room, cycles) < FEWEST_CYCLES or len(fold.phases) > MOST_PHASES:
+    most = cycles * validated[fold.mode] // len(positions[fold.mode])
+    if min(room, most) < FEWEST_CYCLES or len(fold.phases) > MOST_PHASES:
         return None
     stride = cycles if cycles <= room else even_stride(cycles, min(room, LONGEST_STRIDE))
+    stride = _stride_within(cycles, stride, most)
     return replace(
         plain, strides=(*plain.strides[: fold.mode], stride, *plain.strides[fold.mode + 1 :]), fold=fold
     )

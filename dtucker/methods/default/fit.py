@@ -91,9 +91,9 @@ def fit_terms(problem: FitProblem, low_rank: LowRankFit) -> Solution:
     fill = Fill(low_rank.transform, tucker, (), Domain())
 
     locations = search_by_location(problem, low_rank)
-    layouts = tile_layouts(problem, smoothness, locations)
+    layouts = tile_layouts(problem, low_rank, smoothness, locations)
     promising = locations is not None and locations.error < low_rank.found.fits.error
-    tiles = validation_tiles(problem, low_rank, tucker, smoothness, layouts[-1].tiling(positions), promising)
+    tiles = validation_tiles(problem, low_rank, smoothness, layouts[-1].tiling(positions), promising)
 
     by_location, tiles = learn_by_location(problem, low_rank, locations, tiles)
     fill, tiles = fill.with_term(by_location).with_term(smoothness.lattice), on_lattice(smoothness, tiles)

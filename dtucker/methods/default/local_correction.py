@@ -14,6 +14,7 @@ from dtucker.kernels.block import Block
 from dtucker.kernels.protocols import Each
 from dtucker.methods.default.field_learning import FieldKind, learn_field
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
+from dtucker.methods.default.reserved_tiles import well_observed
 from dtucker.methods.default.smoothness import Smoothness
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.default.validation_tiles import (
@@ -21,7 +22,6 @@ from dtucker.methods.default.validation_tiles import (
     Known,
     ValidationTile,
     ValidationTiles,
-    well_observed,
 )
 from dtucker.terms.field_layout import Layout
 from dtucker.terms.fill import Fill
@@ -106,7 +106,7 @@ def learn_local_correction(
     if tiles is None or not tiles.are_local or monitor.options.local is False:
         return None, None
     held = HeldOut.of(tiles.all)
-    candidates = _candidates(problem, fit, held, smoothness, layouts, tiles.are_in_sample, bool(fill.terms))
+    candidates = _candidates(problem, fit, held, smoothness, layouts, tiles.are_large, bool(fill.terms))
 
     def kind_of(candidate: _Candidate, known: Known) -> FieldKind:
         return candidate.kind(positions, [known.get(m, n > 0) for m, n in enumerate(fit.read.scan.counts)])

@@ -10,10 +10,19 @@ from typing import Self
 import numpy as np
 
 from dtucker.algebra.products import Array
+from dtucker.algebra.tucker import Box, even_sides
 from dtucker.errors import check_finite, check_observed
 from dtucker.kernels.block import Block, Entries, Grid, layout_for, lexical_order
 from dtucker.kernels.scan import ListEntries, Scan, ScanResult, moments
 from dtucker.methods.default.low_rank.residual_tests import is_correlated
+from dtucker.methods.default.reserved_tiles import (
+    ReservedTile,
+    draw_boxes,
+    reserve,
+    rows_of,
+    well_observed,
+    without_held_out,
+)
 from dtucker.methods.default.training_data import FitProblem, TrainingData, reweighted
 from dtucker.report import Phase
 from dtucker.terms.land_and_domain import LARGEST_DOMAIN
@@ -59,14 +68,26 @@ class Subsample:
         """Return the sub-grid and the data that are whole in `mode`."""
         return self.arms.get(mode, (self.grid, self.block))
 
+    def without(self, tiles: Sequence[ReservedTile]) -> "Subsample":
+        """Return the subsample without the entries that the tiles hold out. All the data needs no tiles."""
+        if not self.arms:
+            return self
+        arms = {m: (grid, without_held_out(tiles, grid, block)) for m, (grid, block) in self.arms.items()}
+        return replace(self, block=without_held_out(tiles, self.grid, self.block), arms=arms)
+
 
 @dataclass(frozen=True)
 class FirstRead:
-    """What the first read found, the subsample that it kept, and how other subsamples are drawn."""
+    """What the first read of a `problem` found, the subsample that it kept, and how others are drawn.
 
+    If the subsample is not all the data, the last samples of the scan are those of the `boxes`.
+    """
+
+    problem: FitProblem
     scan: ScanResult
     subsample: Subsample
     grids: "RandomGrids"
+    boxes: tuple[Box, ...]
 
     @property
     def is_constant(self) -> bool:
@@ -75,6 +96,12 @@ class FirstRead:
     @cached_property
     def standardisation(self) -> tuple[Transform, float]:
         return Transform.standardising(self.subsample.block.values, self.scan)
+
+    @cached_property
+    def reserved(self) -> tuple[ReservedTile, ...]:
+        blocks = self.scan.samples[-len(self.boxes) :]
+        chosen = well_observed([block.values for block in blocks]) if self.subsample.arms else []
+        return reserve(self.problem, [(self.boxes[k], self.transformed(blocks[k])) for k in chosen])
 
     def transformed(self, block: Block) -> Block:
         """Return a part of the data with transformed values, and with weights over their mean."""
@@ -86,22 +113,23 @@ def first_read(problem: FitProblem) -> FirstRead:
     """Count and check the entries, and keep a subsample of medium size, or all of a thin list."""
     data, monitor, along = problem.data, problem.monitor, problem.geometry.land_along
     grids = RandomGrids.draw(data.shape, monitor.rng("grids"))
+    boxes = draw_boxes(problem.geometry, monitor.rng("tiles")) if data.entries is None else ()
     monitor.enter(Phase.SCAN)
     if data.entries is None:
-        scan, subsample = monitor.recall("scan", lambda: keep_subsample(data, grids, along))
+        scan, subsample = monitor.recall("scan", lambda: keep_subsample(data, grids, along, boxes))
     else:
         scan, subsample = keep_subsample(data, grids, along)
     check_observed(scan.observed)
     check_finite(scan.lowest, scan.highest)
-    return FirstRead(scan, subsample, grids)
+    return FirstRead(problem, scan, subsample, grids, boxes)
 
 
 def keep_subsample(
-    data: TrainingData, grids: "RandomGrids", along: int | None = None
+    data: TrainingData, grids: "RandomGrids", along: int | None = None, boxes: Sequence[Box] = ()
 ) -> tuple[ScanResult, Subsample]:
     """Scan the data in one pass, with `along` as in `Scan`, and keep its medium subsample or its list."""
     if data.entries is None:
-        return _gather(data, grids, Size.MEDIUM, along)
+        return _gather(data, grids, Size.MEDIUM, along, boxes)
     has_room = along is not None and prod(data.shape) <= LARGEST_DOMAIN * data.shape[along]
     return data.reduce(Scan(along=along if has_room else None)), _whole_list(data)
 
@@ -124,9 +152,9 @@ def subsamples(problem: FitProblem, read: FirstRead, missed: Sequence[Grid]) -> 
         yield replace(kept, size=Size.LARGE)
         return
     if moments(kept.block.values).count >= FEWEST_ENTRIES:
-        yield kept
+        yield kept.without(read.reserved)
     grids = reduce(RandomGrids.starting_with, missed, read.grids.occupied(counts))
-    yield problem.monitor.recall("large", lambda: _gather(data, grids, Size.LARGE)[1])
+    yield problem.monitor.recall("large", lambda: _gather(data, grids, Size.LARGE)[1]).without(read.reserved)
 
 
 def thin_list(entries: Entries) -> Entries | None:
@@ -156,12 +184,12 @@ def _whole_list(data: TrainingData) -> Subsample:
 
 
 def _gather(
-    data: TrainingData, grids: "RandomGrids", size: Size, along: int | None = None
+    data: TrainingData, grids: "RandomGrids", size: Size, along: int | None = None, boxes: Sequence[Box] = ()
 ) -> tuple[ScanResult, Subsample]:
     centre = grids.centre(MEDIUM_CELLS if size is Size.MEDIUM else LARGE_CELLS)
     arms = grids.arms(centre)
-    scan = data.reduce(Scan((centre, *arms.values()), along))
-    pairs = zip(arms.values(), scan.samples[1:], strict=True)
+    scan = data.reduce(Scan((centre, *arms.values(), *map(rows_of, boxes if arms else ())), along))
+    pairs = zip(arms.values(), scan.samples[1:], strict=False)
     return scan, Subsample(size, centre, scan.samples[0], dict(zip(arms, pairs, strict=True)))
 
 
@@ -204,15 +232,6 @@ class RandomGrids:
 
     def _first(self, counts: Sequence[int]) -> Grid:
         return tuple(np.sort(order[:n]) for order, n in zip(self.orders, counts, strict=True))
-
-
-def even_sides(lengths: Sequence[int], cells: float) -> list[int]:
-    """Return the most even sides, none above its length, of a box of at most about `cells` cells."""
-    result = list(lengths)
-    for done, mode in enumerate(sorted(range(len(lengths)), key=lambda mode: lengths[mode])):
-        result[mode] = max(1, min(lengths[mode], round(cells ** (1 / (len(lengths) - done)))))
-        cells /= result[mode]
-    return result
 
 
 def centre_sides(lengths: Sequence[int], cells: float) -> list[int]:

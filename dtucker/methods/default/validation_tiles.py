@@ -7,24 +7,21 @@ from math import prod
 import numpy as np
 
 from dtucker.algebra.products import Array, along, outer
-from dtucker.algebra.tucker import Box, whole_box
+from dtucker.algebra.tucker import Box, hosvd, whole_box
 from dtucker.kernels.block import Block
 from dtucker.kernels.packing import hide
-from dtucker.kernels.scan import Scan
-from dtucker.methods.default.holdout import Folds, Holdout, gap_weights, is_gain, rms
+from dtucker.methods.default.holdout import Holdout, gap_weights, is_gain, rms
 from dtucker.methods.default.low_rank.means import fit_means
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
+from dtucker.methods.default.reserved_tiles import DRAWN_TILES, SCORED_CELLS, well_observed
 from dtucker.methods.default.smoothness import Smoothness
-from dtucker.methods.default.training_data import FitProblem, Sample
+from dtucker.methods.default.training_data import FitProblem
 from dtucker.report import Phase
 from dtucker.terms.land_and_domain import find_domain
 from dtucker.terms.local_correction import Window
 from dtucker.terms.low_rank import LowRankTerm
-from dtucker.terms.tiles import Tile, Tiling
+from dtucker.terms.tiles import TILE_CELLS, Tile, Tiling
 
-# Data of up to SCORED_CELLS is one tile. Otherwise tiles of that many cells in all are chosen among those of
-# DRAWN_CELLS, and there are at least FEWEST_TILES.
-SCORED_CELLS, DRAWN_CELLS, FEWEST_TILES = 1_500_000, 2**23, 3
 # Where empty slices are to be filled, runs of slices are held out until they are the share HELD_SLICES of
 # the mode. No run is more than the share LONGEST_RUN of it.
 HELD_SLICES, LONGEST_RUN = 0.05, 0.125
@@ -112,8 +109,8 @@ class ValidationTiles:
     """The tiles of each fold. Unless they `are_local`, they are a subsample without the data's neighbours.
 
     Slices that are not `occupied` are bridged from their neighbours, and so are those that are not `known`
-    to a fold, which holds them out. `complete` has the same tiles with no entries held out, unless the model
-    that predicts the tiles was itself fitted to all their entries.
+    to a fold, which holds them out. `complete` has the same tiles with no entries held out, unless they are
+    a small part of large data.
     """
 
     folds: list[list[ValidationTile]]
@@ -129,7 +126,7 @@ class ValidationTiles:
         return [tile for fold in self.folds for tile in fold]
 
     @property
-    def are_in_sample(self) -> bool:
+    def are_large(self) -> bool:
         return self.are_local and not self.complete
 
     @property
@@ -169,14 +166,13 @@ class ValidationTiles:
 def validation_tiles(
     problem: FitProblem,
     fit: LowRankFit,
-    term: LowRankTerm,
     smoothness: Smoothness,
     tiling: Tiling,
     promising: bool,
 ) -> ValidationTiles | None:
     """Return tiles of the data, or None if no other term could gain and every gap has the same error.
 
-    Data that the search did not have whole is read once more, if a term is `promising` or asked for.
+    Large data gets tiles if its residual is correlated, or if a term is `promising` or asked for.
     """
     monitor, tiles, counts = problem.monitor, None, fit.read.scan.counts
     is_asked = (monitor.options.asks_for_terms or problem.has_covariates) and not fit.is_exact
@@ -192,7 +188,7 @@ def validation_tiles(
     if fit.is_whole and not fit.sample.is_listed:
         tiles = _from_the_folds(problem, fit, tiling, slices)
     elif wanted or fit.is_correlated:
-        tiles = _from_the_data(problem, fit, tiling, slices, term)
+        tiles = _from_the_reserve(problem, fit, slices)
     if tiles and tiles.have_entries:
         held = HeldOut.of(tiles.all)
         errors = (held.predicted - held.values)[held.kinds == IN_SLICE]
@@ -293,23 +289,12 @@ def _from_the_folds(
     return ValidationTiles(folds, known, complete=[(tile.box, block.crop(tile.box)) for tile in tiles])
 
 
-def _from_the_data(
-    problem: FitProblem, fit: LowRankFit, tiling: Tiling, slices: _EmptySlices, term: LowRankTerm
-) -> ValidationTiles:
-    """Read tiles in one more pass over the data, and hold out entries of each."""
-    monitor, tiles = problem.monitor, []
-    drawn, known = _draw_tiles(tiling, monitor.rng("tiles")), slices.imitated(monitor.rng("slices"))
-    grids = tuple(tuple(np.arange(side.start, side.stop) for side in tile.box) for tile in drawn)
-    blocks = monitor.recall("tiles", lambda: problem.data.reduce(Scan(grids)).samples)
-    chosen, term = (
-        well_observed([block.values for block in blocks]),
-        term.bridged(known, problem.geometry.positions),
-    )
-    for k in chosen:
-        sample = Sample(fit.read.transformed(blocks[k]), problem.backend)
-        folds = Folds.of(f"tile {k}", sample, grids[k], problem.geometry, monitor, len(chosen))
-        tiles.append(slices.held_from(_tile_of(folds.first(1)[0], drawn[k].box, term, problem), known))
-    return ValidationTiles([tiles], [known])
+def _from_the_reserve(problem: FitProblem, fit: LowRankFit, slices: _EmptySlices) -> ValidationTiles:
+    """Return the tiles that the first read reserved, with the model that has not seen what they hold out."""
+    known, model = slices.imitated(problem.monitor.rng("slices")), (fit.unrefitted or fit.stage).model
+    term = fit.term(hosvd(model)[0]).bridged(known, problem.geometry.positions)
+    tiles = [_tile_of(tile.holdout, tile.box, term, problem) for tile in fit.read.reserved]
+    return ValidationTiles([[slices.held_from(tile, known) for tile in tiles]], [known])
 
 
 def _fold_means(fit: LowRankFit, holdout: Holdout) -> Array | None:
@@ -317,16 +302,9 @@ def _fold_means(fit: LowRankFit, holdout: Holdout) -> Array | None:
 
 
 def _draw_tiles(tiling: Tiling, rng: np.random.Generator) -> list[Tile]:
-    wanted = min(max(DRAWN_CELLS // prod(tiling.shape), 2 * FEWEST_TILES), prod(tiling.counts))
+    wanted = min(DRAWN_TILES * max(TILE_CELLS // prod(tiling.shape), 1), prod(tiling.counts))
     drawn = rng.choice(prod(tiling.counts), wanted, replace=False)
     return [tiling.tile([int(k) for k in np.unravel_index(flat, tiling.counts)]) for flat in drawn]
-
-
-def well_observed(values: Sequence[Array], cells: int = SCORED_CELLS) -> list[int]:
-    """Choose tiles with about this many `cells` among those with these `values`, but none nearly empty."""
-    observed = [np.count_nonzero(array == array) for array in values]
-    good = [k for k, count in enumerate(observed) if count > max(observed) / 4]
-    return good[: max(cells // values[0].size, FEWEST_TILES)]
 
 
 def _tile_of(holdout: Holdout, box: Box, term: LowRankTerm, problem: FitProblem) -> ValidationTile:

@@ -64,6 +64,7 @@ class LowRankFit:
 
     `is_correlated` says that neighbouring residuals are alike, in data that the search did not see as a grid.
     `missed` has, for each mode, the rows outside the subsample that the model plainly does not describe.
+    `unrefitted` is the stage before the refit, which has not seen what the tiles of large data hold out.
     """
 
     read: FirstRead
@@ -75,6 +76,7 @@ class LowRankFit:
     means: LowRankTerm | None = None
     is_correlated: bool = False
     missed: tuple[Array, ...] = ()
+    unrefitted: Stage | None = None
 
     @property
     def transform(self) -> Transform:

@@ -25,7 +25,8 @@ RELAXATION = 0.03
 
 def refit(problem: FitProblem, fit: LowRankFit) -> LowRankFit:
     problem.monitor.enter(Phase.POLISH)
-    return replace(fit, stage=problem.monitor.recall("refit", partial(_refit, problem, fit)))
+    stage = problem.monitor.recall("refit", partial(_refit, problem, fit))
+    return replace(fit, stage=stage, unrefitted=fit.stage)
 
 
 def _refit(problem: FitProblem, fit: LowRankFit) -> Stage:

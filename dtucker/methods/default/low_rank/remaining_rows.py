@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from dtucker.algebra.products import Array, around, mode_product, multiply, unfold
-from dtucker.algebra.tucker import Tucker, balance, hosvd, with_factor
+from dtucker.algebra.tucker import Tucker, balance, even_sides, hosvd, with_factor, with_side
 from dtucker.kernels.block import Block, Grid
 from dtucker.kernels.packing import zero_gaps
 from dtucker.kernels.row_equations import RowEquations
@@ -15,8 +15,9 @@ from dtucker.methods.default.low_rank.means import fit_means, shrunk_means
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
 from dtucker.methods.default.low_rank.residual_tests import has_no_smooth_mode, is_correlated
 from dtucker.methods.default.low_rank.stage import COARSE, Stage
-from dtucker.methods.default.subsamples import even_sides, within
+from dtucker.methods.default.subsamples import within
 from dtucker.methods.default.training_data import FitProblem
+from dtucker.terms.low_rank import LowRankTerm
 
 BATCH_CELLS = 2**20
 # A slice does not fit if its residual is this many times the held-out error, even with some entries more.
@@ -31,11 +32,7 @@ def fit_remaining_rows(problem: FitProblem, fit: LowRankFit) -> LowRankFit:
     if found.has_means and (fit.is_whole or found.mean_along is None):
         fit = replace(fit, means=fit_means(fit.sample, found.mean_along))
     elif (along := found.mean_along) is not None:
-        sums = SumFibres(along, fit.transform.centre, fit.transform.scale)
-        means = monitor.recall(
-            f"means {along}", lambda: shrunk_means(problem.data.reduce(sums), problem.data.shape)
-        )
-        fit = replace(fit, means=means)
+        fit = replace(fit, means=monitor.recall(f"means {along}", lambda: _means(problem, fit, along)))
     may_correct = not (fit.is_exact or found.fits.error < COARSE or monitor.options.local is False)
     if fit.is_whole:
         # A thin grid has too few neighbours for its residual to show what its factors do.
@@ -54,6 +51,18 @@ def fit_remaining_rows(problem: FitProblem, fit: LowRankFit) -> LowRankFit:
             # The correction is learned from the residual, which a close fit leaves smaller than its errors.
             stage = _with_rows_from_arms(fit, found.fits.not_overfitted, False)[0]
     return replace(fit, stage=stage, is_correlated=correlated)
+
+
+def _means(problem: FitProblem, fit: LowRankFit, along: int) -> LowRankTerm:
+    """Return the means of all the data but for the entries that its tiles hold out."""
+    sums = problem.data.reduce(SumFibres(along, fit.transform.centre, fit.transform.scale))
+    counts, totals = sums.counts.copy(), sums.totals.copy()
+    for tile in fit.read.reserved:
+        held, fibres = SumFibres(along)(tile.held_block()), with_side(tile.box, along, slice(None))
+        counts[fibres] -= held.counts
+        totals[fibres] -= held.totals
+    # Tiles that overlap may both hold out the few entries of a fibre.
+    return shrunk_means(replace(sums, counts=counts.clip(0), totals=totals * (counts > 0)), fit.shape)
 
 
 def _with_rows_from_arms(fit: LowRankFit, stage: Stage, tested: bool) -> tuple[Stage, bool, Grid]:
