@@ -95,7 +95,7 @@ def read_model(given: Any) -> FittedModel:
         with quiet_zarr():
             stored = xr.open_dataset(
                 path,
-                engine="zarr",
+                engine=xr.backends.ZarrBackendEntrypoint,
                 consolidated=False,
                 decode_times=False,
                 decode_timedelta=xr.coders.CFTimedeltaCoder(decode_via_units=False),

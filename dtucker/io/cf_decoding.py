@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 
 # Every whole number up to this size is a float64.
 EXACT_INTEGERS = 2**53
+# The keywords with which xarray opens a dataset as it is stored. They go with the class of an engine, since
+# without one xarray imports every plugin that is installed, which can take a second.
+UNDECODED: dict[str, Any] = dict.fromkeys(
+    ("mask_and_scale", "decode_times", "decode_timedelta", "concat_characters", "decode_coords", "cache"),
+    False,
+)
 
 logger = logging.getLogger(__name__)
 

@@ -16,12 +16,13 @@ from typing import Any
 import netCDF4
 import numpy as np
 import xarray as xr
-from xarray.backends import CachingFileManager, NetCDF4DataStore
+from xarray.backends import CachingFileManager, NetCDF4DataStore, StoreBackendEntrypoint
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.io.attributes import Attrs, as_json, without
+from dtucker.io.cf_decoding import UNDECODED
 from dtucker.io.file_types import Format
 from dtucker.io.formats.contents import FileContents, Group, copy_values, enclosing_groups, warn_left_out
 from dtucker.io.read_options import ReadOptions
@@ -68,7 +69,10 @@ def read_netcdf(path: Path, reading: ReadOptions) -> StoredArray:
     if file.disk_format == "NETCDF3" and sum(sizes) > path.stat().st_size:
         raise ValueError("it is shorter than its header says")
     stores = {name: NetCDF4DataStore(manager, node.path, "r", lock) for name, node in _groups(file).items()}
-    groups = {name: xr.open_dataset(store, decode_cf=False, cache=False) for name, store in stores.items()}
+    groups = {
+        name: xr.open_dataset(store, engine=StoreBackendEntrypoint, **UNDECODED)
+        for name, store in stores.items()
+    }
     known = [posixpath.join(key, str(name)) for key, one in groups.items() for name in one.variables]
     grids, series = (
         [

@@ -21,6 +21,7 @@ from dtucker.errors import InputError
 from dtucker.execution.protocols import Target
 from dtucker.execution.shared_folders import require_visible
 from dtucker.io.attributes import Attrs, json_attrs, only, typed_attrs
+from dtucker.io.cf_decoding import UNDECODED
 from dtucker.io.file_types import ZARR_METADATA, Format
 from dtucker.io.formats.contents import DEFLATE, FileContents, Group, warn_left_out
 from dtucker.io.read_options import ReadOptions
@@ -117,7 +118,7 @@ def _from_group(group: zarr.Group, reading: ReadOptions, where: str) -> StoredAr
     within = f"{group.path}/{inner}".strip("/") or None
     opened: Any = store
     dataset = xr.open_dataset(
-        opened, engine="zarr", group=within, consolidated=consolidated, decode_cf=False, cache=False
+        opened, engine=xr.backends.ZarrBackendEntrypoint, group=within, consolidated=consolidated, **UNDECODED
     )
     raw = from_undecoded(dataset, inner, reading, where)
     return replace(raw, array=arrays[posixpath.join(inner, str(raw.name))].array, **source)
