@@ -48,7 +48,8 @@ def map_shape(
     counts = [-(-min(side, n) // u) for side, u, n in zip(preferred or unit, unit, shape, strict=True)]
     while max(counts) > 1 and prod(counts) * prod(unit) * itemsize > room:
         mode = max(range(len(counts)), key=lambda m: counts[m] * unit[m] * (counts[m] > 1))
-        counts[mode] = (counts[mode] + 1) // 2
+        # Tiles have sides that are powers of two, as the usual chunks do.
+        counts[mode] = 2 ** ((counts[mode] - 1).bit_length() - 1)
     return block_shape(shape, [count * u for count, u in zip(counts, unit, strict=True)], itemsize)
 
 

@@ -125,7 +125,10 @@ class ByLocation:
         return box
 
     def add_to(self, total: Array, box: Box, surroundings: Surroundings) -> None:
-        total += self.share * (self.predict(box) - total)
+        change = self.predict(box).astype(total.dtype, copy=False)
+        change -= total
+        change *= self.share
+        total += change
 
     def crop(self, mode: int, rows: slice) -> Self:
         if mode == self.mode:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.terms.tiles import Axis, CycleAxis, Tiling
+from dtucker.terms.tiles import Axis, CycleAxis, Tiling, joined_tiling
 
 # A mode that wraps is continued at each end by this many rows from the other.
 WRAPPED_ROWS = 16
@@ -65,12 +65,16 @@ class Drift:
 
 @dataclass(frozen=True)
 class Layout:
-    """Tiles with these `strides`, which count cycles along a folded mode. Tiles are whole in `wraps`."""
+    """Tiles with these `strides`, which count cycles along a folded mode. Tiles are whole in `wraps`.
+
+    The tiles of a stencil are joined along the two modes of its `plane`.
+    """
 
     strides: tuple[int, ...]
     fold: Fold | None = None
     drift: Drift | None = None
     wraps: tuple[int, ...] = ()
+    plane: tuple[int, ...] = ()
 
     @property
     def is_plain(self) -> bool:
@@ -78,6 +82,8 @@ class Layout:
 
     def tiling(self, positions: Sequence[Array]) -> Tiling:
         """Return the tiles of a tensor whose rows stand at `positions`."""
+        if self.plane:
+            return joined_tiling([*map(len, positions)], self.strides, self.plane)
         axes: list[Axis | CycleAxis] = [*map(Axis.of, map(len, positions), self.strides)]
         if fold := self.fold:
             cycles, rows, _ = fold.places(positions[fold.mode])
@@ -136,4 +142,5 @@ class Layout:
             fold and Fold(**fold | {"phases": tuple(fold["phases"])}),
             drift and Drift(drift["along"], tuple(drift["shifts"])),
             tuple(attrs.get("wraps", ())),
+            tuple(attrs.get("plane", ())),
         )

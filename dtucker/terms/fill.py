@@ -1,7 +1,7 @@
 """The fitted model as a whole, which writes the sum of its terms into the gaps of a block."""
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -88,10 +88,17 @@ class Fill:
         def wanted(part: Box) -> Array:
             return np.asarray(np.isnan(block.values[relative(part, outer)]) & self.domain.inside(part))
 
-        total = self.low_rank.predict(box, block.dtype)
-        for k, term in enumerate(self.terms[:count]):
-            earlier = partial(self._sum, k, block, outer, map)
-            term.add_to(total, box, Surroundings(observed, earlier, self.low_rank, wanted, each))
+        if not count:
+            return self.low_rank.predict(box, block.dtype)
+        term = self.terms[count - 1]
+        around = term.with_halo(box)
+        before = self._sum(count - 1, block, outer, each, around)
+
+        def earlier(part: Box) -> Array:
+            return before[relative(part, around)]
+
+        total = earlier(box).copy() if term.preferred_block else before
+        term.add_to(total, box, Surroundings(observed, earlier, self.low_rank, wanted, each))
         return total
 
     def crop(self, mode: int, rows: slice) -> "Fill":

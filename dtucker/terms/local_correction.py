@@ -1,23 +1,26 @@
 """The local correction: what Gaussian fields, kriged tile by tile from the observed values, add to a fill."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import ClassVar, Self
+from functools import cached_property, partial, reduce
+from math import prod
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dtucker.algebra.interpolation import interpolation, laplacian_basis
-from dtucker.algebra.products import Array, crop_broadcast, mode_product, outer, unfold
+from dtucker.algebra.products import Array, along, mode_product, unfold
 from dtucker.algebra.tucker import Box, relative, whole_box
 from dtucker.kernels.block import Block
-from dtucker.kernels.packing import hide, zero_gaps
+from dtucker.kernels.packing import hide
 from dtucker.kernels.protocols import Each
 from dtucker.terms.field_layout import Layout
 from dtucker.terms.kriging import krige, prior_on
 from dtucker.terms.low_rank import NewSlices
+from dtucker.terms.stencil_field import StencilField
 from dtucker.terms.term import StoredTerm, Surroundings
 from dtucker.terms.tiles import LONGEST_WHOLE, TILE_CELLS, Axis, Tile, Tiling
+from dtucker.terms.window import FieldTarget, Window
 
 Carry = Callable[[Array], Array]
 
@@ -25,74 +28,6 @@ Carry = Callable[[Array], Array]
 BELOW_FLOOR = 0.25
 # Neighbours are alike if they correlate by more than this.
 ALIKE = 0.5
-
-
-@dataclass(frozen=True)
-class Window:
-    """One tile in float32: the data, the prediction and its offset there, and the positions of its rows."""
-
-    data: Block
-    predicted: Array
-    offset: Array
-    positions: tuple[Array, ...]
-
-    @classmethod
-    def at(cls, box: Box, data: Block, predicted: Array, offset: Array, positions: tuple[Array, ...]) -> Self:
-        """Make the window on `box`. `offset` and `positions` are those of the whole tensor."""
-        return cls(
-            data.astype(np.float32),
-            predicted.astype(np.float32, copy=False),
-            crop_broadcast(offset, box).astype(np.float32),
-            tuple(line[side] for line, side in zip(positions, box, strict=True)),
-        )
-
-    def crop(self, box: Box) -> "Window":
-        data = self.data.each(lambda array: np.ascontiguousarray(array[box]))
-        return Window.at(box, data, self.predicted[box], self.offset, self.positions)
-
-    def arranged(self, layout: Layout) -> "Window":
-        """Return the window as a field with this `layout` sees it."""
-        if layout.is_plain:
-            return self
-        offset = np.broadcast_to(self.offset, self.data.shape)
-        weights = None if self.data.weights is None else layout.arrange(self.data.weights, self.positions)
-        return Window(
-            Block(layout.arrange(self.data.values, self.positions, np.nan), weights),
-            layout.arrange(self.predicted, self.positions),
-            layout.arrange(offset, self.positions),
-            layout.field_positions(self.positions),
-        )
-
-    @cached_property
-    def trust(self) -> Array:
-        """How far kriging holds to each value. An entry of the tile's mean weight or more is held exactly."""
-        seen, weights = self.data.values == self.data.values, self.data.weights
-        if weights is None or not seen.any():
-            return np.asarray(seen, np.float32)
-        return np.asarray(seen * np.minimum(weights / weights[seen].mean(dtype=float), 1), np.float32)
-
-
-@dataclass(frozen=True)
-class FieldTarget:
-    """What a field describes: the data less the prediction if `residual`, and otherwise less the offset.
-
-    With a `floor`, it describes the root of the height above that, which evens out the noise of counts.
-    """
-
-    residual: bool
-    floor: float | None
-
-    def forward(self, window: Window) -> tuple[Array, Array, Array]:
-        """Return the field's values with zeros in the gaps, a guess at it, and the base that it adds to."""
-        predicted = self._link(window.predicted)
-        base = predicted if self.residual else self._link(window.offset)
-        return zero_gaps(self._link(window.data.values) - base), predicted - base, base
-
-    def inverse(self, linked: Array, variance: float) -> Array:
-        return linked if self.floor is None else np.maximum(linked, 0) ** 2 + (self.floor + variance)
-
-    def _link(self, values: Array) -> Array:
-        return values if self.floor is None else np.sqrt(np.maximum(values - self.floor, 0))
 
 
 @dataclass(frozen=True)
@@ -118,6 +53,15 @@ class Field:
         mean = krige(values, guess, seen.trust, prior_on(self.bases, seen.positions, self.variances), steps)
         estimate = self.target.inverse(base + mean, self.gap_variance)
         return np.asarray(self.layout.restore(estimate, window.positions) - window.predicted)
+
+    def cost(self, steps: int) -> float:
+        """Return about how many nanoseconds a cell takes."""
+        return 0.28 * (2 + steps) * sum(self.variances.shape)
+
+    def to_stored(self, name: str) -> StoredTerm:
+        bases = {mode: basis for mode, basis in enumerate(self.bases) if basis is not None}
+        arrays = {f"{name}_basis_{mode}": basis for mode, basis in bases.items()}
+        return StoredTerm({"bases": [*bases]}, arrays | {f"{name}_variances": self.variances})
 
     def moved(self, mode: int, old: Sequence[Array], new: Array, carry: Carry) -> "Field | None":
         """Return the field for rows at the positions `new` in `mode`, unless it says nothing of them.
@@ -178,11 +122,23 @@ def _rows_of_cycles(known: Array, wanted: Array, basis: Array) -> Array:
     return np.where(np.isin(wanted, known)[:, None], rows, basis.mean(axis=0))
 
 
+AnyField = Field | StencilField
+
+
+def _stored_field(attrs: dict[str, Any], arrays: Mapping[str, Array], name: str) -> AnyField:
+    target, layout = FieldTarget(attrs["residual"], attrs["floor"]), Layout.from_attrs(attrs)
+    if layout.plane:
+        return StencilField(target, layout, arrays[f"{name}_stencil"], attrs["line"], attrs["doubt"])
+    variances = arrays[f"{name}_variances"]
+    bases = (arrays[f"{name}_basis_{m}"] if m in attrs["bases"] else None for m in range(variances.ndim))
+    return Field(target, layout, tuple(bases), variances, attrs["doubt"])
+
+
 @dataclass(frozen=True)
 class LocalCorrection:
     """Field k has the share `shares[k]` in a filled value, and the earlier terms have the rest.
 
-    Kriging takes `steps` steps. It leaves out values more than `outlier_distance` from the prediction.
+    A spectrum is kriged in `steps` steps. Values beyond `outlier_distance` from the prediction are left out.
 
     A correction that was learned from weighted data would misread that data without its weights. So it
     holds the `weights`, relative to their mean, or else `needs_weights` to be given with the data.
@@ -191,7 +147,7 @@ class LocalCorrection:
     name: ClassVar[str] = "local"
 
     positions: tuple[Array, ...]
-    fields: tuple[Field, ...]
+    fields: tuple[AnyField, ...]
     shares: tuple[float, ...]
     steps: int
     outlier_distance: float | None = None
@@ -199,9 +155,9 @@ class LocalCorrection:
     needs_weights: bool = False
 
     @cached_property
-    def _tilings(self) -> dict[Tiling, list[tuple[Field, float]]]:
+    def _tilings(self) -> dict[Tiling, list[tuple[AnyField, float]]]:
         """The fields and their shares, grouped by their tiles."""
-        groups: dict[Tiling, list[tuple[Field, float]]] = {}
+        groups: dict[Tiling, list[tuple[AnyField, float]]] = {}
         for field, share in zip(self.fields, self.shares, strict=True):
             groups.setdefault(field.layout.tiling(self.positions), []).append((field, share))
         return groups
@@ -240,7 +196,7 @@ class LocalCorrection:
         wanted: Callable[[Box], Array],
         each: Each,
     ) -> None:
-        def correct(job: tuple[Tile, list[tuple[Field, float]]]) -> tuple[Box, Array | float]:
+        def correct(job: tuple[Tile, list[tuple[AnyField, float]]]) -> tuple[Box, Array | float]:
             tile, fields = job
             pairs = zip(tile.box, box, strict=True)
             shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
@@ -248,9 +204,12 @@ class LocalCorrection:
             if not wanted(shared).any():
                 return in_box, 0.0
             window = window_on(tile.box)
-            change = sum(share * field.correction(window, self.steps)[in_tile] for field, share in fields)
-            fades = [fade[side] for fade, side in zip(tile.weights, in_tile, strict=True)]
-            return in_box, change * outer(fades)
+            fades = [along(fade[in_tile[mode]], mode, len(box)) for mode, fade in enumerate(tile.weights)]
+            fade = prod((each for each in fades if (each < 1).any()), start=np.ones(1, np.float32))
+            changes = (
+                share * fade * field.correction(window, self.steps)[in_tile] for field, share in fields
+            )
+            return in_box, reduce(np.add, changes)
 
         jobs = [(tile, fields) for tiling, fields in self._tilings.items() for tile in tiling.tiles(box)]
         for in_box, change in each(correct, jobs):
@@ -282,11 +241,10 @@ class LocalCorrection:
     def to_stored(self) -> StoredTerm:
         arrays, fields = {f"positions_{mode}": line for mode, line in enumerate(self.positions)}, []
         for k, (field, share) in enumerate(zip(self.fields, self.shares, strict=True)):
-            bases = {mode: basis for mode, basis in enumerate(field.bases) if basis is not None}
-            arrays |= {f"field_{k}_basis_{mode}": basis for mode, basis in bases.items()}
-            arrays[f"field_{k}_variances"] = field.variances
-            own = {"weight": share, "doubt": field.gap_variance, "bases": [*bases]}
-            fields.append(vars(field.target) | field.layout.to_attrs() | own)
+            own = field.to_stored(f"field_{k}")
+            arrays |= own.arrays
+            common = vars(field.target) | field.layout.to_attrs()
+            fields.append({**common, "weight": share, "doubt": field.gap_variance, **own.attrs})
         if self.weights is not None:
             arrays["weights"] = self.weights
         attrs = {
@@ -301,19 +259,7 @@ class LocalCorrection:
     @classmethod
     def from_stored(cls, stored: StoredTerm, shape: tuple[int, ...]) -> Self:
         attrs, arrays, modes = stored.attrs, stored.arrays, range(len(shape))
-        fields = tuple(
-            Field(
-                FieldTarget(field["residual"], field["floor"]),
-                Layout.from_attrs(field),
-                tuple(
-                    arrays[f"field_{k}_basis_{mode}"] if mode in field["bases"] else None
-                    for mode in range(len(shape) + bool(field.get("fold")))
-                ),
-                arrays[f"field_{k}_variances"],
-                field["doubt"],
-            )
-            for k, field in enumerate(attrs["fields"])
-        )
+        fields = tuple(_stored_field(field, arrays, f"field_{k}") for k, field in enumerate(attrs["fields"]))
         return cls(
             tuple(arrays[f"positions_{mode}"] for mode in modes),
             fields,

@@ -16,7 +16,8 @@ class Surroundings:
     """What a term may use to predict one box. All values are transformed.
 
     `observed` gives the data, and `earlier` the sum of the terms before this one, in any box within the
-    term's halo. `wanted` broadcasts against the box, and is true in the gaps that are to be filled.
+    term's halo. For a term without a preferred block, that sum is a view of the total that it adds to.
+    `wanted` broadcasts against the box, and is true in the gaps that are to be filled.
     """
 
     observed: Callable[[Box], Block]

@@ -17,6 +17,12 @@ LONGEST_WHOLE, LONGEST_STRIDE = 320, 136
 # Long tiles fade into each other. For short ones a fade would cost a whole tile more, so they meet at a plain
 # edge, beyond which each sees this share of its stride.
 FADED_STRIDE, FADE, MARGIN = 48, 24, 1 / 6
+# A stencil's tile owns at most STENCIL_CELLS cells in STENCIL_PLANES planes, and sees the share
+# STENCIL_MARGIN more planes on either side. A joint has JOINT rows on either side of its edge.
+STENCIL_CELLS, STENCIL_PLANES, STENCIL_MARGIN, JOINT = 2**21, 32, 1 / 16, 16
+# Whole chunks that cover a stencil's tile should have at most BLOCK_CELLS cells. That leaves a tile at least
+# FEWEST_PLANES planes, and sides of SHORTEST_SIDE.
+BLOCK_CELLS, FEWEST_PLANES, SHORTEST_SIDE = 2**25, 4, 64
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,12 @@ class Axis:
 
     length: int
     stride: int
+    margin: float = MARGIN
 
     @classmethod
-    def of(cls, length: int, stride: int) -> "Axis":
+    def of(cls, length: int, stride: int, margin: float = MARGIN) -> "Axis":
         """Return the axis with this stride, or with one tile if each tile would see all the rows anyway."""
-        axis = cls(length, stride)
+        axis = cls(length, stride, margin)
         return cls(length, length) if axis.size == length else axis
 
     @property
@@ -43,7 +50,7 @@ class Axis:
 
     @property
     def size(self) -> int:
-        return min(self.stride + (self.fade or 2 * max(round(MARGIN * self.stride), 1)), self.length)
+        return min(self.stride + (self.fade or 2 * max(round(self.margin * self.stride), 1)), self.length)
 
     def tiles(self, side: slice) -> range:
         """Return the tiles that have any weight in `side`."""
@@ -62,10 +69,54 @@ class Axis:
         def beyond(edge: int) -> Array:
             if not 0 < edge < self.length:
                 return np.full(len(centres), float(edge == 0))
-            ramp = np.clip((centres - edge) / max(self.fade, 1) + 0.5, 0, 1)
-            return np.asarray(ramp**2 * (3 - 2 * ramp))
+            return _ramp((centres - edge) / max(self.fade, 1) + 0.5)
 
         return (beyond(tile * self.stride) - beyond((tile + 1) * self.stride)).astype(np.float32)
+
+
+def _ramp(places: Array) -> Array:
+    """Rise smoothly from zero at 0 to one at 1."""
+    within = np.clip(places, 0, 1)
+    return np.asarray(within**2 * (3 - 2 * within))
+
+
+@dataclass(frozen=True)
+class JoinedAxis:
+    """Even tiles have `stride` rows, and meet without overlap. Each odd one is a short joint across an edge.
+
+    A joint has all the weight at its edge, and fades out on both sides. So there is no seam, and yet a box
+    that ends at an edge needs nothing of the long tile beyond it.
+    """
+
+    length: int
+    stride: int
+
+    @property
+    def preferred_rows(self) -> int:
+        return min(8 * self.stride, self.length)
+
+    @property
+    def _edges(self) -> int:
+        return max(self.length - 2 * JOINT, 0) // self.stride
+
+    def tiles(self, side: slice) -> range:
+        first, last = (min(row // self.stride, self._edges) for row in (side.start, side.stop - 1))
+        has_before = first > 0 and side.start < first * self.stride + JOINT
+        has_after = last < self._edges and side.stop > (last + 1) * self.stride - JOINT
+        return range(2 * first - has_before, 2 * last + has_after + 1)
+
+    def rows(self, tile: int) -> slice:
+        start, stop = tile // 2 * self.stride, (tile // 2 + 1) * self.stride
+        if tile % 2:
+            return slice(stop - JOINT, stop + JOINT)
+        return slice(start, stop if tile // 2 < self._edges else self.length)
+
+    def weights(self, tile: int) -> Array:
+        rows = self.rows(tile)
+        centres = np.arange(rows.start, rows.stop) + 0.5
+        nearest = np.clip(np.rint(centres / self.stride), 1, self._edges) * self.stride
+        own = _ramp(np.abs(centres - nearest) / JOINT) if self._edges else np.ones(len(centres))
+        return (1 - own if tile % 2 else own).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -104,7 +155,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Tiling:
-    axes: tuple[Axis | CycleAxis, ...]
+    axes: tuple[Axis | JoinedAxis | CycleAxis, ...]
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -128,10 +179,38 @@ class Tiling:
         return map(self.tile, product(*(axis.tiles(side) for axis, side in zip(self.axes, box, strict=True))))
 
     def with_halo(self, box: Box) -> Box:
-        return tuple(
-            slice(axis.rows(axis.tiles(side)[0]).start, axis.rows(axis.tiles(side)[-1]).stop)
-            for axis, side in zip(self.axes, box, strict=True)
+        rows = ([*map(axis.rows, axis.tiles(side))] for axis, side in zip(self.axes, box, strict=True))
+        return tuple(slice(min(r.start for r in each), max(r.stop for r in each)) for each in rows)
+
+
+def joined_tiling(shape: Sequence[int], strides: Sequence[int], plane: Sequence[int]) -> Tiling:
+    """Return the tiles of a stencil."""
+    return Tiling(
+        tuple(
+            JoinedAxis(length, stride) if mode in plane else Axis.of(length, stride, STENCIL_MARGIN)
+            for mode, (length, stride) in enumerate(zip(shape, strides, strict=True))
         )
+    )
+
+
+def joined_strides(shape: Sequence[int], plane: Sequence[int], line: int | None) -> tuple[int, ...]:
+    """Return strides for a stencil, which are powers of two so that they line up with the usual chunks.
+
+    A chunk may be a whole plane, or a block of the plane through all the other modes. Either way, a task
+    should be able to hold whole tiles.
+    """
+    strides = [2 ** (length - 1).bit_length() for length in shape]
+    others, area = [m for m in range(len(shape)) if m not in plane], prod(shape[m] for m in plane)
+
+    def cells(modes: Sequence[int]) -> int:
+        return prod(min(strides[m], shape[m]) for m in modes)
+
+    while cells(others) > max(min(BLOCK_CELLS // area, STENCIL_PLANES), FEWEST_PLANES):
+        strides[max(others, key=lambda m: strides[m] / (16 if m == line else 1))] //= 2
+    room = min(STENCIL_CELLS // cells(others), BLOCK_CELLS * area // prod(shape))
+    while cells(plane) > room and strides[mode := max(plane, key=strides.__getitem__)] > SHORTEST_SIDE:
+        strides[mode] //= 2
+    return tuple(strides)
 
 
 def plan_strides(

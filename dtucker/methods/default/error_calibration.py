@@ -14,8 +14,8 @@ from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.default.validation_tiles import IN_SLICE, HeldOut, ValidationTile, ValidationTiles
 from dtucker.methods.solution import HeldOutErrors
 from dtucker.terms.fill import Fill
-from dtucker.terms.local_correction import Window
 from dtucker.terms.standard_error import RADII, ErrorModel
+from dtucker.terms.window import Window
 
 # Errors are seldom Gaussian, so the scale is set to make ±1.645 standard errors cover this share.
 COVERAGE, WIDTH = 0.9, 1.645

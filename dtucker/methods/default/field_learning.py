@@ -16,7 +16,8 @@ from dtucker.algebra.products import Array, along, mode_inner, mode_product, mul
 from dtucker.kernels.protocols import Each
 from dtucker.terms.field_layout import Layout
 from dtucker.terms.kriging import Prior, krige, prior_on
-from dtucker.terms.local_correction import Field, FieldTarget, Window
+from dtucker.terms.local_correction import Field
+from dtucker.terms.window import FieldTarget, Window
 
 # Variances are a product of one fine curve for each mode and one coarse table over all modes.
 FINE_RATIO, COARSE_RATIO = 1.3, 2.0

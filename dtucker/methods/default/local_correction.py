@@ -16,6 +16,7 @@ from dtucker.methods.default.field_learning import FieldKind, learn_field
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
 from dtucker.methods.default.reserved_tiles import well_observed
 from dtucker.methods.default.smoothness import Smoothness
+from dtucker.methods.default.stencil_learning import first_stencil, learn_stencil
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.default.validation_tiles import (
     HeldOut,
@@ -25,12 +26,15 @@ from dtucker.methods.default.validation_tiles import (
 )
 from dtucker.terms.field_layout import Layout
 from dtucker.terms.fill import Fill
-from dtucker.terms.local_correction import Field, FieldTarget, LocalCorrection, Window
+from dtucker.terms.local_correction import AnyField, Field, LocalCorrection
 from dtucker.terms.tiles import LONGEST_WHOLE
 from dtucker.terms.transform import Transform
+from dtucker.terms.window import FieldTarget, Window
 
 # A field is learned on about LEARNED_CELLS cells, in ROUNDS rounds of about ROUND_WORK cell-steps.
 LEARNED_CELLS, ROUND_WORK, ROUNDS = 600_000, 1_200_000, 6
+# A stencil is learned on about this many cells.
+STENCIL_CELLS = 2**20
 # Each tile costs a call however small it is, and those of a series are tiny.
 MOST_TILES = 32
 # The fields that are kept go on learning on all the entries, with CARE times the steps. That would overfit
@@ -39,8 +43,10 @@ CARE, FEW = 3, 0.002
 # Learning has gone astray if a field's error, after CHECK_STEPS of kriging, has grown by this factor.
 ASTRAY, CHECK_STEPS = 1.05, 8
 FEWEST_STEPS, MOST_STEPS = 2, 64
-# A field, or a doubling of the steps, must lower the error by this share. Large data asks more for its time.
-WORTH, WORTH_WHEN_LARGE, LARGE_CELLS = 0.004, 0.05, 2**26
+# A field, or a doubling of the steps, must lower the error by the share WORTH, and by PRICE more for each
+# doubling of the job's time. Without a field that is JOB_SECONDS, and CELL_NANOSECONDS for each cell.
+WORTH, PRICE, JOB_SECONDS, CELL_NANOSECONDS = 0.004, 0.04, 5.0, 60.0
+LARGE_CELLS = 2**26
 # A field is close to the best if its error is within this factor.
 CLOSE = 1.02
 # Data that is never negative and at least this skewed is taken to be like counts.
@@ -51,7 +57,8 @@ SKEWED = 1.0
 class _Blend:
     """The candidates that are kept, their shares, what they add at the held-out entries, and its error.
 
-    The `close` candidates are nearly as good, each alone, as the best one is.
+    The error is raised by what the fields must gain to be worth their time. The `close` candidates are nearly
+    as good, each alone, as the best one is.
     """
 
     kept: list[int]
@@ -112,7 +119,10 @@ def learn_local_correction(
         return candidate.kind(positions, [known.get(m, n > 0) for m, n in enumerate(fit.read.scan.counts)])
 
     # The candidates that the first half of the folds finds no use for are not learned on the others.
-    learned: dict[int, list[Field]] = {j: [] for j in range(len(candidates))}
+    learned: dict[int, list[AnyField]] = {j: [] for j in range(len(candidates))}
+    if tiles.are_large and (first := first_stencil(problem, tiles.all[0], candidates[0].target.floor)):
+        learn = partial(learn_stencil, first, tiles.folds[0], STENCIL_CELLS, problem.backend.each)
+        learned[len(candidates)] = [monitor.recall("stencil", learn)] * len(tiles.folds)
     for count in sorted({-(-len(tiles.folds) // 2), len(tiles.folds)}):
         for j, fields in learned.items():
             for k in range(len(fields), count):
@@ -135,7 +145,9 @@ def learn_local_correction(
     fields = [learned[j][0] for j in blend.kept]
     windows = [window_on(box, data, fill, problem) for box, data in tiles.complete]
     for k, j in enumerate(blend.kept if windows else ()):
-        relearned = _learn(f"field {k}", windows, kind_of(candidates[j], {}), problem, fields[k])
+        if not isinstance(earlier := fields[k], Field):
+            continue
+        relearned = _learn(f"field {k}", windows, kind_of(candidates[j], {}), problem, earlier)
         # Learning can go astray where gaps are wide, so no field is used that the first fold has not checked.
         before, after = (_error(field, tiles.folds[0], problem) for field in (fields[k], relearned))
         fields[k] = relearned if after < ASTRAY * before else fields[k]
@@ -211,11 +223,11 @@ def _learn(
 
 
 def _best_blend(
-    problem: FitProblem, folds: list[list[ValidationTile]], fields: dict[int, list[Field]], is_final: bool
+    problem: FitProblem, folds: list[list[ValidationTile]], fields: dict[int, list[AnyField]], is_final: bool
 ) -> _Blend:
     """Keep the fields that are worth their time. A final blend doubles its steps for as long as that is."""
     monitor, cells, tiles = problem.monitor, prod(problem.data.shape), list(chain(*folds))
-    worth, held = WORTH if cells < LARGE_CELLS else WORTH_WHEN_LARGE, HeldOut.of(tiles)
+    held = HeldOut.of(tiles)
     errors, forced = (held.values - held.predicted) * held.sqrt_weights, monitor.options.asks_for_a_field
 
     def blend_at(steps: int, tried: list[int]) -> _Blend:
@@ -225,8 +237,11 @@ def _best_blend(
         outer, inner = (problem.backend.each, map) if len(jobs) > 1 else (map, problem.backend.each)
         changes = np.concatenate(list(outer(partial(_change, steps, inner), jobs))).reshape(len(tried), -1).T
         weighted = changes * held.sqrt_weights[:, None]
-        kept, shares, error = _shares(weighted, errors, worth, forced)
-        alone = [_shares(column[:, None], errors, worth, True)[2] for column in weighted.T]
+        costs = np.array([fields[j][0].cost(steps) for j in tried]) / (
+            CELL_NANOSECONDS + 1e9 * JOB_SECONDS / cells
+        )
+        kept, shares, error = _shares(weighted, errors, costs, forced)
+        alone = [_shares(weighted[:, [k]], errors, costs[[k]], True)[2] for k in range(len(tried))]
         close = [j for j, own in zip(tried, alone, strict=True) if kept and own <= CLOSE * min(alone)]
         return _Blend([tried[k] for k in kept], close, shares, steps, changes[:, kept] @ shares, error)
 
@@ -234,20 +249,20 @@ def _best_blend(
     steps = 1 if cells >= LARGE_CELLS else int(np.clip(8 * ROUND_WORK / max(scored, cells), FEWEST_STEPS, 16))
     best = blend_at(steps, list(fields))
     while is_final and best.kept and 2 * best.steps <= MOST_STEPS and not monitor.is_interrupted:
-        if (longer := blend_at(2 * best.steps, best.kept)).error > (1 - worth) * best.error:
+        if (longer := blend_at(2 * best.steps, best.kept)).error > (1 - WORTH) * best.error:
             break
         best = longer
     return best
 
 
-def _error(field: Field, tiles: Sequence[ValidationTile], problem: FitProblem) -> float:
+def _error(field: AnyField, tiles: Sequence[ValidationTile], problem: FitProblem) -> float:
     """Return the held-out error of one field on some tiles."""
     held = HeldOut.of(tiles)
     change = np.concatenate([_change(CHECK_STEPS, problem.backend.each, (field, tile)) for tile in tiles])
     return held.rms(held.predicted + change - held.values)
 
 
-def _change(steps: int, each: Each, job: tuple[Field, ValidationTile]) -> Array:
+def _change(steps: int, each: Each, job: tuple[AnyField, ValidationTile]) -> Array:
     """Return what one field adds at the held-out entries of a tile."""
     (field, tile), wanted = job, np.zeros(job[1].window.data.shape, bool)
     wanted.flat[tile.positions] = True
@@ -255,17 +270,21 @@ def _change(steps: int, each: Each, job: tuple[Field, ValidationTile]) -> Array:
     return tile.at(correction.change_in(tile.window, wanted, each))
 
 
-def _shares(changes: Array, errors: Array, worth: float, forced: bool) -> tuple[list[int], Array, float]:
-    """Return the columns of `changes` that are worth having, their shares, and the error that they leave."""
+def _shares(changes: Array, errors: Array, costs: Array, forced: bool) -> tuple[list[int], Array, float]:
+    """Return the columns of `changes` that are worth having, their shares, and the raised error.
+
+    The `costs` of the columns are their times over that of a job without them.
+    """
     from scipy.optimize import nnls
 
     def fitted(kept: list[int]) -> tuple[list[int], Array, float]:
         shares = nnls(changes[:, kept], errors)[0] if kept else np.zeros(0)
         shares /= max(shares.sum(), 1)
-        return kept, shares, float(np.linalg.norm(errors - changes[:, kept] @ shares))
+        raised = (1 + WORTH) ** len(kept) * (1 + PRICE) ** np.log2(1 + costs[kept].sum())
+        return kept, shares, float(raised * np.linalg.norm(errors - changes[:, kept] @ shares))
 
     columns = range(changes.shape[1])
     subsets = (
         list(kept) for count in range(forced, len(columns) + 1) for kept in combinations(columns, count)
     )
-    return min(map(fitted, subsets), key=lambda blend: blend[2] * (1 + worth) ** len(blend[0]))
+    return min(map(fitted, subsets), key=lambda blend: blend[2])

@@ -18,9 +18,9 @@ from dtucker.methods.default.smoothness import Smoothness
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.report import Phase
 from dtucker.terms.land_and_domain import find_domain
-from dtucker.terms.local_correction import Window
 from dtucker.terms.low_rank import LowRankTerm
 from dtucker.terms.tiles import TILE_CELLS, Tile, Tiling
+from dtucker.terms.window import Window
 
 # Where empty slices are to be filled, runs of slices are held out until they are the share HELD_SLICES of
 # the mode. No run is more than the share LONGEST_RUN of it.

@@ -16,8 +16,10 @@ from dtucker import InputError
 from dtucker.cli.commands import main
 from dtucker.execution import reduction
 from dtucker.execution.tensors import in_memory as memory
-from dtucker.methods.default import subsamples
+from dtucker.methods.default import local_correction, subsamples
 from dtucker.terms import tiles as tiling
+from dtucker.terms.local_correction import Field
+from dtucker.terms.stencil_field import StencilField
 from tests.dense import problem, rms, with_gaps
 from tests.fields import cloudy, on_the_globe, smooth
 
@@ -219,8 +221,8 @@ def test_the_command_writes_an_error_and_a_flag(tmp_path, threads, coast, name):
     assert (out.sst_error.units, out.sst.where(out.sst_filled).min()) == ("K", -1)
 
 
-@pytest.fixture(scope="module")
-def tiled():
+@pytest.fixture(scope="module", params=[Field, StencilField])
+def tiled(request):
     """A field that is searched on a sample, and corrected in many tiles, as large data is."""
     truth, gappy = cloudy((20, 110, 120))
     with pytest.MonkeyPatch.context() as patch:
@@ -228,7 +230,15 @@ def tiled():
         patch.setattr(subsamples, "FEWEST_ENTRIES", 10_000)
         patch.setattr(tiling, "LONGEST_WHOLE", 60)
         patch.setattr(tiling, "LONGEST_STRIDE", 60)
+        patch.setattr(tiling, "STENCIL_CELLS", 1)
+        patch.setattr(tiling, "STENCIL_PLANES", 8)
+        if request.param is Field:
+            patch.setattr(local_correction, "first_stencil", lambda *_: None)
+        else:
+            # Time counts for as much as it does on a billion cells.
+            patch.setattr(local_correction, "JOB_SECONDS", 0)
         model = dtucker.fit(gappy)
+    assert [type(field) for field in model._fitted.fill.correction.fields] == [request.param]
     return truth, gappy, model, model.fill(gappy)
 
 
@@ -239,6 +249,15 @@ def test_a_large_field_gets_a_local_correction(tiled):
     assert model._fitted.fill.correction.fields[0].layout.strides < gappy.shape
     assert rms((filled - truth)[gaps]) < 0.7 * rms((model.reconstruct() - truth)[gaps])
     assert model.report.validation_rmse == pytest.approx(rms((filled - truth)[gaps]), rel=0.3)
+
+
+def test_a_large_field_is_saved_and_cropped(tmp_path, tiled):
+    truth, gappy, model, filled = tiled
+    model.save(tmp_path / "model.zarr")
+    loaded, gaps = dtucker.load(tmp_path / "model.zarr"), np.isnan(gappy[5:])
+    assert_array_equal(loaded.fill(gappy), filled)
+    later = loaded.select(0, slice(5, None)).fill(gappy[5:])
+    assert rms((later - truth[5:])[gaps]) < 1.1 * rms((filled - truth)[5:][gaps])
 
 
 @pytest.mark.parametrize("chunks", [(1, 110, 120), (7, 33, 50)])
