@@ -80,7 +80,8 @@ def write_netcdf(path, variables, rng, model, group=""):
             variable[...] = values
         if model.startswith("NETCDF3") and "lon" in variables:
             file["lon"].setncattr("mistyped_fill", np.nan)
-            file["lon"].renameAttribute("mistyped_fill", "_FillValue")
+            # Given text, netCDF4 frees its encoded copy of the first name before it uses that.
+            file["lon"].renameAttribute(b"mistyped_fill", b"_FillValue")
         if model == "NETCDF4":
             _add_netcdf4_types(file.createGroup("more/deeper"))
 

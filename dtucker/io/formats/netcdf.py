@@ -218,7 +218,8 @@ def write_netcdf(contents: FileContents, path: Path) -> None:
         for name, variable in variables.items():
             if classic and _has_mistyped_fill(arrays[name]):
                 variable.setncattr("mistyped_fill", arrays[name].attrs["_FillValue"])
-                variable.renameAttribute("mistyped_fill", "_FillValue")
+                # Given text, netCDF4 frees its encoded copy of the first name before it uses that.
+                variable.renameAttribute(b"mistyped_fill", b"_FillValue")
 
 
 def _data_model(contents: FileContents) -> Any:
