@@ -18,7 +18,6 @@ from dtucker.display.model_summary import model_rows
 from dtucker.display.wording import name_of
 from dtucker.errors import InputError
 from dtucker.execution.runners import active_client
-from dtucker.fitted.extension import extend
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.input.open import Input
@@ -29,7 +28,7 @@ from dtucker.io.output_kind import OutputKind, error_attrs
 from dtucker.io.read_options import ReadKeywords, ReadOptions, TableKeywords
 from dtucker.jobs import run
 from dtucker.jobs.fill_or_extend import Reuse, mapped_variables
-from dtucker.jobs.request import Request
+from dtucker.jobs.request import Request, describe_input
 from dtucker.options.fit import MaxGap, Options
 from dtucker.options.job import BatchKeywords, OutputKeywords, OutputOptions
 from dtucker.options.keywords import checks_keywords, fields_in, require_out
@@ -154,14 +153,14 @@ class Model:
         overwrite: bool = False,
         **reading: Unpack[ReadKeywords],
     ) -> None:
-        """Write the report and the plots as one HTML file; with `data`, a slice of it too."""
+        """Write the report and the plots as one HTML file; with `data`, of the gaps that are filled in it."""
         from dtucker.display.html_report import write_report
         from dtucker.io.output.destinations import check_report_path
 
         source = None if data is None else self._fitted.open(data, **reading)
-        write_report(
-            check_report_path(path, overwrite, source.paths if source else ()), [(self._fitted, source)]
-        )
+        place = check_report_path(path, overwrite, source.paths if source else ())
+        job = {} if data is None else {"Input": describe_input(data)}
+        write_report(place, [(self._fitted, source)], job, active_client())
 
     @checks_keywords
     def to_cp(self, rank: int, *, random_state: int = Options.random_state) -> tuple[Array, list[Array]]:
@@ -216,7 +215,7 @@ class Model:
         """Return `data` with its gaps filled and its observed values as they were, or write that to `out`.
 
         The result is lazy if `data` is chunked. Data with coordinates may be any run of the model's slices.
-        With `out`, the model's `Report` is returned, with the `reads` and `out_of_range` of this data.
+        With `out`, the model's `Report` is returned, with the `reads` and the counts of cells of this data.
 
         The arguments are those of `dtucker.complete`. `missing_value`, `covariates` and `max_gap` default to
         those that the fit had, and `max_gap=False` lifts the limit.
@@ -254,7 +253,9 @@ class Model:
         """
         source, client = self._fitted.open(new, dim, **reading), active_client()
         snapshot = Snapshot.of(source)
-        longer = extend(self._fitted, source, source.tensor(client), self._fitted.mode(dim), client)
+        longer = Reuse(source, self._fitted, self._fitted.mode(dim), None).extended(
+            source.tensor(client), client
+        )
         snapshot.check()
         return Model(longer)
 

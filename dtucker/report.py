@@ -8,6 +8,10 @@ from typing import Any, Self
 
 # The most cells of which an evaluation reports, unless it is told otherwise.
 EVALUATED_CELLS = 2**23
+# A fill with this share of the mean's error explains under a fifth of the variance.
+LITTLE_LEARNED = 0.9
+# Every warning about cells that are not filled has these words.
+STAY_MISSING = "stay missing"
 
 log = logging.getLogger("dtucker")
 
@@ -85,7 +89,8 @@ class Report:
     as outside. Of the observed entries, `outliers` were kept out of the fit, as sentinels or by `robust`.
 
     `out_of_range` stored values lay outside the data's valid range, and were taken as gaps. `warnings` has a
-    sentence for each thing that should be checked before the result is used.
+    sentence for each thing that should be checked before the result is used. `filled_cells` counts the gaps
+    that `fill` gives a value.
     """
 
     converged: bool
@@ -110,6 +115,18 @@ class Report:
     outliers: int = 0
     out_of_range: int = 0
     warnings: tuple[str, ...] = ()
+    filled_cells: int = 0
+
+    @property
+    def relative_error(self) -> float | None:
+        """The error in the gaps as a share of that of filling with the mean, if both are known."""
+        if self.validation_rmse is None or not self.trivial_rmse:
+            return None
+        return self.validation_rmse / self.trivial_rmse
+
+    @property
+    def learned_little(self) -> bool:
+        return (self.relative_error or 0) >= LITTLE_LEARNED
 
     def with_warnings(self, *sentences: str) -> Self:
         """Log the sentences, and return the report with them among its `warnings`."""
@@ -137,4 +154,6 @@ class Report:
             "bounds": tuple(values["bounds"]),
             "warnings": tuple(values.get("warnings", ())),
         }
-        return cls(**values | typed)
+        # Models of format 1 lack the count.
+        gaps = max(values["cells"] - values["observed"] - values["outside_cells"], 0)
+        return cls(**values | typed | {"filled_cells": values.get("filled_cells", gaps)})

@@ -59,7 +59,7 @@ def test_the_batch_script(tmp_path, labelled):
     script = [ROOT / "examples/batch.sh", "in.nc", "out.zarr", "--var", "heat"]
     subprocess.run(script, cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
     assert xr.open_zarr(tmp_path / "out.zarr")["heat"].notnull().all()
-    assert "Model of heat" in (tmp_path / "out.zarr.html").read_text()
+    assert "Filled gaps in heat" in (tmp_path / "out.zarr.html").read_text()
 
 
 def test_ci_runs_the_test_command_of_the_readme():

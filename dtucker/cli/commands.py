@@ -1,6 +1,7 @@
 """The commands, and how their errors and logs are shown. The engine is imported only when one runs."""
 
 import logging
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from traceback import format_exc
@@ -27,6 +28,10 @@ class BadInput(click.ClickException):
 
 class Commands(click.Group):
     """A group of commands in which bad input exits with 2 and a failed run with 1, each with one message."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["command"] = shlex.join(["dtucker", *map(redact, args)])
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -177,6 +182,7 @@ def _run_job(data: str, as_json: bool, model_path: str | None = None, **given: A
         from dtucker.jobs.request import Request
 
         cluster, given = Cluster(**fields_in(given, Cluster)), given | {"stop": stop, "progress": True}
+        given["command"] = click.get_current_context().meta["command"]
         if model_path is None:
             request = Request.to_fit(data, given["rank"], given, several=outputs.out is not None)
         else:

@@ -1,21 +1,25 @@
 """Figures with panels, and plot axes made from a dimension's labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from textwrap import wrap
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
 
 from dtucker.algebra.products import Array
 from dtucker.display.wording import dim_names, with_units
 from dtucker.io.output_kind import OutputKind
 
-PANEL_INCHES = (3.5, 2.9)
+PANEL_INCHES, DPI = (3.5, 2.9), 100
+# A report's pictures have this many pixels to each of the page's, for the sake of fine screens.
+SHARPNESS = 1.5
 MOST_NAMES, LONGEST_NAME, LINE_LETTERS = 16, 18, 34
 # A few rows whose steps differ more than this, such as doses, are spaced evenly so that each can be seen.
 MOST_UNEVEN = 30
@@ -28,12 +32,24 @@ class Picture(Figure):
         self.savefig(buffer := BytesIO(), format="png")
         return buffer.getvalue()
 
+    def pieces(self) -> Iterator[tuple[bytes, int]]:
+        """Yield each panel as a PNG of its own, with the width in pixels at which to show it."""
+        self.set_dpi(DPI * SHARPNESS)
+        (canvas := FigureCanvasAgg(self)).draw()
+        pixels = np.asarray(canvas.buffer_rgba())[::-1]
+        for part in (part for part in self.subfigs if part.axes):
+            left, bottom, right, top = np.maximum(np.round(part.bbox.extents).astype(int), 0)
+            imsave(buffer := BytesIO(), pixels[bottom:top, left:right], format="png", origin="lower")
+            yield buffer.getvalue(), int((right - left) / SHARPNESS)
+
 
 def panels(count: int, inches: tuple[float, float] = PANEL_INCHES) -> tuple[Picture, list[Any]]:
+    """Return a figure and its axes. Each has a subfigure, so that the figure can be cut into `pieces`."""
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    picture = Picture((inches[0] * columns, inches[1] * rows), dpi=100, layout="constrained")
-    return picture, [picture.add_subplot(rows, columns, k + 1) for k in range(count)]
+    picture = Picture((inches[0] * columns, inches[1] * rows), dpi=DPI, layout="constrained")
+    parts = picture.subfigures(rows, columns, squeeze=False).ravel()
+    return picture, [part.add_subplot() for part in parts[:count]]
 
 
 def literal(text: str, letters: int = LINE_LETTERS) -> str:
@@ -73,6 +89,12 @@ class DimensionAxis:
             if not 2 < len(values) <= MOST_NAMES or steps.max() <= MOST_UNEVEN * steps.min():
                 return cls(title, values)
         return cls(title, numbers, [label_text(value) for value in values])
+
+    @classmethod
+    def text_at(cls, form: OutputKind, shape: tuple[int, ...], mode: int, row: int) -> str:
+        """Return the label of one row as text."""
+        scale = cls.of(form, shape, mode, slice(row, row + 1))
+        return scale.names[0] if scale.names else label_text(scale.places[0])
 
     def label(self, axis: Any) -> None:
         """Give a Matplotlib axis its title and ticks."""

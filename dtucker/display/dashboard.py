@@ -43,7 +43,7 @@ class DashboardFeed:
         try:
             if not client.run_on_scheduler(add_page):
                 return None
-            address = client.dashboard_link.removesuffix("status") + NAME
+            address = f"{client.dashboard_link.rstrip('/').removesuffix('/status')}/{NAME}"
         except Exception as error:
             log.info("The dashboard has no dtucker page: %r", error)
             return None
@@ -57,7 +57,11 @@ class DashboardFeed:
             self._reads += done - (before.done if before.done and before.done < done else 0)
         self._latest = progress
 
-    def send(self, status: str, now: float) -> None:
+    def conclude(self, result: Progress) -> None:
+        """End the charts on the model that is returned."""
+        self._steps.append(result)
+
+    def send(self, status: str, now: float, ending: str = "") -> None:
         """Send what is new. This may be called on another thread than `update`."""
         steps = self._steps[:]
         del self._steps[: len(steps)]
@@ -77,7 +81,8 @@ class DashboardFeed:
             rates = [[mark[0], (mark[1] - passes) / span, (mark[2] - reads) * self.size / span / 1e6]]
             self._mark = mark
         try:
-            self.client.log_event(NAME, self.heading | {"status": status, "points": points, "rates": rates})
+            news = {"status": status, "ending": ending, "points": points, "rates": rates}
+            self.client.log_event(NAME, self.heading | news)
         except Exception as error:
             log.debug("The dashboard missed an update: %r", error)
 
@@ -103,7 +108,9 @@ class Traces(SchedulerPlugin):
             self.past.add(self.fit["fit"])
             self.fit = {}
         grown = {key: [*self.fit.get(key, ()), *msg[key]] for key in ("points", "rates")}
-        self.fit = msg | {key: rows[:: 1 + (len(rows) > MOST_POINTS)] for key, rows in grown.items()}
+        self.fit = msg | {
+            key: rows[::-2][::-1] if len(rows) > MOST_POINTS else rows for key, rows in grown.items()
+        }
 
     def page(self, scheduler: Scheduler, extra: Any, document: "Document") -> None:
         from dtucker.display.dashboard_charts import Charts

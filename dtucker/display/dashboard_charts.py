@@ -11,6 +11,8 @@ from bokeh.models.widgets.markups import Div
 from bokeh.palettes import Category10_10
 from bokeh.plotting import figure
 
+COLOURS = {"done": "darkgreen", "interrupted": "darkorange", "stopped": "darkorange", "failed": "firebrick"}
+
 
 class Charts:
     """The charts of convergence, rank and throughput in one browser's document."""
@@ -33,6 +35,7 @@ class Charts:
         self._points.data = _columns(["pass", "training", "held_out", *ranks], fit["points"])
         self._rates.data = _columns(["seconds", "passes", "megabytes"], fit["rates"])
         self._status.text = f"<b>{escape(fit['title'])}</b><br>{escape(fit['status'])}"
+        self._status.styles = {"font-size": "15px", "color": COLOURS.get(fit["ending"], "black")}
         if shown is None or shown["fit"] != fit["fit"]:
             self._layout.children = [self._status, *self._rows(fit, ranks)]
         self._ticker.ticks = _log_ticks(

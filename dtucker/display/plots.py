@@ -21,6 +21,8 @@ from dtucker.io.read_options import ReadKeywords
 FEW = 40
 # Each mode has its own dashes, since equal ranks would hide one another.
 DASHES = ("-", "--", ":", "-.")
+# A legend stands above its panel.
+ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 4, "frameon": False, "fontsize": 9}
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +58,7 @@ class Plots:
         for axes, entries in ((errors, ()), (ranks, (lines, self._names))):
             axes.set_xlabel("pass")
             whole_numbers(axes.xaxis)
-            axes.legend(*entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize=9)
+            axes.legend(*entries, **ABOVE)
             for number, (_, run) in enumerate(groupby(history, lambda step: step.phase)):
                 if number % 2 and (steps := list(run)):
                     axes.axvspan(steps[0].passes - 0.5, steps[-1].passes + 0.5, color="0.92", zorder=0)
@@ -95,8 +97,8 @@ class Plots:
                 )
             scale.label(panel.xaxis)
             panel.set_ylabel("loading")
-        names = [f"component {k + 1}" for k in lines]
-        picture.legend(list(lines.values()), names, loc="outside upper center", ncols=4, frameon=False)
+        names = [str(k + 1) for k in lines]
+        axes[0].legend(list(lines.values()), names, title="component", **ABOVE)
         return picture
 
     def held_out(self) -> Picture:
@@ -109,9 +111,9 @@ class Plots:
         form, (observed, filled) = self.model.form, pairs
         picture, (scatter, differences) = panels(2, (4.2, 3.6))
         scatter.plot(observed, filled, ".", markersize=4, alpha=0.5, markeredgewidth=0)
-        scatter.axline((observed[0],) * 2, slope=1, color="0.3", linewidth=1)
+        scatter.axline((filled.mean(),) * 2, slope=1, color="0.3", linewidth=1)
         scatter.set(xlabel=value_label(form, "held out"), ylabel=value_label(form, "filled"))
-        scatter.set_title(f"{len(observed)} entries")
+        scatter.set_title(f"{len(observed):,} entries")
         errors = np.asarray(filled - observed, float)
         largest = np.abs(errors).max() or 1.0
         differences.hist(errors, 41, range=(-largest, largest))
@@ -130,9 +132,10 @@ class Plots:
     ) -> Picture:
         """Plot a two-way slice of `data` as observed, as filled, and its error.
 
-        `at` maps dimensions to the row to show: an integer is a position, and anything else a label.
-        What it leaves open is chosen. The error is against `truth` if that is given; otherwise it is the
-        standard error, or for a model without one, the residual. Only the slice and its halo are read.
+        `at` maps dimensions to the row to show: an integer is a position, and anything else a label, which
+        may be an xarray scalar. A number or a time between labels gives the nearest. What it leaves open
+        is chosen. The error is against `truth` if that is given; otherwise it is the standard error, or for a
+        model without one, the residual. Only the slice and its halo are read.
         A series is drawn as a line. Of a joint model, `var` names the variable to show.
         """
         known = None if truth is None else self.model.open(truth)

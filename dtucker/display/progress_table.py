@@ -12,11 +12,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from dtucker.display.wording import times
+from dtucker.display.wording import step_text
 from dtucker.report import Phase, Progress
 
 LOG_SECONDS = 5
 BAR_WIDTH = 12
+COLOURS = {"done": "green", "interrupted": "yellow", "stopped": "yellow", "failed": "red"}
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,15 @@ class PhaseLine:
 
     @property
     def detail(self) -> str:
-        step = self.progress
-        if step.rank is None or step.phase in (Phase.SCAN, Phase.WRITE):
-            return ""
-        held_out = "" if step.validation_rmse is None else f", held out {step.validation_rmse:.3g}"
-        return f"pass {step.passes}, rank {times(step.rank)}, RMSE {step.training_rmse:.3g}{held_out}"
+        return "" if self.progress.phase in (Phase.SCAN, Phase.WRITE) else step_text(self.progress)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a job ended: one of the words in `COLOURS`, and the `detail` of the model that it left."""
+
+    word: str
+    detail: str = ""
 
 
 @dataclass
@@ -59,7 +64,11 @@ class ProgressState:
 
     lines: tuple[PhaseLine, ...] = ()
     note: str = ""
-    ended: bool = False
+    ended: Ending | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.lines[-1].updated - self.lines[0].began if self.lines else 0.0
 
     def update(self, progress: Progress, now: float) -> None:
         if self.lines and self.lines[-1].progress.phase is progress.phase:
@@ -78,13 +87,17 @@ class ProgressState:
         for line in lines:
             going = line is lines[-1] and not self.ended
             state = line.state(now) if going else ""
-            done = (line.progress.done or 0) if state else 1
+            is_cut = line is lines[-1] and self.ended is not None and self.ended.word != "done"
+            done = (line.progress.done or 0) if state or is_cut else 1
             table.add_row(
                 line.progress.phase,
                 ProgressBar(1, done, BAR_WIDTH, pulse=going and not state),
                 clock((now if going else line.updated) - line.began),
                 Text("; ".join(filter(None, (state, line.detail, self.note * going)))),
             )
+        if ended := self.ended:
+            word = Text(ended.word, f"bold {COLOURS[ended.word]}")
+            table.add_row("", word, clock(self.seconds), Text(ended.detail))
         return table
 
 
@@ -110,6 +123,8 @@ class Log:
             spent = (now if line is lines[-1] else line.updated) - line.began
             print(f"{line.progress.phase} {clock(spent)} {words}".rstrip(), file=sys.stderr, flush=True)
             self._begun, self._printed = len(lines), now
+        if ended := board.ended:
+            print(f"{ended.word} {clock(board.seconds)} {ended.detail}".rstrip(), file=sys.stderr, flush=True)
 
     def link(self, name: str, address: str) -> None:
         print(f"{name}: {address}", file=sys.stderr, flush=True)

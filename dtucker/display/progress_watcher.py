@@ -6,14 +6,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import TYPE_CHECKING
 
-from dtucker.display.wording import dim_names, name_of, times, with_units
-from dtucker.errors import InputError
+from dtucker.display.wording import dim_names, name_of, step_text, times, with_units
+from dtucker.errors import InputError, Stopped
+from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
-from dtucker.report import Callback, Progress
+from dtucker.report import Callback, Phase, Progress
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -26,29 +27,56 @@ TICK_SECONDS = 0.25
 
 @dataclass
 class ProgressWatcher:
-    """A fit's callback. It only records the progress, so the fit never waits for it to be drawn."""
+    """A fit's callback. It only records the progress, so the fit never waits for it to be drawn.
+
+    The display ends on the `model`, once there is one, since the last pass may have been of another.
+    """
 
     callback: Callback | None
     board: "ProgressState | None" = None
     screen: "Screen | None" = None
     feed: "DashboardFeed | None" = None
+    model: FittedModel | None = None
+    has_interrupted: bool = False
 
     def __call__(self, progress: Progress) -> bool:
         if self.board:
             self.board.update(progress, time.monotonic())
         if self.feed:
             self.feed.update(progress)
-        return self.callback is not None and self.callback(progress) is True
+        interrupts = self.callback is not None and self.callback(progress) is True
+        self.has_interrupted |= interrupts
+        return interrupts
 
     def draw(self) -> None:
         if (board := self.board) is None:
             return
         if self.screen:
             self.screen.draw(board)
-        if self.feed and board.lines:
-            line, now = board.lines[-1], time.monotonic()
-            words = ("ended",) if board.ended else (line.progress.phase, line.state(now))
-            self.feed.send("; ".join(filter(None, (*words, line.detail))), now)
+        now = time.monotonic()
+        if self.feed and (ended := board.ended):
+            self.feed.send("; ".join(filter(None, (ended.word, ended.detail))), now, ended.word)
+        elif self.feed and board.lines:
+            line = board.lines[-1]
+            self.feed.send("; ".join(filter(None, (line.progress.phase, line.state(now), line.detail))), now)
+
+    def end(self, word: str) -> None:
+        """Draw for the last time. `word` says how the job ended."""
+        from dtucker.display.progress_table import Ending
+
+        assert self.board
+        detail = ""
+        if word in ("done", "interrupted") and (model := self.model):
+            report = model.report
+            last = Progress(
+                Phase.DETAIL, report.passes, model.rank, report.training_rmse, report.validation_rmse
+            )
+            detail = step_text(replace(last, rank=model.rank[: model.shown_order]))
+            detail += "" if report.converged else "; NOT converged"
+            if self.feed:
+                self.feed.conclude(last)
+        self.board.lines, self.board.ended = self.board.close(time.monotonic()), Ending(word, detail)
+        self.draw()
 
     def show_stopping(self) -> None:
         if self.board:
@@ -83,13 +111,17 @@ def watching(
     # The context says to which cell a notebook's output belongs.
     ticker = threading.Thread(target=copy_context().run, args=(tick,), daemon=True)
     ticker.start()
+    word = "failed"
     try:
         yield watch
+        word = "interrupted" if watch.has_interrupted else "done"
+    except (KeyboardInterrupt, Stopped) as error:
+        word = "stopped" if isinstance(error, Stopped) else "interrupted"
+        raise
     finally:
         ended.set()
         ticker.join()
-        board.lines, board.ended = board.close(time.monotonic()), True
-        watch.draw()
+        watch.end(word)
 
 
 def _feed(source: Input, client: "Client") -> "DashboardFeed | None":

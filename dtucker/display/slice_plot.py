@@ -1,16 +1,18 @@
 """Plotting one slice of the data as observed, as filled, and its error."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import Normalize
+from pandas.errors import InvalidIndexError
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.display.axes import DimensionAxis, Picture, label_text, literal, panels, value_label
+from dtucker.display.axes import DimensionAxis, Picture, literal, panels, value_label
 from dtucker.display.wording import dim_names, name_of
 from dtucker.errors import InputError
 from dtucker.execution.protocols import DataTensor
@@ -25,8 +27,8 @@ from dtucker.options.dimensions import mode_number
 
 # The most cells to draw, and to read with their halo. Of a larger slice, the middle is shown.
 MOST_SHOWN, MOST_READ = 2**21, 2**26
-# This many slices are compared, and the one with the best mix of entries and gaps is shown.
-CANDIDATES = 7
+# Of a few slices, the one with the best mix of entries and gaps is shown. If none has a gap, more are tried.
+CANDIDATES = (7, 64)
 UPRIGHT, ACROSS = {"lat", "latitude", "rlat", "y"}, {"lon", "long", "longitude", "rlon", "x"}
 GAP_COLOUR = "0.85"
 
@@ -50,7 +52,7 @@ def draw_slice(
     circle = model.variables[source.wanted[0]].circle if isinstance(source, Stack) else None
     source, difference = result_sources(source)[0], circle.difference if circle else np.subtract
     fixed = _fixed_rows(source, at)
-    shown = _shown_modes(source, fixed)
+    shown = shown_modes(source, fixed)
     box = _choose_box(tensor, maps, was_filled, shown, fixed | last)
 
     def flat(values: Array) -> Array:
@@ -73,8 +75,9 @@ def draw_slice(
 
     scales = [DimensionAxis.of(source.form, source.shape, mode, box[mode]) for mode in shown]
     if len(shown) == 1:
-        return _draw_series(source.form, scales[0], observed, filled, error, title)
-    picture = _draw(source.form, scales, observed, filled, error, title, signed=not standard_errors)
+        picture = _draw_series(source.form, scales[0], observed, filled, error, title)
+    else:
+        picture = _draw(source.form, scales, observed, filled, error, title, signed=not standard_errors)
     if place := _place(source, box[: len(source.shape)], shown):
         picture.suptitle(literal(place, 100))
     return picture
@@ -98,16 +101,9 @@ def _draw(
         ("filled", filled, "viridis", colours),
         (title, error, "RdBu_r" if signed else "Oranges", Normalize(-largest * signed, largest)),
     )
-    meshes = [_paint(panel, scales, *each) for panel, each in zip(axes, pictures, strict=True)]
-    for panel in axes[1:]:
-        panel.set_ylabel("")
-        panel.tick_params(labelleft=False)
-    bars: dict[str, Any] = {"location": "bottom", "extend": "both"}
-    picture.colorbar(
-        meshes[0], ax=axes[:2], label=value_label(form, name_of(form) or "value"), aspect=40, **bars
-    )
-    bars["extend"] = "both" if signed else "max"
-    picture.colorbar(meshes[2], ax=axes[2], label=value_label(form, "error"), aspect=20, **bars)
+    value = value_label(form, name_of(form) or "value")
+    for panel, each, label in zip(axes, pictures, (value, value, value_label(form, "error")), strict=True):
+        paint(panel, scales, *each, label)
     return picture
 
 
@@ -135,9 +131,16 @@ def _check_truth(truth: Input, source: Input) -> None:
         raise InputError(f"truth has the dimensions {theirs}. Give it the data's, in their order: {ours}.")
 
 
-def _paint(
-    panel: Any, scales: Sequence[DimensionAxis], title: str, values: Array, colours: str, norm: Any
-) -> Any:
+def paint(
+    panel: Any,
+    scales: Sequence[DimensionAxis],
+    title: str,
+    values: Array,
+    colours: str,
+    norm: Any,
+    label: str,
+) -> None:
+    """Draw a plane of values, with a bar of their colours that has this `label`."""
     rows, columns = scales
     mesh = panel.pcolormesh(columns.places, rows.places, values, cmap=colours, norm=norm, rasterized=True)
     panel.set(title=title, facecolor=GAP_COLOUR)
@@ -146,7 +149,7 @@ def _paint(
     # Rows without a coordinate run downwards, as in an image or a matrix.
     if rows.places.dtype.kind == "i" and rows.title.startswith("axis "):
         panel.invert_yaxis()
-    return mesh
+    panel.figure.colorbar(mesh, ax=panel, label=label, location="bottom")
 
 
 def _range(values: Array) -> tuple[float, float]:
@@ -163,23 +166,32 @@ def _fixed_rows(source: Input, at: Mapping[Hashable, Any]) -> dict[int, int]:
     shape, labels, rows = source.shape, source.form.labels, {}
     for dim, given in at.items():
         mode = mode_number(dim, "at", len(shape), source.raw.dims)
-        row = given
-        if labels and not isinstance(given, Integral) and labels.dims[mode] in labels.coords.indexes:
-            try:
-                row = np.arange(shape[mode])[labels.coords.indexes[labels.dims[mode]].get_loc(given)].flat[0]
-            except (KeyError, TypeError, IndexError):
-                row = None
+        row = np.asarray(given)[()] if getattr(given, "shape", None) == () else given
+        if labels and not isinstance(given, Integral) and (index := labels.index(mode)) is not None:
+            row = _nearest_row(index, row)
         if not (isinstance(row, Integral) and -shape[mode] <= int(row) < shape[mode]):
             raise InputError(
-                f"at has {given!r} for {dim!r}. Give a position below {shape[mode]}, or one of its labels."
+                f"at has {given!r} for {dim!r}. Give a position below {shape[mode]}, or a label in range."
             )
         rows[mode] = int(row) % shape[mode]
-    if len(shape) - len(rows) < min(len(shape), 2):
-        raise InputError(f"at fixes {len(rows)} of {len(shape)} dimensions. Leave two to be shown.")
+    if len(rows) == len(shape):
+        raise InputError(f"at fixes all {len(shape)} dimensions. Leave one or two to be shown.")
     return rows
 
 
-def _shown_modes(source: Input, fixed: Mapping[int, int]) -> list[int]:
+def _nearest_row(index: Any, label: Any) -> Any:
+    """Return the row of a label, or else the nearest if that is within a step of it, or else None."""
+    with suppress(KeyError, TypeError, IndexError, ValueError, InvalidIndexError):
+        return np.arange(len(index))[index.get_loc(label)].flat[0]
+    with suppress(KeyError, TypeError, IndexError, ValueError, InvalidIndexError):
+        ordered = index.unique().sort_values()
+        step = (ordered[1:] - ordered[:-1]).max()
+        (nearest,) = ordered.get_indexer([label], "nearest", tolerance=step)
+        return np.flatnonzero(index == ordered[nearest])[0] if nearest >= 0 else None
+    return None
+
+
+def shown_modes(source: Input, fixed: Mapping[int, int]) -> list[int]:
     """Return the vertical and the horizontal mode, which are those of a map or else the longest two."""
     shape, names = source.shape, [name.lower() for name in dim_names(source.raw.dims, len(source.shape))]
     free = [mode for mode in range(len(shape)) if mode not in fixed]
@@ -212,19 +224,23 @@ def _choose_box(
             tensor.peek(candidate).values,
             was_filled(tensor.peek(was_filled.with_halo(candidate)), candidate),
         )
-        return float(flags.mean() * (values == values).mean())
+        return float(flags.sum() * ((values == values).sum() + 0.5))
 
     while max(sides.values()) > 64 and (prod(sides.values()) > MOST_SHOWN or read() > MOST_READ):
         sides[max(sides, key=sides.__getitem__)] //= 2
     if len(fixed) + len(shown) == len(shape):
         return box(0)
-    return max((box((k + 0.5) / CANDIDATES) for k in range(CANDIDATES)), key=variety)
+    for count in CANDIDATES:
+        mix, share = max((variety(box(share)), share) for share in (np.arange(count) + 0.5) / count)
+        if mix:
+            break
+    return box(share)
 
 
 def _place(source: Input, box: Box, shown: Sequence[int]) -> str:
     """Describe where the slice lies along the other modes."""
     words = []
     for mode in (mode for mode in range(len(box)) if mode not in shown):
-        scale = DimensionAxis.of(source.form, source.shape, mode, box[mode])
-        words.append(f"{scale.title} = {scale.names[0] if scale.names else label_text(scale.places[0])}")
+        title = DimensionAxis.of(source.form, source.shape, mode, box[mode]).title
+        words.append(f"{title} = {DimensionAxis.text_at(source.form, source.shape, mode, box[mode].start)}")
     return ", ".join(words)

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from math import prod
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
 from dtucker.execution.protocols import DataTensor
+from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.fitted.extension import extend
+from dtucker.fitted.filled_cells import CellCounts, count_cells
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.change_detection import Snapshot, checked_map
 from dtucker.io.input.open import Input
 from dtucker.io.input.out_of_range import OutOfRangeCounter
-from dtucker.io.input.stacking import as_given, result_sources, result_tensors
+from dtucker.io.input.stacking import Stack, as_given, result_sources, result_tensors
 from dtucker.io.output_kind import OutputKind
 from dtucker.io.stored_array import Access
 from dtucker.jobs.checkpoint import Checkpoint
 from dtucker.jobs.fingerprint import describe_data, digest, selection
+from dtucker.jobs.report_warnings import report_of_fill
 from dtucker.kernels.protocols import BlockMap
 from dtucker.kernels.scan import Scan
 from dtucker.methods.monitor import Monitor
@@ -82,9 +86,29 @@ class Reuse:
     ) -> FittedModel:
         """Return the model, with the new slices if there are any, and with a report on this input."""
         if self.mode is not None:
-            return extend(self.model, self.source, tensor, self.mode, client)
+            return self.extended(tensor, client)
         report = monitor.recall("report", lambda: self._count_out_of_range(tensor, client))
+        if isinstance(tensor, StoredTensor) and not isinstance(self.source, Stack):
+            tensor.counts_values = True
         return replace(self.model, report=report)
+
+    def extended(self, tensor: DataTensor, client: "Client | None") -> FittedModel:
+        """Return the model with the new slices."""
+        assert self.mode is not None
+        longer = extend(self.model, self.source, tensor, self.mode, client)
+        # Without its terms the model fills the same cells, and is cut without a warning.
+        new = self.covering(replace(longer, fill=replace(longer.fill, terms=())))
+        filled = self.model.report.filled_cells + count_cells(new, self.source, tensor, client).filled
+        return replace(longer, report=replace(longer.report, filled_cells=filled))
+
+    def after_writing(self, model: FittedModel, tensor: DataTensor, client: "Client | None") -> FittedModel:
+        """Return the model that `run` gave, with a report on the cells that it has filled."""
+        if isinstance(tensor, StoredTensor) and tensor.value_counts:
+            given, written = tensor.value_counts
+            counts = CellCounts(prod(tensor.shape), given, written - given)
+        else:
+            counts = count_cells(model, self.source, tensor, client)
+        return replace(model, report=report_of_fill(model, counts))
 
     def fill(self, client: "Client | None") -> list[Any]:
         """Return the filled variables. Values out of their range are told of, unless that takes a read."""

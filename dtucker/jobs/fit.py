@@ -21,17 +21,19 @@ from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.execution.threads import single_threaded_blas
 from dtucker.execution.workspace.memory_needs import method_needs
 from dtucker.execution.workspace.passes import open_workspace
+from dtucker.fitted.filled_cells import count_cells
 from dtucker.fitted.matching import check_same, covariate_record, mode_order, model_form
 from dtucker.fitted.max_gap import gap_limits
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.open import Input
 from dtucker.io.input.out_of_range import OutOfRangeCounter
-from dtucker.io.input.stacking import Stack, result_sources
+from dtucker.io.input.stacking import Stack, as_given, result_sources
 from dtucker.io.input.time_space_and_domain import check_drift, read_geometry
 from dtucker.io.limits import MOST_FILLED_CELLS, check_rank
 from dtucker.io.output.provenance import recorded_options
 from dtucker.jobs.checkpoint import MODEL, Checkpoint
 from dtucker.jobs.fingerprint import describe_data, digest, selection
+from dtucker.jobs.report_warnings import fit_warnings
 from dtucker.jobs.stacked_fit import geometry_of_stack, open_to_fit, options_of_stack, rank_of_stack
 from dtucker.kernels.scan import Scan
 from dtucker.methods.default.empty_slices import with_bridges
@@ -46,7 +48,7 @@ from dtucker.report import Report, StopReason
 from dtucker.terms.fill import Fill
 from dtucker.terms.land_and_domain import find_domain
 from dtucker.terms.standard_error import ErrorModel
-from dtucker.terms.transform import Transform, choose_bounds, narrowed
+from dtucker.terms.transform import choose_bounds, narrowed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -129,6 +131,19 @@ class Fitting:
         }
         options |= covariate_record(source)
         return FittedModel(fill, errors, model_form(source), report, source.missing_value, options, held_out)
+
+    def with_filled_cells(
+        self, model: FittedModel, tensor: DataTensor, monitor: Monitor, client: "Client | None"
+    ) -> FittedModel:
+        """Return the model with its count of filled cells. That takes a pass unless the fit's counts tell."""
+        report, source, before = model.report, self.source, tensor.reads
+        may_be_outside = report.outside_cells and (self.geometry.domain is not None or report.outliers)
+        if may_be_outside or source.weights or self.options.max_gap or as_given(source) is not source:
+            filled = monitor.recall("filled cells", lambda: count_cells(model, source, tensor, client).filled)
+        else:
+            filled = report.cells - report.observed - report.outside_cells
+        reads = report.reads + tensor.reads - before
+        return replace(model, report=replace(report, filled_cells=filled, reads=reads))
 
     def _solve(
         self,
@@ -214,7 +229,11 @@ class Fitting:
             outliers=solution.outliers,
         )
         has_land = geometry.domain is None and bool(find_domain(scan, None, range(len(empty)))[0].masks)
-        return fill, errors, report.with_warnings(*monitor.warnings, *_warnings(report, transform, has_land))
+        return (
+            fill,
+            errors,
+            report.with_warnings(*monitor.warnings, *fit_warnings(report, transform, has_land)),
+        )
 
 
 def _error_in_all_gaps(
@@ -226,25 +245,6 @@ def _error_in_all_gaps(
     inside = prod(fill.shape) - fill.domain.outside_cells(fill.shape)
     squares = sum(error**2 * inside / fill.shape[mode] for mode, _, error in errors.bridges)
     return float(np.sqrt(measured.rmse**2 + squares / max(inside - observed, 1)))
-
-
-def _warnings(report: Report, transform: Transform, has_land: bool) -> Iterator[str]:
-    """Yield a sentence for values that were kept out unasked, and for cells that stay missing unasked."""
-    if transform.has_sentinels:
-        yield (
-            f"{report.outliers} values lie far from all others. They were kept out of the fit, and "
-            "come back as they were. If they mark gaps, give them as missing_value."
-        )
-    if unrelated := report.empty_slices - report.bridged_slices:
-        yield (
-            f"{unrelated} slices have no observation and no like neighbours, so they stay missing. "
-            'Give domain="all" to fill them with the usual values.'
-        )
-    if has_land:
-        yield (
-            f"{report.outside_cells} cells stay missing. Locations that are never observed are taken for "
-            'land; give domain="all" to fill them too.'
-        )
 
 
 @contextmanager

@@ -32,7 +32,8 @@ class Request:
     """The `data` as it was given, and a step for each of its variables that is to get a model.
 
     `readings` has the keywords with which each variable was opened. The result `is_collection` if it is to
-    hold variables by name. `model_path` is where the model to reuse, or to start from, was read.
+    hold variables by name. `model_path` is where the model to reuse, or to start from, was read. `command`
+    is the command line, if the job came from one.
     """
 
     data: Any
@@ -44,6 +45,7 @@ class Request:
     stop: StopRequest = field(default_factory=StopRequest)
     client: "Client | None" = None
     progress: bool | None = None
+    command: str | None = None
 
     @classmethod
     def to_fit(cls, data: Any, rank: Rank, keywords: Mapping[str, Any], several: bool = False) -> Self:
@@ -100,6 +102,17 @@ class Request:
         return {name: _described(value) for name, value in given.items()}
 
 
+def describe_input(data: Any) -> str:
+    """Return the paths of the data for a reader, or else its type and any file that xarray read it from."""
+    if isinstance(described := _described(data), list):
+        return ", ".join(map(str, described))
+    if _is_path(data):
+        return str(described)
+    encoding = getattr(data, "encoding", None)
+    origin = encoding.get("source") if isinstance(encoding, dict) else None
+    return f"{type(data).__name__} given in Python" + f", from {origin}" * bool(origin)
+
+
 def _how_to_run(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields of a request that do not change its result. The command line gives its own `stop`."""
     batch = BatchOptions(**fields_in(keywords, BatchOptions))
@@ -108,6 +121,7 @@ def _how_to_run(keywords: Mapping[str, Any]) -> dict[str, Any]:
         "stop": keywords.get("stop") or StopRequest(batch.working_seconds),
         "client": keywords.get("client"),
         "progress": keywords.get("progress"),
+        "command": keywords.get("command"),
     }
 
 

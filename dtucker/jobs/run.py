@@ -90,7 +90,7 @@ def write(
                 models[source.name] = replace(
                     variable.model, report=replace(variable.model.report, reads=reads)
                 )
-    outputs.write_extras(variables)
+            outputs.write_extras(variables, client)
     return models
 
 
@@ -134,6 +134,9 @@ def _next_variable(
         if is_last:
             journal = None if monitor.is_interrupted else turn.journal
             outputs.write([*earlier, variable], lock, journal, client, partial(monitor.enter, Phase.WRITE))
+        if isinstance(step, Reuse) and step.mode is None:
+            model = step.after_writing(model, turn.tensor, client)
+            variable = replace(variable, model=model, covering=model)
     return variable, turn.reads
 
 
@@ -166,8 +169,10 @@ class _Turn:
     def make_model(self) -> FittedModel:
         """Fit or reuse the model. Fail if the input has changed meanwhile, or if Ctrl-C was pressed."""
         self.model = self.step.run(self.tensor, self.monitor, self.client, self.journal)
-        if isinstance(source := self.step.source, Stack) and not isinstance(self.step, Reuse):
-            self.model = with_variables(self.model, source, self.given_tensor, self.monitor)
+        if not isinstance(self.step, Reuse):
+            if isinstance(source := self.step.source, Stack):
+                self.model = with_variables(self.model, source, self.given_tensor, self.monitor)
+            self.model = self.step.with_filled_cells(self.model, self.tensor, self.monitor, self.client)
         self.interrupt.fit_is_over = True
         self.fingerprint.check()
         if self.interrupt.pressed:
@@ -219,6 +224,8 @@ def _turn(
             interrupted_model.append(turn.model)
             passes = turn.model.report.passes
             raise KeyboardInterrupt(f"The model after {passes} passes is dtucker.interrupted()") from None
+        finally:
+            watcher.model = turn.model
 
 
 def _monitor(step: Step, stop: StopRequest, callback: Callback) -> Monitor:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 from uuid import uuid4
 
-from dtucker.display.html_report import write_report
 from dtucker.errors import RunError
 from dtucker.execution.protocols import DataTensor, Mappable
 from dtucker.execution.threads import single_threaded_blas
@@ -30,7 +29,7 @@ from dtucker.io.output.write import check_output, write_output
 from dtucker.io.stored_array import is_a
 from dtucker.jobs.checkpoint import OUTPUT, RUN, Checkpoint
 from dtucker.jobs.fill_or_extend import Reuse
-from dtucker.jobs.request import Request
+from dtucker.jobs.request import Request, describe_input
 from dtucker.options.job import OutputOptions
 from dtucker.paths import Location, locate
 
@@ -134,7 +133,7 @@ class Outputs:
                 journal.put(OUTPUT, (stamp, signature(draft.path)))
                 journal.flush()
 
-    def write_extras(self, variables: Sequence[ModelledVariable]) -> None:
+    def write_extras(self, variables: Sequence[ModelledVariable], client: "Client | None") -> None:
         """Write the model that is saved beside filled data, and the HTML report, if they are asked for."""
         options, model = self.options, variables[0].model
         if self.has_filled_data and options.save is not None:
@@ -144,7 +143,18 @@ class Outputs:
             replacing = options.overwrite or (is_resumed and read_model(options.save).report == model.report)
             save_model(model, options.save, replacing)
         if self.report_path:
-            write_report(self.report_path, [(one.covering, one.source) for one in variables])
+            from dtucker.display.html_report import write_report
+
+            request = self.request
+            job = {
+                "Input": describe_input(request.data),
+                "Output": options.out,
+                "Model": options.save
+                or (request.model_path if isinstance(request.steps[0], Reuse) else None),
+                "Command": request.command,
+            }
+            subjects = [(one.covering, one.source) for one in variables]
+            write_report(self.report_path, subjects, {k: str(v) for k, v in job.items() if v}, client)
 
     def _stamp(self, variables: Sequence[ModelledVariable], journal: Checkpoint) -> str:
         """Return text that two runs share only if they would write the same output."""

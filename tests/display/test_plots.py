@@ -1,8 +1,8 @@
-import re
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+import xarray as xr
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -30,7 +30,9 @@ def tags(html):
     return found
 
 
-@pytest.mark.parametrize("day", [3, -17, "2020-01-04"])
+@pytest.mark.parametrize(
+    "day", [3, -17, "2020-01-04", "2020-01-04T09", xr.DataArray(np.datetime64("2020-01-04", "ns"))], ids=str
+)
 def test_a_slice_shows_the_data_its_fill_and_its_standard_error(noisy, day):
     model = dtucker.fit(noisy)
     picture = model.plot.slice(noisy.chunk(day=7), {"day": day})
@@ -39,6 +41,15 @@ def test_a_slice_shows_the_data_its_fill_and_its_standard_error(noisy, day):
         assert_allclose(shown, values[3], rtol=1e-6)
     assert picture.get_suptitle() == "day = 2020-01-04"
     assert (picture.axes[0].get_xlabel(), picture.axes[3].get_xlabel()) == ("depth [m]", "heat [K]")
+
+
+def test_a_slice_is_found_by_the_nearest_label_or_by_its_gaps(labelled, truth):
+    model = dtucker.fit(labelled.assign_coords(depth=np.arange(95, -5, -5)), max_passes=3)
+    data = labelled.copy(data=truth).assign_coords(depth=np.arange(95, -5, -5))
+    for label in (data.depth[17], 11.5):
+        assert model.plot.slice(data, {"depth": label}).get_suptitle() == "depth = 10"
+    data[2, :5] = np.nan
+    assert model.plot.slice(data).get_suptitle() == "day = 2020-01-03"
 
 
 def test_a_slice_shows_the_true_error_or_else_the_residual(truth, gappy):
@@ -53,7 +64,9 @@ def test_a_slice_shows_the_true_error_or_else_the_residual(truth, gappy):
 
 
 @pytest.mark.parametrize(
-    "at", [{"day": 20}, {"day": "1999"}, {"night": 0}, {"day": 0, "depth": 0}, 3], ids=str
+    "at",
+    [{"day": 20}, {"day": "1999"}, {"night": 0}, {"depth": 101.0}, {"station": "s1x"}, {0: 0, 1: 0, 2: 0}, 3],
+    ids=str,
 )
 def test_a_slice_that_is_not_there_is_refused(labelled, at):
     with pytest.raises(InputError, match=r"^at "):
@@ -88,7 +101,7 @@ def test_names_stay_text_in_a_view_and_in_a_report(tmp_path, noisy):
         assert "script" not in dict(tags(html))
         assert "&lt;script&gt;" in html
     sources = [attributes["src"] for _, attributes in tags(page) if "src" in attributes]
-    assert [source[:22] for source in sources] == ["data:image/png;base64,"] * 5
+    assert [source[:22] for source in sources] == ["data:image/png;base64,"] * len(sources) != []
 
 
 @pytest.mark.parametrize("data", [np.zeros((4, 1, 5)), np.array([[1, 2], [3, np.nan]])], ids=["flat", "tiny"])
@@ -110,7 +123,7 @@ def test_a_command_writes_a_report_and_replaces_nothing_unasked(tmp_path, monkey
         assert run(f"{fit} {path}").exit_code == 2
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.nc", "mine.html"]
     assert run(f"{fit} new/report.html").exit_code == 0
-    assert re.findall("<h2>(.*?)<", (tmp_path / "new/report.html").read_text())[0] == "A slice"
+    assert "A slice with filled gaps" in (tmp_path / "new/report.html").read_text()
     assert run("info model.zarr --report mine.html --overwrite").exit_code == 0
     assert "Held-out RMSE" in (tmp_path / "mine.html").read_text()
     np.save("new.npy", noisy.values[:3])

@@ -1,10 +1,12 @@
 import os
+import re
 import signal
 import time
 
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from rich.text import Text
 
 import dtucker
 from dtucker import Phase, Progress
@@ -31,6 +33,26 @@ def test_a_terminal_is_redrawn_in_place(capsys, monkeypatch, gappy):
     shown = capsys.readouterr().err
     assert "rank 2x2x2" in shown
     assert shown.count("\x1b[?25l") == shown.count("\x1b[?25h") == 1
+
+
+@pytest.mark.parametrize("terminal", ["", "1"])
+def test_the_last_line_says_how_the_fit_ended(capsys, monkeypatch, terminal):
+    def last_line():
+        return [line for line in Text.from_ansi(capsys.readouterr().err).plain.splitlines() if line][
+            -1
+        ].strip()
+
+    if terminal:
+        for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "120"}.items():
+            monkeypatch.setenv(name, value)
+    gappy = problem(noise=0.1)[1]
+    report = dtucker.fit(gappy, progress=True).report
+    assert re.fullmatch(f"done .* rank 2x2x2, .* held out {report.validation_rmse:.3g}", last_line())
+    dtucker.fit(gappy, progress=True, callback=lambda progress: progress.passes > 5)
+    assert re.fullmatch("interrupted .* NOT converged", last_line())
+    with pytest.raises(ZeroDivisionError):
+        dtucker.fit(gappy, progress=True, callback=lambda progress: 1 / (5 - progress.passes))
+    assert re.fullmatch(r"failed +[\d:]+", last_line())
 
 
 def test_time_left_follows_the_read_in_hand():
@@ -69,13 +91,16 @@ def own():
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "constraint"}], ids=str)
-def test_an_interrupt_keeps_the_model_so_far_and_leaves_the_cluster_clean(store, own, options):
+def test_an_interrupt_keeps_the_model_so_far_and_leaves_the_cluster_clean(store, own, options, capsys):
     truth, gappy = problem(noise=0.01)
     callback = interrupting(lambda progress: progress.passes == 20)
     with pytest.raises(KeyboardInterrupt, match=r"dtucker\.interrupted") as kept:
         dtucker.fit(store(gappy), client=own, progress=True, callback=callback, **options)
     model = dtucker.interrupted()
     assert (model.report.converged, model.report.passes) == (False, pytest.approx(21, abs=1))
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith("interrupted ")
+    assert f"rank {'x'.join(map(str, model.rank))}, RMSE {model.report.training_rmse:.3g}" in last
     assert np.std(model.fill(gappy) - truth) < 0.6 * truth.std()
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert_clean(own)
@@ -113,7 +138,8 @@ def test_local_workers_outlive_an_interrupt_of_the_whole_process_group(gappy):
 def test_the_dashboard_is_fed_every_pass(own, gappy):
     report = dtucker.fit(gappy, client=own).report
     fit = own.run_on_scheduler(lambda dask_scheduler: dask_scheduler.plugins["dtucker"].fit)
-    assert [point[1] for point in fit["points"]] == [step.training_rmse for step in report.history]
+    assert [point[1] for point in fit["points"]] == [step.training_rmse for step in (*report.history, report)]
+    assert (fit["ending"], *fit["points"][-1][2:]) == ("done", report.validation_rmse, *report.rank)
 
 
 def test_a_fit_goes_on_without_the_page(monkeypatch, capsys, own, gappy):

@@ -10,7 +10,7 @@ from uuid import uuid4
 import numpy as np
 
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import Box
+from dtucker.algebra.tucker import Box, relative
 from dtucker.execution.block_cache import find_cache
 from dtucker.execution.blocks import Region, block_shape, map_shape
 from dtucker.execution.protocols import Source, Target
@@ -63,7 +63,8 @@ class _Reader:
 class StoredTensor:
     """A tensor that `runner` reads from `source`. `lazy_chunks` are the chunks of what `map` returns.
 
-    If the tensor is `checksummed`, its first reduction also takes its `checksum`.
+    If the tensor is `checksummed`, its first reduction also takes its `checksum`. If it `counts_values`, its
+    next write that skips nothing gives the `value_counts`: the values that it read, and those that it wrote.
     """
 
     source: Source
@@ -73,6 +74,8 @@ class StoredTensor:
     reads: float = field(default=0.0, init=False)
     checksummed: bool = field(default=False, init=False)
     checksum: int | None = field(default=None, init=False)
+    counts_values: bool = field(default=False, init=False)
+    value_counts: tuple[int, int] | None = field(default=None, init=False)
     _token: str = field(default_factory=lambda: uuid4().hex, init=False)
     _passes: Iterator[int] = field(default_factory=count, init=False)
 
@@ -119,10 +122,16 @@ class StoredTensor:
         whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
         region = self._map_region(function, tuple(whole_units))
         done = target.written.done.copy() if target.written and target.written.done.any() else None
-        work, finished = partial(_write, reader, target, done), lambda part: target.mark_written(part.box)
-        cells = self.runner.run(
-            Reduction("fill", region, function, work, merge_sums, self.progress, finished, crops=False)
+        counts, self.counts_values = self.counts_values and done is None, False
+        work, finished = (
+            partial(_write, reader, target, done, counts),
+            lambda part: target.mark_written(part.box),
         )
+        cells, given, written = self.runner.run(
+            Reduction("fill", region, function, work, merge_sums, self.progress, finished, crops=False)
+        ).tolist()
+        if counts:
+            self.value_counts = given, written
         self.reads += cells / region.cells
 
     def _map_region(self, function: BlockMap, unit: tuple[int, ...]) -> Region:
@@ -147,17 +156,26 @@ def _mapped(source: Source, function: BlockMap, box: Box) -> Array:
     return function(read(source, function.with_halo(box)), box)
 
 
-def _write(reader: _Reader, target: Target, done: Array | None, function: BlockMap, part: Region) -> int:
-    """Store the blocks of `part` whose units are not yet `done`, and return the number of cells read."""
+def _write(
+    reader: _Reader, target: Target, done: Array | None, counts: bool, function: BlockMap, part: Region
+) -> Array:
+    """Store the blocks of `part` whose units are not yet `done`.
 
-    def store(block: Region) -> int:
+    Return the number of cells read and, if it `counts`, the numbers of values that were given and written.
+    """
+
+    def count(values: Array) -> int:
+        return int(np.count_nonzero(values == values)) if counts else 0
+
+    def store(block: Region) -> Array:
         if done is not None and done[target.units(block.box)].all():
-            return 0
-        given, cells = reader.load(Region.of(function.with_halo(block.box)), keep=False)
-        values = function(given.dense(), block.box)
+            return np.zeros(3, int)
+        given, cells = reader.load(Region.of(outer := function.with_halo(block.box)), keep=False)
+        values = function(given := given.dense(), block.box)
+        tally = np.array([cells, count(given.values[relative(block.box, outer)]), count(values)])
         # The input is let go before the result is encoded.
         del given
         target[block.box] = values
-        return cells
+        return tally
 
-    return sum(map(store, part.parts()))
+    return np.asarray(sum(map(store, part.parts())))
