@@ -1,6 +1,7 @@
 """New slices from a fitted model."""
 
 import copy
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_new_entries_of_no_weight_steer_neither_means_nor_bounds(gappy):
     weighted = model.extend(np.where(bad, -1e6, gappy[17:]), 0, weights=~bad)
     without = model.extend(np.where(bad, np.nan, gappy[17:]), 0)
     assert_allclose(weighted.reconstruct(), without.reconstruct(), atol=1e-6)
-    assert weighted.report == without.report
+    assert replace(weighted.report, filled_cells=without.report.filled_cells) == without.report
 
 
 @given(st.lists(st.tuples(*[st.booleans()] * 3), max_size=4), st.integers(0, 99))

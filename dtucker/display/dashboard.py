@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 from distributed import Client, Scheduler, SchedulerPlugin
@@ -41,9 +42,11 @@ class DashboardFeed:
     def open(cls, client: Client, heading: dict[str, Any], size: int, now: float) -> Self | None:
         """Add the page, or return None if there is no dashboard or that fails. Dask documents no way."""
         try:
-            if not client.run_on_scheduler(add_page):
+            if (prefix := client.run_on_scheduler(add_page)) is None:
                 return None
-            address = f"{client.dashboard_link.rstrip('/').removesuffix('/status')}/{NAME}"
+            base = client.dashboard_link.rstrip("/").removesuffix("/status")
+            # Dask's link lacks the scheduler's prefix, unless it is configured with a path of its own.
+            address = f"{base}{'' if urlsplit(base).path else prefix.rstrip('/')}/{NAME}"
         except Exception as error:
             log.info("The dashboard has no dtucker page: %r", error)
             return None
@@ -120,8 +123,8 @@ class Traces(SchedulerPlugin):
         document.add_periodic_callback(lambda: charts.show(self.fit), REFRESH_MS)
 
 
-def add_page(dask_scheduler: Scheduler) -> bool:
-    """Add the page to the dashboard's own server, and return whether there is one. Run on the scheduler."""
+def add_page(dask_scheduler: Scheduler) -> str | None:
+    """Add the page to the dashboard's server, if any, and return its prefix. Run on the scheduler."""
     from bokeh.server.tornado import BokehTornado
     from distributed.dashboard.core import BokehApplication
     from tornado.ioloop import IOLoop
@@ -134,4 +137,4 @@ def add_page(dask_scheduler: Scheduler) -> bool:
         application.start()
         dask_scheduler.http_application.add_application(application)
         dask_scheduler.add_plugin(traces, name=NAME)
-    return bool(served)
+    return served[0].prefix if served else None

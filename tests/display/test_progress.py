@@ -2,6 +2,7 @@ import os
 import re
 import signal
 import time
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
@@ -84,7 +85,13 @@ def assert_clean(client):
 def own():
     """A cluster on which no other test has left anything."""
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **LOOPBACK) as cluster,
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=False,
+            scheduler_kwargs={"http_prefix": "/under"},
+            **LOOPBACK,
+        ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -135,8 +142,10 @@ def test_local_workers_outlive_an_interrupt_of_the_whole_process_group(gappy):
         assert not any(client.run(lambda: signal.getsignal(signal.SIGINT) is signal.SIG_IGN).values())
 
 
-def test_the_dashboard_is_fed_every_pass(own, gappy):
-    report = dtucker.fit(gappy, client=own).report
+def test_the_dashboard_is_fed_every_pass(own, gappy, capsys):
+    report = dtucker.fit(gappy, client=own, progress=True).report
+    with urlopen(capsys.readouterr().err.split("This fit: ")[1].split()[0]) as page:
+        assert (page.status, page.url.endswith("/under/dtucker")) == (200, True)
     fit = own.run_on_scheduler(lambda dask_scheduler: dask_scheduler.plugins["dtucker"].fit)
     assert [point[1] for point in fit["points"]] == [step.training_rmse for step in (*report.history, report)]
     assert (fit["ending"], *fit["points"][-1][2:]) == ("done", report.validation_rmse, *report.rank)
