@@ -77,9 +77,13 @@ def fit(data: Any, rank: Rank = None, **options: Unpack[FitKeywords]) -> Model:
         The variable to use, where there are several; or with `joint`, a list of them.
     missing_value
         One more stored value that marks a gap.
-    dims, value, aggregate, decimal, date_format, encoding
-        For a table: the columns of its labels and of its values, how to join repeated entries, and how its
-        text is spelt where that is unclear.
+    dims, value, aggregate
+        For a long table: the columns of its labels and of its values, and how to join repeated entries.
+    wide, restore_rows
+        For a table with a column for each sensor: to read it so although it could be long, and to add the
+        rows that its regular time axis lacks.
+    decimal, date_format, encoding, sheet
+        How the text of a table is spelt where that is unclear, and which sheet of a workbook holds it.
     client
         The Dask client to run on. The default is the active one if there is one, and otherwise threads.
     progress

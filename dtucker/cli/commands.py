@@ -58,8 +58,8 @@ class Commands(click.Group):
 def main(traceback: bool) -> None:
     """Fill the gaps in N-way arrays with a low-rank Tucker model.
 
-    IN is a Zarr store, a file (.nc .h5 .mat .npy .npz .csv .parquet .tns), or a quoted pattern of files
-    to join. OUT has the format of its suffix, and is otherwise Zarr.
+    IN is a Zarr store, a file (.nc .h5 .tif .grib .mat .npy .npz .csv .xlsx .parquet .tns), or a quoted
+    pattern of files to join. OUT has the format of its suffix, and is otherwise Zarr.
     Either may be a URL, such as s3://bucket/data.zarr.
     """
 

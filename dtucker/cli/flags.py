@@ -56,10 +56,11 @@ def _split(text: str) -> list[str]:
 
 
 table_text = together(
-    option("--dims", type=FLAG_TYPES["A,B,C"], help="The columns that label an entry of a table."),
+    option("--dims", type=FLAG_TYPES["A,B,C"], help="The columns that label a row of a table."),
     option("--decimal", metavar="MARK", help="'.' or ',', where a table's numbers could have either."),
     option("--date-format", metavar="FORMAT", help="Such as %d/%m/%Y, where a table's dates are unclear."),
     option("--encoding", metavar="NAME", help="The encoding of a table's text, if it is not UTF-8."),
+    option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
 )
 reading = together(
     option(
@@ -85,6 +86,13 @@ reading = together(
     option("--missing-value", type=float, help="One more stored value that marks a gap."),
     table_text,
     option("--aggregate", type=click.Choice(AGGREGATES), help="How to join the repeated entries of a table."),
+    option(
+        "--wide",
+        is_flag=True,
+        default=None,
+        help="The table has a column for each sensor, though it could be long.",
+    ),
+    option("--restore-rows", is_flag=True, help="Add the rows that a wide table's regular time axis lacks."),
 )
 fitting = together(
     option(

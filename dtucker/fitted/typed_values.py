@@ -117,7 +117,11 @@ KINDS = {
         pd.PeriodIndex, lambda x: [x.asi8, x.freqstr], lambda n, f: pd.PeriodIndex.from_ordinals(n, freq=f)
     ),
     "intervals": Kind(pd.IntervalIndex, lambda x: [x.left, x.right, x.closed], pd.IntervalIndex.from_arrays),
-    "times": Kind(pd.DatetimeIndex, lambda x: [x.values, _zone_name(x.tz), x.freq is not None], _times),
+    "times": Kind(
+        pd.DatetimeIndex,
+        lambda x: [x.to_numpy(f"M8[{x.unit}]"), _zone_name(x.tz), x.freq is not None],
+        _times,
+    ),
     "index": Kind(pd.Index, _index_parts, lambda values, dtype: pd.Index(values, dtype, tupleize_cols=False)),
 }
 

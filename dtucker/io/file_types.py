@@ -18,7 +18,10 @@ class Format(StrEnum):
     NPZ = ".npz"
     CSV = "CSV"
     PARQUET = "Parquet"
+    EXCEL = "Excel"
     TNS = "FROSTT"
+    GEOTIFF = "GeoTIFF"
+    GRIB = "GRIB"
 
 
 SUFFIXES = {
@@ -30,13 +33,37 @@ SUFFIXES = {
     Format.NPZ: (".npz",),
     Format.CSV: (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz"),
     Format.PARQUET: (".parquet", ".pq"),
+    Format.EXCEL: (".xlsx",),
     Format.TNS: (".tns", ".tns.gz"),
+    Format.GEOTIFF: (".tif", ".tiff", ".geotiff"),
+    Format.GRIB: (".grib", ".grib1", ".grib2", ".grb", ".grb2"),
 }
-TABLES = (Format.CSV, Format.PARQUET, Format.TNS)
+_AS_RASTER = "Install one with: pip install 'dtucker[raster]'"
+_AS_TABLE = "Save it as .xlsx, .csv or .parquet."
+# Formats that are never written, and that only an engine of xarray may read, with what to do if none does.
+FOREIGN = {
+    suffix: remedy
+    for suffixes, remedy in [
+        (".jp2 .png .jpg .jpeg .img .vrt .asc", _AS_RASTER),
+        (".xls .xlsb .xlsm .ods", _AS_TABLE),
+        (".feather .arrow .json .geojson .gpkg .shp .dta .sav .rds", _AS_TABLE),
+        (".hdf .h4 .fits .nii .pkl .pickle .zip .gz", "Convert it to NetCDF or Zarr."),
+    ]
+    for suffix in suffixes.split()
+}
+# The tables whose columns have names, and all tables.
+HEADED = (Format.CSV, Format.PARQUET, Format.EXCEL)
+TABLES = (*HEADED, Format.TNS)
 # What makes a folder a Zarr array or group.
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 ZARR_DOCUMENTS = (".zattrs", *ZARR_METADATA, ".zmetadata")
-EXTRAS = {"h5py": ("hdf5", "HDF5 and MATLAB v7.3 files"), "pyarrow.parquet": ("parquet", "Parquet files")}
+EXTRAS = {
+    "h5py": ("hdf5", "HDF5 and MATLAB v7.3 files"),
+    "pyarrow.parquet": ("parquet", "Parquet files"),
+    "openpyxl": ("excel", "Excel files"),
+    "rioxarray": ("raster", "GeoTIFF files"),
+    "cfgrib": ("grib", "GRIB files"),
+}
 
 
 def format_of(path: Any) -> Format | None:

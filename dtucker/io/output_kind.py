@@ -1,7 +1,8 @@
 """Giving results back as the kind of object that the data was: an array, a DataArray or a pandas table."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,11 +18,65 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Style:
+    """How a file sets out a table. `titles` are the rows above the header, and `units` the cells below it."""
+
+    separator: str = ","
+    decimal: str = "."
+    titles: tuple[Sequence[str], ...] = ()
+    units: Mapping[Hashable, tuple[str, ...]] = field(default_factory=dict)
+    sheet: str | None = None
+
+    @property
+    def height(self) -> int:
+        """The number of rows above the values."""
+        return len(self.titles) + 1 + max(map(len, self.units.values()), default=0)
+
+
+@dataclass(frozen=True)
 class Table:
     """Columns with their types, and the `text` of those that were read from a text file."""
 
     typed: "pd.DataFrame"
     text: Mapping[Hashable, "pd.Series"] = field(default_factory=dict)
+    style: Style = Style()
+
+
+def with_gaps(column: "pd.Series", rows: Any, gappy: bool) -> "pd.Series":
+    """Return some `rows` of a column, of which -1 is a gap. If it is to be `gappy`, its type allows gaps."""
+    import pandas as pd
+
+    if gappy and isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
+        # NumPy's integers and booleans have no gap, and would become floats.
+        column = pd.Series(pd.array(column.to_numpy()))
+    return pd.Series(column.array.take(rows, allow_fill=True), dtype=column.dtype)
+
+
+@dataclass(frozen=True)
+class WideTable:
+    """A wide table as it was given, and the names of its columns that are filled."""
+
+    table: Table
+    sensors: tuple[Hashable, ...]
+
+    def filled(self, array: Any, frame: "pd.DataFrame | None" = None) -> "pd.DataFrame":
+        """Return the table, or a `frame` like it, with `array` for the sensors. Nullable types stay so."""
+        import pandas as pd
+
+        frame = (self.table.typed if frame is None else frame).copy()
+        places = frame.columns.get_indexer(list(self.sensors))
+        for place, values in zip(places, np.asarray(array).reshape(len(frame), -1).T, strict=True):
+            given = frame.iloc[:, place].dtype
+            bits = 32 if str(given).lower() in ("float32", "float[pyarrow]") else 64
+            name = (
+                "float{}"
+                if isinstance(given, np.dtype)
+                else "float{}[pyarrow]"
+                if isinstance(given, pd.ArrowDtype)
+                else "Float{}"
+            )
+            frame.isetitem(place, pd.Series(values.astype(f"float{bits}")).astype(name.format(bits)).array)
+        return frame
 
 
 @dataclass(frozen=True)
@@ -43,14 +98,7 @@ class OtherColumns:
         if self.rows is None:
             return self.carried
         rows = np.nan_to_num(self.rows[box].ravel(), nan=-1).astype(np.intp)
-        gappy = len(self.rows.values) < self.rows.size
-
-        def taken(column: pd.Series) -> pd.Series:
-            if gappy and isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":
-                # NumPy's integers and booleans have no gap, and would become floats.
-                column = pd.Series(pd.array(column.to_numpy()))
-            return pd.Series(column.array.take(rows, allow_fill=True), dtype=column.dtype)
-
+        taken = partial(with_gaps, rows=rows, gappy=len(self.rows.values) < self.rows.size)
         typed = pd.DataFrame({name: taken(column) for name, column in self.carried.typed.items()})
         return Table(typed, {name: taken(column) for name, column in self.carried.text.items()})
 
@@ -69,7 +117,7 @@ class Labels:
     attrs: Mapping[Hashable, Any]
     encoding: Mapping[Hashable, Any] = field(default_factory=dict)
     levels: "tuple[pd.Index, ...] | None" = None
-    other_columns: OtherColumns | None = None
+    other_columns: OtherColumns | WideTable | None = None
 
     def index(self, mode: int) -> "pd.Index | None":
         """Return the labels of `mode`, in the type that they were given in."""
@@ -90,15 +138,30 @@ class Labels:
 
 @dataclass(frozen=True)
 class PandasKind:
-    """The pandas object that results go back as: a Series, or a DataFrame whose keys may be `indexed`."""
+    """The pandas object that results go back as: a Series, or a long or `wide` DataFrame.
+
+    The keys of a DataFrame are in its index if it is `indexed`, and otherwise among its columns.
+    """
 
     series: bool
     name: Hashable
     indexed: bool
+    wide: bool = False
 
     def attach(self, array: Any, labels: Labels) -> Any:
         import pandas as pd
 
+        if isinstance(labels.other_columns, WideTable):
+            table = labels.other_columns.filled(array)
+            return table.iloc[:, 0].rename(self.name) if self.series else table
+        if self.wide and labels.levels and len(labels.levels) <= 2:
+            index, columns, *_ = *labels.levels, [self.name]
+            table = pd.DataFrame(np.asarray(array), index, columns)
+            # A saved index has lost its name, which is that of the dimension unless it had none.
+            table = (
+                table if index.nlevels > 1 or labels.dims[0] == "row" else table.rename_axis(labels.dims[0])
+            )
+            return table if self.indexed else table.reset_index()
         if self.series and labels.levels and len(labels.levels) == 1:
             # A saved index has lost its name, which is that of the dimension unless it had none.
             index, dim = labels.levels[0], labels.dims[0]
@@ -139,7 +202,7 @@ class OutputKind:
 
     def check_size(self, shape: tuple[int, ...]) -> None:
         """Refuse a dense result that is far too large for a table or for listed data."""
-        if self.rows:
+        if self.rows and not self.rows.wide:
             check_dense(shape, MOST_ROWS, "A table")
         elif self.listed:
             check_dense(shape)
@@ -159,7 +222,9 @@ class OutputKind:
         labels = self.labels
         indexes = {mode: labels and labels.index(mode) for mode in range(len(shape)) if mode != free}
         rows = {mode: shape[mode] if index is None else index for mode, index in indexes.items()}
-        return KnownRows(labels.dims if labels else None, rows)
+        return KnownRows(
+            labels.dims if labels else None, rows, labels and labels.name, bool(self.rows and self.rows.wide)
+        )
 
 
 def error_attrs(name: Hashable, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:

@@ -19,6 +19,9 @@ class TableKeywords(TypedDict, total=False):
     decimal: str | None
     date_format: str | None
     encoding: str | None
+    sheet: str | None
+    wide: bool | None
+    restore_rows: bool
 
 
 class ReadKeywords(TableKeywords, total=False):
@@ -46,11 +49,13 @@ def listed_covariates(given: Any) -> list[Any]:
 class KnownRows:
     """The rows that listed entries are to be placed on: a length, or labels, for each mode that is known.
 
-    The labels of a mode are a pandas Index.
+    The labels of a mode are a pandas Index. `name` is that of the values, perhaps those of a `wide` table.
     """
 
     dims: tuple[Hashable, ...] | None = None
     rows: Mapping[int, Any] = field(default_factory=dict)
+    name: Hashable | None = None
+    wide: bool = False
 
     def length(self, mode: int) -> int:
         """Return the number of rows of a mode, or zero if they are not known."""
@@ -74,6 +79,9 @@ class ReadOptions:
     decimal: str | None = None
     date_format: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
+    wide: bool | None = None
+    restore_rows: bool = False
     grid: KnownRows = field(default_factory=KnownRows)
 
     def __post_init__(self) -> None:
@@ -85,6 +93,8 @@ class ReadOptions:
             raise InputError(f"decimal is {self.decimal!r}. Give '.' or ','.")
         if self.dims is not None and (isinstance(self.dims, str) or len(set(self.dims)) < len(self.dims)):
             raise InputError(f"dims is {self.dims!r}. Give a list of different names, as in ['day', 'site'].")
+        if self.wide and self.aggregate is not None:
+            raise InputError("aggregate joins the entries of a long table. Leave out either it or wide.")
         if self.var is not None and self.value is not None:
             raise InputError("var and value are two names for one option. Give only one.")
         if isinstance(self.name, list | tuple):
@@ -113,6 +123,16 @@ class ReadOptions:
         """The columns of a table that hold its keys."""
         return self.grid.dims if self.dims is None else tuple(self.dims)
 
+    def is_wide(self, has_columns: bool) -> bool:
+        """Return whether a table is read as wide, given whether it has all of `columns`.
+
+        A long table needs two or more keys, which `dims` names, or else the model or data that it goes with.
+        """
+        if self.wide is not None or self.aggregate is not None:
+            return bool(self.wide)
+        count = len(self.columns or ())
+        return count < 2 or (count == 2 and self.dims is None and not has_columns)
+
     def check_unnamed(self, where: str = "the data") -> None:
         """Refuse the name of a variable, for an input that is a single array."""
         if self.name is not None:
@@ -121,5 +141,5 @@ class ReadOptions:
     def check_gridded(self) -> None:
         """Refuse the options of tables, for an input that is not a table."""
         for option in sorted(set(TableKeywords.__annotations__) - {"value"}):
-            if (given := getattr(self, option)) is not None:
+            if (given := getattr(self, option)) is not None and given is not False:
                 raise InputError(f"{option} is {given!r}, but the data is not a table. Leave it out.")

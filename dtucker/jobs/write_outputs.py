@@ -17,7 +17,6 @@ from dtucker.io.input.open import Input
 from dtucker.io.input.stacking import result_sources, result_tensors
 from dtucker.io.output.atomic_write import Draft, OutputLock, signature
 from dtucker.io.output.destinations import (
-    check_export,
     check_free,
     check_model_path,
     check_place,
@@ -212,9 +211,7 @@ def _check_filled_data(request: Request, options: OutputOptions) -> None:
     for source in sources:
         source.form.check_size(source.shape)
     # The standard errors and the flags of what was filled are two more arrays for each variable.
-    shapes = [source.shape for source in sources] * (3 if options.uncertainty else 1)
-    check_export(options.out, shapes, max(source.decoder.dtype.itemsize for source in sources))
-    check_output(sources, options.out)
+    check_output(sources, options.out, 3 if options.uncertainty else 1)
 
 
 def _results(model: FittedModel, source: Input, result: int, uncertainty: bool) -> list[ResultVariable]:

@@ -16,8 +16,9 @@ from typing import Any
 
 from dtucker.errors import InputError
 from dtucker.execution.blocks import block_shape
-from dtucker.io.file_types import SUFFIXES, TABLES, Format, format_of, require
+from dtucker.io.file_types import HEADED, SUFFIXES, TABLES, Format, format_of, require
 from dtucker.io.formats.numpy_and_matlab import read_matlab, read_npy, read_npz
+from dtucker.io.input.python_objects import from_object
 from dtucker.io.listed_entries import from_indices, natural
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import Access, StoredArray
@@ -29,12 +30,12 @@ UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv
 def from_paths(given: Sequence[Any], reading: ReadOptions) -> StoredArray:
     """Open one file, several tables, or several grids that are joined along time. Any may be a pattern."""
     paths = [path for one in given for path in _expand(str(one))]
-    if all(format_of(path) in (Format.CSV, Format.PARQUET) for path in paths):
-        from dtucker.io.tables.long_table import from_tables
-
-        return _with_paths(
-            from_tables([(str(path), read_table(path, reading)) for path in paths], reading), paths
-        )
+    if all(format_of(path) in HEADED for path in paths):
+        return _with_paths(_from_tables(paths, reading), paths)
+    if all(
+        format_of(path) is Format.GEOTIFF and not (isinstance(path, Path) and path.is_dir()) for path in paths
+    ):
+        return _from_geotiffs(paths, reading)
     if len(paths) == 1:
         return _from_path(paths[0], reading)
     from dtucker.io.input.many_files import join_files
@@ -42,9 +43,35 @@ def from_paths(given: Sequence[Any], reading: ReadOptions) -> StoredArray:
     return join_files([_from_path(path, reading) for path in paths], reading)
 
 
+def _from_tables(paths: Sequence[Location], reading: ReadOptions) -> StoredArray:
+    """Return the rows of all the files. The results of a long table go back as a grid."""
+    from dtucker.io.tables.long_table import concatenated, from_table
+    from dtucker.io.tables.wide_table import from_wide, is_wide
+
+    files = [(str(path), read_table(path, reading)) for path in paths]
+    where, table = files[0][0], concatenated(files, reading) if len(files) > 1 else files[0][1]
+    if is_wide(table.typed, reading):
+        is_text = format_of(paths[0]) is not Format.PARQUET
+        if len(files) > 1 and table.typed.index.dtype.kind == "i" and not (is_text or table.typed.index.name):
+            table = replace(table, typed=table.typed.reset_index(drop=True))
+        return from_wide(table, reading, where, is_text)
+    return replace(from_table(table.typed, reading, where, table.text, table.style), rows=None)
+
+
+def _from_geotiffs(paths: Sequence[Location], reading: ReadOptions) -> StoredArray:
+    require("rioxarray")
+    from dtucker.io.formats.geotiff import read_geotiffs
+
+    reading.check_unnamed(str(paths[0]))
+    replace(reading, date_format=None).check_gridded()
+    with readable(paths[0] if len(paths) == 1 else paths[0].parent / f"*{paths[0].suffix}"):
+        raw = read_geotiffs(list(map(fetched, paths)), list(map(str, paths)), reading)
+    return _with_paths(replace(raw, private=any(isinstance(path, Url) for path in paths)), paths)
+
+
 def _expand(given: str) -> list[Location]:
-    # fsspec's prefix says nothing new of a local file.
     """Return the paths that a path or a pattern stands for, in natural order."""
+    # fsspec's prefix says nothing new of a local file.
     given = given if "://" in given else given.removeprefix("zip::")
     place = locate(given)
     if isinstance(place, Url):
@@ -127,9 +154,9 @@ def _with_paths(raw: StoredArray, paths: Sequence[Location]) -> StoredArray:
 
 
 def _read_file(path: Path, kind: Format | None, reading: ReadOptions) -> StoredArray:
-    """Read a single file. One with an unknown suffix is taken for NetCDF."""
+    """Read a single file. One with an unknown suffix is taken for NetCDF, unless an engine knows it."""
     match kind:
-        case Format.CSV | Format.PARQUET:
+        case Format.CSV | Format.PARQUET | Format.EXCEL:
             raise InputError(
                 f"{path} is a table, and cannot be joined with files that are not. Give one kind."
             )
@@ -151,17 +178,31 @@ def _read_file(path: Path, kind: Format | None, reading: ReadOptions) -> StoredA
             from dtucker.io.formats.hdf5 import read_hdf5
 
             return read_hdf5(path, reading)
+        case Format.GEOTIFF:
+            raise InputError(
+                f"{path} is a GeoTIFF, and cannot be joined with files that are not. Give one kind."
+            )
+        case Format.GRIB | None:
+            from dtucker.io.formats.xarray_engines import open_by_engine
+
+            if (dataset := open_by_engine(path)) is not None:
+                return from_object(dataset, reading)
     from dtucker.io.formats.netcdf import read_netcdf
 
     return read_netcdf(path, reading)
 
 
 def read_table(given: Location, reading: ReadOptions) -> Any:
-    """Read a CSV or Parquet file."""
+    """Read a CSV, Excel or Parquet file."""
     from dtucker.io.tables.csv_and_frostt import read_csv
+    from dtucker.io.tables.excel import read_excel
     from dtucker.io.tables.long_table import read_parquet
 
     with readable(given):
+        if format_of(given) is Format.EXCEL:
+            return read_excel(fetched(given), reading)
+        if reading.sheet is not None:
+            raise InputError(f"sheet is {reading.sheet!r}, but {given} is not a workbook. Leave it out.")
         if format_of(given) is Format.PARQUET:
             return read_parquet(fetched(given))
         return read_csv(fetched(given), reading)

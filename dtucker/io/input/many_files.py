@@ -43,7 +43,7 @@ def _read_joined(
 def join_files(raws: Sequence[StoredArray], reading: ReadOptions) -> StoredArray:
     """Join the arrays of several files in the order of their times, or as given if they have none."""
     if any(raw.labels is None or raw.dataset is None for raw in raws):
-        raise InputError("Only NetCDF files and Zarr datasets, which name their dimensions, can be joined.")
+        raise InputError("Only files that name their dimensions, as NetCDF does, can be joined.")
     labels = [raw.labels for raw in raws if raw.labels]
     if (dim := _joining_dim(raws[0], raws[1])) is None:
         return raws[0]

@@ -214,7 +214,8 @@ def open_companion(given: Any, data: Any, raw: StoredArray, name: str) -> Stored
             )
     try:
         return open_raw(
-            given, ReadOptions(grid=OutputKind(np.dtype(float), None, raw.labels).grid(raw.shape))
+            given,
+            ReadOptions(grid=OutputKind(np.dtype(float), None, raw.labels, rows=raw.rows).grid(raw.shape)),
         )
     except SeveralVariables as error:
         raise InputError(

@@ -11,7 +11,7 @@ import numpy as np
 from dtucker.errors import InputError
 from dtucker.io.attributes import plain_attrs
 from dtucker.io.listed_entries import from_sparse, is_sparse
-from dtucker.io.output_kind import Labels
+from dtucker.io.output_kind import Labels, Table
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import StoredArray, is_a
 from dtucker.io.variable_choice import choose_name, lasting_encoding, main_variables, with_grid_mapping
@@ -34,12 +34,15 @@ ZARR_OBJECTS = (
 
 def from_object(value: Any, reading: ReadOptions) -> StoredArray:
     if is_a(value, "pandas", "Series") and not is_a(value.index, "pandas", "MultiIndex"):
-        from dtucker.io.tables.long_table import from_series
+        from dtucker.io.tables.wide_table import from_series
 
         return from_series(value, reading)
     if is_a(value, "pandas", "Series") or is_a(value, "pandas", "DataFrame"):
         from dtucker.io.tables.long_table import from_table
+        from dtucker.io.tables.wide_table import from_wide, is_wide
 
+        if value.ndim == 2 and is_wide(value, reading):
+            return from_wide(Table(value), reading)
         return from_table(value, reading)
     if is_sparse(value):
         return from_sparse(value, reading)

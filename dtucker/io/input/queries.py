@@ -54,10 +54,12 @@ def _from_file(given: Any, shape: tuple[int, ...], reading: ReadOptions) -> tupl
     path, kind = named(given), format_of(given)
     if kind not in TABLES or not path.exists():
         raise InputError(
-            f"{given} is not a table that exists. List the entries in a .csv, .parquet or .tns file."
+            f"{given} is not a table that exists. List the entries in a .csv, .parquet, .xlsx or .tns file."
         )
     if kind is not Format.TNS:
-        return _from_labels(read_table(path, replace(reading, dims=_dims(shape, reading))), shape, reading)
+        return _from_labels(
+            read_table(path, replace(reading, dims=_dims(shape, reading), wide=False)), shape, reading
+        )
     with readable(path):
         indices, values = read_tns(fetched(path), reading.encoding, len(shape))
     if len(indices) != len(shape):

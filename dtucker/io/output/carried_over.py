@@ -1,8 +1,9 @@
 """What an output carries over from its input, and how the results take their places among it."""
 
 import posixpath
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,14 +35,19 @@ def input_contents(sources: Sequence[Input], attrs: Attrs, flat: bool = True) ->
     elif raw.origin is Format.HDF5:
         contents = _flattened_hdf5(source)
     else:
-        variables, own = xr.conventions.encode_dataset_coordinates(other_variables(sources))
-        encoded = {output_path(name, source, flat): _encoded(one) for name, one in variables.items()}
-        contents = FileContents({"": Group(own)}, encoded)
+        contents = _dataset_contents(other_variables(sources), partial(output_path, source=source, flat=flat))
     root = contents.groups[""]
     return replace(contents, groups={**contents.groups, "": replace(root, attrs={**root.attrs, **attrs})})
 
 
+def _dataset_contents(dataset: xr.Dataset, path_of: Callable[[Hashable], str] = str) -> FileContents:
+    variables, own = xr.conventions.encode_dataset_coordinates(dataset)
+    return FileContents({"": Group(own)}, {path_of(name): _encoded(one) for name, one in variables.items()})
+
+
 def _file_contents(raw: StoredArray) -> FileContents:
+    if raw.origin is None and raw.dataset is not None:
+        return _dataset_contents(raw.dataset.chunk())
     if raw.origin is Format.NETCDF:
         return netcdf_contents(raw.container)
     contents = zarr_contents(raw.container)

@@ -7,12 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from dtucker.errors import InputError
-from dtucker.io.file_types import TABLES, Format, format_of, is_single_file, is_store, require
+from dtucker.io.file_types import (
+    FOREIGN,
+    SUFFIXES,
+    TABLES,
+    Format,
+    format_of,
+    is_single_file,
+    is_store,
+    require,
+)
 from dtucker.io.limits import MOST_ROWS, check_dense
 from dtucker.paths import Location, Url, filesystem, locate, names_in
 
 # MATLAB's version 5 counts the bytes of a variable in 31 bits.
 MATLAB_BYTES = 2**31 - 2**10
+SHEET_ROWS, SHEET_COLUMNS = 2**20, 2**14
+WRITERS = {
+    Format.HDF5: "h5py",
+    Format.PARQUET: "pyarrow.parquet",
+    Format.EXCEL: "openpyxl",
+    Format.GEOTIFF: "rioxarray",
+}
 
 
 def check_place(given: Any, inputs: Sequence[Location] = (), name: str = "output") -> Location:
@@ -70,10 +86,23 @@ def check_report_path(given: Any, overwrite: bool, apart_from: Sequence[Location
     return path
 
 
+def check_sheet(path: Any, rows: int, columns: int = 1) -> None:
+    if rows > SHEET_ROWS or columns > SHEET_COLUMNS:
+        raise InputError(
+            f"{path} can hold {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, which is too few. "
+            "End it in .csv or .parquet."
+        )
+
+
 def check_export(path: Any, shapes: Sequence[tuple[int, ...]], itemsize: int) -> None:
     """Refuse, before any work is done, results of these `shapes` that the format of `path` cannot hold."""
     kind = format_of(path)
-    if len(shapes) > 1 and kind in (Format.NPY, Format.TNS):
+    if kind is Format.GRIB or (kind is None and locate(path).suffix.lower() in FOREIGN):
+        raise InputError(
+            f"{path} names a format that cannot be written. End it in one of: "
+            f"{', '.join(names[0] for one, names in SUFFIXES.items() if one is not Format.GRIB)}."
+        )
+    if len(shapes) > 1 and kind in (Format.NPY, Format.TNS, Format.GEOTIFF):
         raise InputError(
             f"{path} can hold one array, but there are {len(shapes)}. End it in .nc, .zarr or .npz."
         )
@@ -81,9 +110,11 @@ def check_export(path: Any, shapes: Sequence[tuple[int, ...]], itemsize: int) ->
         raise InputError(f"{path} is a table, but the variables differ in shape. End it in .nc or .zarr.")
     if kind in TABLES and shapes:
         check_dense(shapes[0], MOST_ROWS, "A table")
+    if kind is Format.EXCEL and shapes:
+        check_sheet(path, prod(shapes[0]) + 1)
     if kind is Format.MATLAB and max(map(prod, shapes)) * itemsize > MATLAB_BYTES:
         raise InputError(
             f"{path} can hold arrays of up to 2 GiB. End it in .nc or .h5, which MATLAB reads too."
         )
-    if kind in (Format.HDF5, Format.PARQUET):
-        require("h5py" if kind is Format.HDF5 else "pyarrow.parquet")
+    if kind in WRITERS:
+        require(WRITERS[kind])

@@ -14,19 +14,32 @@ import zarr
 from dtucker.execution.protocols import Mappable, Target, WrittenChunks
 from dtucker.io.attributes import Attrs, as_json, without
 from dtucker.io.cf_decoding import decode_dataset
-from dtucker.io.file_types import Format, format_of, is_single_file
+from dtucker.io.file_types import HEADED, Format, format_of, is_single_file
+from dtucker.io.formats.contents import gap_code
 from dtucker.io.formats.numpy_and_matlab import write_matlab, write_npy, write_npz
 from dtucker.io.formats.zarr import copy_zarr, create_array, layout_like, quiet_zarr, write_zarr
 from dtucker.io.input.open import Input
 from dtucker.io.output.atomic_write import Draft
+from dtucker.io.output.destinations import check_export, check_sheet
 from dtucker.io.output.result_variables import CompletedVariable, ResultVariable, output_dims, output_path
+from dtucker.io.output_kind import WideTable
 from dtucker.io.stored_array import StoredArray
 
 
-def check_output(sources: Sequence[Input], path: Any) -> None:
-    """Refuse, before any work is done, joined files whose other variables cannot be joined."""
+def check_output(sources: Sequence[Input], path: Any, arrays: int) -> None:
+    """Refuse, before any work is done, what cannot be written, given so many `arrays` for each variable."""
+    wide, kind = wide_table(sources[0]), format_of(path)
+    shapes = [source.shape[:1] if wide and kind in HEADED else source.shape for source in sources]
+    check_export(path, shapes * arrays, max(source.decoder.dtype.itemsize for source in sources))
+    if wide and kind is Format.EXCEL:
+        (rows, columns), added = wide.table.typed.shape, len(wide.sensors) * len(sources) * (arrays - 1)
+        check_sheet(path, rows + wide.table.style.height, columns + added + 1)
+    if kind is Format.GEOTIFF:
+        from dtucker.io.formats.geotiff import on_map
+
+        on_map(_labelled(sources[0], np.broadcast_to(np.nan, sources[0].shape)))
     joined = any(source.raw.files for source in sources)
-    if joined and format_of(path) in (None, Format.ZARR, Format.NETCDF, Format.HDF5):
+    if joined and kind in (None, Format.ZARR, Format.NETCDF, Format.HDF5):
         from dtucker.io.output.carried_over import input_contents
 
         input_contents(sources, {})
@@ -41,6 +54,16 @@ def write_output(parts: Sequence[CompletedVariable], draft: Draft, attrs: Attrs,
             )
         elif format_of(draft.path) in (Format.NETCDF, Format.HDF5):
             _write_netcdf_or_hdf5(parts, Path(draft.path), attrs)
+        elif format_of(draft.path) is Format.GEOTIFF:
+            from dtucker.io.formats.geotiff import write_geotiff
+
+            (result,) = parts[0].results
+            values = parts[0].open().map(result.function, result.dtype)
+            write_geotiff(
+                _labelled(parts[0].source, values), Path(draft.path), _nodata(parts[0].source), attrs
+            )
+        elif format_of(draft.path) in HEADED and wide_table(parts[0].source):
+            _write_wide(parts, Path(draft.path))
         else:
             _write_without_attrs(parts, Path(draft.path))
 
@@ -58,6 +81,36 @@ def _write_netcdf_or_hdf5(parts: Sequence[CompletedVariable], path: Path, attrs:
         return write_hdf5(with_results(input_contents(sources, attrs, flat=False), parts, flat=False), path)
     results = {str(part.source.name): result_arrays(part, part.source.raw) for part in parts}
     copy_hdf5(sources[0].raw.container, path, results, attrs)
+
+
+def _labelled(source: Input, values: Any) -> Any:
+    import xarray as xr
+
+    labels = source.form.labels
+    return labels.attach(values) if labels else xr.DataArray(values, dims=output_dims(source))
+
+
+def _nodata(source: Input) -> float:
+    """Return the input's gap code, or NaN if that is in packed units."""
+    raw, packing = source.raw, source.decoder.original
+    stated = {**raw.encoding, **(raw.labels.encoding if raw.labels else {}), **raw.attrs}
+    return gap_code(stated) if packing.scale in (None, 1) and not packing.offset else np.nan
+
+
+def wide_table(source: Input) -> WideTable | None:
+    found = source.raw.labels and source.raw.labels.other_columns
+    return found if isinstance(found, WideTable) else None
+
+
+def _write_wide(parts: Sequence[CompletedVariable], path: Path) -> None:
+    from dtucker.io.tables.write import wide_rows, write_table
+
+    variables: list[Any] = []
+    for part in parts:
+        data, name = part.open(), part.results[0].name
+        results = {one.name.removeprefix(name): data.map(one.function, one.dtype) for one in part.results}
+        variables.append((wide_table(part.source), results))
+    write_table(wide_rows(variables, path), path)
 
 
 def _write_without_attrs(parts: Sequence[CompletedVariable], path: Path) -> None:

@@ -3,26 +3,34 @@
 import csv
 import gzip
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from itertools import islice
+from dataclasses import replace
+from functools import partial
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from dtucker.algebra.products import Array
 from dtucker.errors import InputError
-from dtucker.io.output_kind import Table
+from dtucker.io.output_kind import Style, Table
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.tables import numbers_and_dates as spelling
-from dtucker.io.tables.long_table import check_integers, no_column, normal_name
+from dtucker.io.tables.header import HEADER_LINES, SEPARATORS, header_of_wide, header_with, split, unit_rows
+from dtucker.io.tables.long_table import check_integers, normal_name
 from dtucker.kernels.block import INDEX
 
-SEPARATORS = ",;\t|"
-# Titles and notes may stand above the header.
-HEADER_LINES = 100
+# So many lines show where the header is, and which columns have plain numbers.
+SAMPLE_LINES = 500
+PLAIN = "[-+]?(0|[1-9][0-9]{{0,14}}){fraction}([eE][-+]?[0-9]+)?"
+# Before version 3.1, pandas may misread the last digit of a float unless it is told not to.
+EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
+GAP_SPELLINGS = sorted(
+    {"NaN", *(spell(gap) for gap in spelling.GAPS for spell in (str, str.upper, str.title))}
+)
 
 
 def open_text(path: Path, mode: Literal["rt", "wt"], encoding: str | None) -> IO[str]:
@@ -31,59 +39,144 @@ def open_text(path: Path, mode: Literal["rt", "wt"], encoding: str | None) -> IO
 
 
 def read_csv(path: Path, reading: ReadOptions) -> Table:
-    """Return a table with typed columns, whose index is the line of the file."""
     try:
-        with open_text(path, "rt", reading.encoding) as file:
-            skipped, separator = _find_header(list(islice(file, HEADER_LINES)), reading.columns, path)
-        with open_text(path, "rt", reading.encoding) as file:
-            header = next(csv.reader(islice(file, skipped, None), delimiter=separator, skipinitialspace=True))
-            # A spare column shows the rows that are too long, which pandas would cut short or shift.
-            table = pd.read_csv(
-                file,
-                sep=separator,
-                names=range(len(header) + 1),
-                dtype=str,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
+        table = parse_table(partial(open_text, path, "rt", reading.encoding), str(path), reading)
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{path} is not {reading.encoding or 'UTF-8'} text ({error}). "
             "Save it as UTF-8, or give its encoding (--encoding), such as cp1252 or utf-16."
         ) from error
+    # The suffix of a .tsv file says that it has tabs, and that of an output may say otherwise.
+    return replace(table, style=replace(table.style, separator=",")) if is_tsv(path) else table
+
+
+def is_tsv(path: Path) -> bool:
+    return path.name.lower().endswith((".tsv", ".tsv.gz"))
+
+
+def parse_table(opened: Callable[[], IO[str]], where: str, reading: ReadOptions) -> Table:
+    """Return a table with typed columns, whose index is the line of the text that `opened` gives."""
+    with opened() as file:
+        lines = list(islice(file, SAMPLE_LINES))
+    if not any(line.strip(SEPARATORS + " \r\n") for line in lines):
+        raise InputError(f"{where} is empty. Give a table with a header and rows of values.")
+    try:
+        wide, (skipped, separator) = reading.is_wide(True), header_with(lines, reading.columns or (), where)
+    except InputError:
+        if not (wide := reading.is_wide(False)):
+            raise
+    if wide:
+        skipped, separator = header_of_wide(lines, where)
+    rest = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True)
+    header, *rows = ([spelling.unescape(cell.strip()) for cell in row] for row in rest)
+    units = rows[: unit_rows(rows[:HEADER_LINES])]
+    read = partial(_read_cells, opened, where, skipped, separator, header, len(units), wide)
+    usual = None if separator == ";" else "."
+    table = _typed_wide(read, reading, usual) if wide else _typed(read(), reading, usual)
+    below: dict[Any, Any] = {
+        name: tuple(cells) for name, *cells in zip_longest(header, *units, fillvalue="") if cells
+    }
+    style = replace(table.style, units=below)
+    if wide:
+        style = replace(style, separator=separator, titles=tuple(split(lines[:skipped], separator)))
+    return replace(table, style=style)
+
+
+def _read_cells(
+    opened: Callable[[], IO[str]],
+    where: str,
+    skipped: int,
+    separator: str,
+    header: Sequence[str],
+    units: int,
+    wide: bool,
+    floats: Collection[str] = (),
+    **options: Any,
+) -> pd.DataFrame:
+    """Return the rows below the header and its `units`. All columns but `floats` are text."""
+    # A spare column shows the rows that are too long, which pandas would cut short or shift.
+    names, first = [*header, ""], skipped + units + 2
+    numeric = [n for n, name in enumerate(names) if name and name in floats]
+    with opened() as file:
+        list(
+            islice(
+                csv.reader(islice(file, skipped, None), delimiter=separator, skipinitialspace=True), units + 1
+            )
+        )
+        table = pd.read_csv(
+            file,
+            sep=separator,
+            names=range(len(names)),
+            dtype={n: float if n in numeric else str for n in range(len(names))},
+            na_values=dict.fromkeys(numeric, GAP_SPELLINGS),
+            keep_default_na=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            **EXACT,
+            **options,
+        )
     shifted = not isinstance(table.index, pd.RangeIndex)
-    table.index = pd.RangeIndex(skipped + 2, skipped + 2 + len(table))
-    blank = table.apply(lambda column: column.str.strip() == "").astype(bool)
-    names = [spelling.unescape(name.strip()) for name in (*header, "")]
+    table.index = pd.RangeIndex(first, first + len(table))
+    table = table.fillna({n: "" for n in table if n not in numeric})
+    blank = pd.DataFrame(
+        {n: x.isna() if n in numeric else x.str.strip() == "" for n, x in table.items()}, dtype=bool
+    )
     stray = ~blank[[n for n in table if n >= len(header) or (n and not any(names[n:]))]].all(axis=1)
     if shifted or stray.any():
         raise InputError(
-            f"Line {skipped + 2 if shifted else stray.idxmax()} of {path} has more cells than the header. "
+            f"Line {first if shifted else stray.idxmax()} of {where} has more cells than the header. "
             f"Put quotes around cells that contain {separator!r}."
         )
-    table = table.loc[~blank.all(axis=1), [n for n in table if names[n]]]
-    table.columns = [name for name in names if name]
-    return _typed(table, reading, None if separator == ";" else ".")
+    kept = [n for n in table if names[n] or (wide and not blank[n].all())]
+    empty = blank.all(axis=1)
+    if (wide and blank[kept][~empty].any().all()) or len(kept) == 1:
+        # No column labels the rows, so an empty one between the others is a row of gaps.
+        empty = empty[::-1].cummin()[::-1]
+    return (table.loc[~empty, kept] if empty.any() else table[kept]).set_axis(
+        [names[n] for n in kept], axis=1
+    )
 
 
-def _find_header(lines: Sequence[str], dims: Sequence[Hashable] | None, path: Path) -> tuple[int, str]:
-    """Return the number of the first line that names all of `dims`, and its separator."""
-    wanted = {normal_name(dim) for dim in dims or ()}
-    # The error shows the line most like a header: that with the most of `dims`, and then the most names.
-    best = (-1, 0, [""])
-    for number, line in enumerate(lines):
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            found = len(wanted & set(map(normal_name, cells)))
-            if wanted and found == len(wanted):
-                return number, separator
-            names = [cell.strip() for cell in cells if cell.strip()]
-            best = max(best, (found, len(names), names), key=lambda option: option[:2])
-    if not best[1]:
-        raise InputError(f"{path} is empty. Give a table with a header and a row for each entry.")
-    missing = [str(dim) for dim in dims or () if normal_name(dim) not in map(normal_name, best[2])]
-    raise no_column(missing[0] if missing else None, best[2], str(path))
+def _typed_wide(read: Callable[..., pd.DataFrame], reading: ReadOptions, usual: str | None) -> Table:
+    """Read each column that has only numbers as numbers. pandas parses those that start out plain."""
+
+    def mark_of(text: pd.DataFrame) -> str | None:
+        return reading.decimal or spelling.decimal_mark(
+            pd.Series(pd.unique(text.to_numpy().ravel()), dtype=str)
+        )
+
+    sample = read(nrows=SAMPLE_LINES)
+    if sample.empty or sample.columns.has_duplicates:
+        return Table(sample)
+    mark = mark_of(sample)
+    # With semicolons, a mark that the sample leaves open is for the whole column to settle.
+    plain = PLAIN.format(fraction=f"([{mark or usual}][0-9]*)?" if mark or usual else "")
+    floats = [name for name, x in sample.items() if (x.str.fullmatch(plain) | x.isin(GAP_SPELLINGS)).all()]
+    try:
+        table = read(floats, decimal=mark or usual or ",")
+    except ValueError:
+        mark = mark_of(table := read())
+    columns = {}
+    for name, column in table.items():
+        if column.dtype.kind != "f":
+            column = pd.Series(_numbers_or_text(column, mark, usual), table.index)
+        is_whole = (
+            column.dtype.kind == "f" and (column.abs() < 2**53).all() and (column == column.round()).all()
+        )
+        columns[name] = column.astype(np.int64) if is_whole else column
+    return Table(pd.DataFrame(columns, copy=False), style=Style(decimal=mark or usual or ","))
+
+
+def _numbers_or_text(text: pd.Series, decimal: str | None, usual: str | None) -> Array | pd.Series:
+    """Return a column of a wide table. Flags, and codes such as 007, stay text."""
+    start = text[:SAMPLE_LINES].str.strip()
+    start = start[~start.str.lower().isin(spelling.GAPS)]
+    if start.str.fullmatch(spelling.NUMBER).all() and not (
+        start.str.isdigit().all() and spelling.has_codes(text)
+    ):
+        with suppress(spelling.NotNumbers):
+            return spelling.numbers(text, decimal, usual)
+    return text.map(spelling.unescape).where(text != "")
 
 
 def _typed(table: pd.DataFrame, reading: ReadOptions, usual: str | None) -> Table:

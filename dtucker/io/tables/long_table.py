@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,14 @@ from dtucker.io.cf_decoding import check_exact
 from dtucker.io.coordinates import find_labels, has_zone, in_zone_of, plain_labels
 from dtucker.io.file_types import require
 from dtucker.io.listed_entries import ROW, arrange, as_grid_if_cheap, as_listed, natural
-from dtucker.io.output_kind import Labels, OtherColumns, PandasKind, Table
+from dtucker.io.output_kind import Labels, OtherColumns, PandasKind, Style, Table
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import StoredArray
 from dtucker.io.variable_choice import choose_name
 from dtucker.kernels.block import Entries
+
+# What pandas calls the kinds of column that hold numbers.
+NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
 def normal_name(name: Hashable) -> str:
@@ -79,13 +81,7 @@ def read_parquet(path: Path) -> Table:
     return Table(table)
 
 
-def from_tables(files: Sequence[tuple[str, Table]], reading: ReadOptions) -> StoredArray:
-    """Return the rows of one or more files, given as names and tables. Results go back as a grid."""
-    whole = _concatenated(files, reading) if len(files) > 1 else files[0][1]
-    return replace(from_table(whole.typed, reading, files[0][0], whole.text), rows=None)
-
-
-def _concatenated(files: Sequence[tuple[str, Table]], reading: ReadOptions) -> Table:
+def concatenated(files: Sequence[tuple[str, Table]], reading: ReadOptions) -> Table:
     """Join the tables of several files, which must have the same columns and kinds of labels."""
     first_name, first = files[0][0], files[0][1].typed
     spelt, tables = {normal_name(column): column for column in first}, []
@@ -116,13 +112,19 @@ def _concatenated(files: Sequence[tuple[str, Table]], reading: ReadOptions) -> T
             whole[name] = pd.to_datetime(column, utc=True).array
         elif kind in ("mixed", "mixed-integer") and name in text:
             whole[name] = text[name].array
-    return Table(whole, text)
+    return Table(whole, text, files[0][1].style)
 
 
 def from_table(
-    given: Any, reading: ReadOptions, where: str = "The table", text: Mapping[Hashable, pd.Series] = {}
+    given: Any,
+    reading: ReadOptions,
+    where: str = "The table",
+    text: Mapping[Hashable, pd.Series] = {},
+    style: Style | None = None,
 ) -> StoredArray:
     """Return a pandas table as an array. `text` has the columns as a text file spelt them."""
+    if reading.restore_rows:
+        raise InputError("restore_rows applies to wide tables, but this one is read as long. Leave it out.")
     table, dims = keys_as_columns(given, reading.columns, where)
     if table.empty:
         raise InputError(f"{where} has no rows. Give a row for each observed entry.")
@@ -133,7 +135,8 @@ def from_table(
     spelt = {normal_name(name): name for name in asked if name not in table}
     # Columns are known by the caller's names for them, whatever their case in the table.
     others = {spelt.get(normal_name(name), name): name for name in table if name not in keys}
-    columns = {name: _values(table[own], name in asked) for name, own in others.items()}
+    columns = {name: column_values(table[own], name in asked) for name, own in others.items()}
+    columns |= {name: uncoded(columns[name], reading) for name in reading.aligned_names if name in columns}
     numeric = [name for name, values in columns.items() if values.dtype.kind != "O"]
     if reading.name is not None and reading.name not in columns:
         raise no_column(reading.name, list(table), where)
@@ -166,11 +169,8 @@ def from_table(
             spelling.pop(other, None)
     own = [_as_given(table[key], text.get(key), *pair) for key, pair in zip(keys, placed, strict=True)]
     given_levels, spellings = zip(*own, strict=True)
-    other_columns = OtherColumns(spellings, Table(typed, spelling), rows)
-    coords = {
-        dim: xr.Variable([dim], plain_labels(level), {"time_zone": "UTC"} if has_zone(level) else {})
-        for dim, level in zip(dims, levels, strict=True)
-    }
+    other_columns = OtherColumns(spellings, Table(typed, spelling, style or Style()), rows)
+    coords = dict(zip(dims, map(coordinate, dims, levels), strict=True))
     series = isinstance(given, pd.Series)
     return as_grid_if_cheap(
         entries.pop(name),
@@ -184,21 +184,15 @@ def from_table(
     )
 
 
-def from_series(given: pd.Series, reading: ReadOptions) -> StoredArray:
-    """Return a Series with a plain index as an array of one dimension, with its rows in their order."""
-    reading.check_gridded()
-    if reading.name != given.name:
-        reading.check_unnamed()
-    if (values := _values(given, asked=True)).dtype.kind == "O":
-        raise InputError(f"The Series has the type {given.dtype}. Give one of numbers.")
-    check_integers(given, reading)
-    index, known = given.index, reading.grid.dims or ()
-    dim = index.name if index.name is not None else known[0] if len(known) == 1 else "index"
-    coord = xr.Variable([dim], plain_labels(index), {"time_zone": "UTC"} if has_zone(index) else {})
-    labels = Labels((dim,), xr.Coordinates({dim: coord}), given.name, {}, levels=(index,))
-    return StoredArray(
-        values, (dim,), labels=labels, name=given.name, rows=PandasKind(True, given.name, True)
-    )
+def uncoded(values: Array, reading: ReadOptions) -> Array:
+    """Return a column beside the data without its gap code, which holds for a whole table."""
+    if values.dtype.kind != "f" or reading.missing_value is None:
+        return values
+    return np.where(values == reading.missing_value, np.nan, values)
+
+
+def coordinate(dim: Hashable, labels: pd.Index) -> xr.Variable:
+    return xr.Variable([dim], plain_labels(labels), {"time_zone": "UTC"} if has_zone(labels) else {})
 
 
 def _joined(values: Array, joined: Entries, rows: Any) -> Array | None:
@@ -234,11 +228,11 @@ def check_integers(column: pd.Series, reading: ReadOptions) -> None:
         check_exact(values, values != reading.missing_value)
 
 
-def _values(column: pd.Series, asked: bool) -> Array:
+def column_values(column: pd.Series, asked: bool) -> Array:
     """Return a column as floats or text. Integers that a float would round are text unless `asked` for."""
     kind = pd.api.types.infer_dtype(column)
     rounded = kind == "integer" and not asked and (column.dropna().abs() > 2**53).any()
-    if not rounded and kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
+    if not rounded and kind in NUMBERS:
         narrow = str(column.dtype).lower().startswith("float32")
         return np.asarray(column.to_numpy(np.float32 if narrow else float, na_value=np.nan))
     if column.dtype.kind in "OSV" and kind != "string":

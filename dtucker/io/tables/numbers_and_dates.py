@@ -22,6 +22,7 @@ DAY_FIRST = ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d/%m/%y", "%d.%m.%y")
 MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y")
 PLAIN_DATES = ("%Y/%m/%d", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+SAMPLE = 500
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 ZONE = r"(?i)\d:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(Z|UTC|[-+]\d\d(?::?\d\d)?)$"
 DATE = re.compile(
@@ -41,14 +42,40 @@ def _pattern(point: str) -> str:
     return f"[-+]?(({whole}({mark}[0-9]*)?|{mark}[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
 
 
+NUMBER = f"(?i){_pattern('.')}|{_pattern(',')}".replace("[-+]", "[-+−]")
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(NUMBER, cell) is not None
+
+
+def decimal_mark(cells: pd.Series) -> str | None:
+    """Return the only decimal mark that fits all the numbers among `cells`, if there is one."""
+    cells = cells.str.strip().str.lower()
+    fits = {point: cells.str.fullmatch(_pattern(point)) for point in ".,"}
+    marks = [point for point, other in (".,", ",.") if (fits[point] & ~fits[other]).any()]
+    return marks[0] if len(marks) == 1 else None
+
+
+def place(table: Any, wrong: Any) -> str:
+    """Name the first row that is `wrong`. An index counts lines, unless its name says otherwise."""
+    return f"{table.index.name or 'Line'} {table.index[np.argmax(np.asarray(wrong))]}"
+
+
 def _first(text: pd.Series, wrong: Any) -> str:
     """Return the start of a message about the first cell that is `wrong`."""
-    line = text.index[np.argmax(np.asarray(wrong))]
-    return f"Line {line} has {text[line]!r} in the column {text.name!r}"
+    return f"{place(text, wrong)} has {text.iloc[np.argmax(np.asarray(wrong))]!r} in the column {text.name!r}"
 
 
 class NotNumbers(InputError):
     """A column has text that is no number."""
+
+
+def not_a_number(text: pd.Series, wrong: Any) -> NotNumbers:
+    return NotNumbers(
+        f"{_first(text, wrong)}, which is not a number like the others. "
+        "Correct it, or leave the cell empty if the value is missing."
+    )
 
 
 def numbers(text: pd.Series, decimal: str | None, usual: str | None) -> Array:
@@ -67,11 +94,7 @@ def numbers(text: pd.Series, decimal: str | None, usual: str | None) -> Array:
                 break
         misfits.append(~fits)
     if not readings:
-        where = _first(text[seen], min(misfits, key=np.sum))
-        raise NotNumbers(
-            f"{where}, which is not a number like the others. "
-            "Correct it, or leave the cell empty if the value is missing."
-        )
+        raise not_a_number(text[seen], min(misfits, key=np.sum))
     chosen, *others = readings.values()
     if others and (differ := chosen != others[0]).any():
         raise InputError(
@@ -111,8 +134,8 @@ def labels(text: pd.Series, decimal: str | None, usual: str | None, date_format:
             f"{_first(text, empty)}, but every row needs a label there. "
             "Fill it in, or remove the row if it is a total or a note."
         )
-    if (dates := _dates(text, date_format)) is not None:
-        return dates
+    if (times := dates(text, date_format)) is not None:
+        return times
     cells = text.str.normalize("NFKC").str.lower().str.replace("−", "-")
     numeric = cells.str.contains("[0-9]") & (
         cells.str.fullmatch(_pattern(".")) | cells.str.fullmatch(_pattern(","))
@@ -151,7 +174,7 @@ def has_codes(text: pd.Series) -> bool:
     return bool(text.str.match(r"0[0-9]|[0-9]{16}").any())
 
 
-def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
+def dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
     """Return dates, or None for other labels. All spellings that fit every label must give the same dates."""
 
     def parse(cells: pd.Series, spelling: str) -> pd.Series:
@@ -169,11 +192,14 @@ def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
         found = [parse(text, "ISO8601").where(text.str.match(r"\d{4}"))]
         for day in () if found[0].notna().all() else (*DAY_FIRST, *MONTH_FIRST, *PLAIN_DATES):
             # Spreadsheets leave out a time of midnight, or the seconds, row by row.
-            dates = found[0].where(np.zeros(len(text), bool))
+            times = found[0].where(np.zeros(len(text), bool))
             for time in TIMES:
-                dates = dates.fillna(parse(text[dates.isna()], day + time))
-            found.append(dates)
-    whole = [dates for dates in found if dates.notna().all()]
+                # A spelling is tried on a long column only if it fits some of a sample.
+                rest = text[times.isna()]
+                if parse(rest[:: len(rest) // SAMPLE + 1], day + time).notna().any():
+                    times = times.fillna(parse(rest, day + time))
+            found.append(times)
+    whole = [times for times in found if times.notna().all()]
     if not whole:
         wrong = max(found, key=pd.Series.count).isna()
         if not date_format and not text.str.contains(r"\d{4}").any():
@@ -182,7 +208,7 @@ def _dates(text: pd.Series, date_format: str | None) -> pd.Index | None:
             f"{_first(text, wrong)}, which is not a date like the others. "
             "Spell all dates alike, and give date_format (--date-format) if need be."
         )
-    if (differ := np.any([dates != whole[0] for dates in whole], axis=0)).any():
+    if (differ := np.any([times != whole[0] for times in whole], axis=0)).any():
         raise InputError(
             f"{_first(text, differ)}, which may have the day or the month first. "
             "Give date_format (--date-format), such as %d/%m/%Y or %m/%d/%Y."

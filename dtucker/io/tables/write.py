@@ -1,8 +1,9 @@
-"""Writing results as the rows of a long table, in text or Parquet."""
+"""Writing results as the rows of a long or a wide table, in text, Excel or Parquet."""
 
+import csv
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, product
+from dataclasses import dataclass, field, replace
+from itertools import chain, product, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ import xarray as xr
 
 from dtucker.algebra.tucker import Box
 from dtucker.execution.blocks import slab_shape
-from dtucker.io.attributes import as_text
+from dtucker.io.attributes import as_text, without
 from dtucker.io.file_types import Format, format_of, require
-from dtucker.io.output_kind import Labels, OtherColumns, Table
-from dtucker.io.tables.csv_and_frostt import open_text
-from dtucker.io.tables.numbers_and_dates import escape, escape_cell
+from dtucker.io.output_kind import Labels, OtherColumns, Table, WideTable
+from dtucker.io.tables.csv_and_frostt import is_tsv, open_text
+from dtucker.io.tables.excel import write_excel
+from dtucker.io.tables.long_table import column_values, normal_name
+from dtucker.io.tables.numbers_and_dates import escape_cell
 
 ROWS_AT_ONCE = 2**18
 
@@ -27,6 +30,7 @@ class TableChunk:
 
     table: Table
     whole: Mapping[Hashable, pd.Series] = field(default_factory=dict)
+    is_wide: bool = False
 
 
 def cell_rows(
@@ -50,7 +54,7 @@ def cell_rows(
     )
     for box in product(*sides):
         rows = table.isel(dict(zip(first.dims, box, strict=True))).to_dataframe(first.dims).reset_index()
-        if labels and labels.levels and others:
+        if labels and labels.levels and isinstance(others, OtherColumns):
             yield _as_written(rows, box, first.dims, labels.levels, others)
         else:
             yield TableChunk(Table(rows.dropna() if numbered else rows))
@@ -72,27 +76,81 @@ def _as_written(
         rows[dim] = whole[dim].iloc[place.ravel()].set_axis(rows.index)
         if spelling is not None:
             text[dim] = pd.Series(spelling[place.ravel()])
-    return TableChunk(Table(rows, text), whole)
+    return TableChunk(Table(rows, text, others.carried.style), whole)
+
+
+def wide_rows(variables: Sequence[tuple[WideTable, Mapping[str, Any]]], path: Path) -> Iterator[TableChunk]:
+    """Yield the rows of a wide table, for the format of `path`.
+
+    Each variable has its results by what they add to a sensor's name. The filled values add nothing, and take
+    the sensor's place. The others, such as standard errors, follow the table's own columns.
+    """
+    table = variables[0][0].table
+    frame, units = table.typed, dict(table.style.units)
+    for wide, results in variables:
+        frame = wide.filled(results[""], frame)
+        added = {}
+        for ending, array in without(results, [""]).items():
+            for sensor, values in zip(wide.sensors, np.asarray(array).reshape(len(frame), -1).T, strict=True):
+                name = f"{sensor}{ending}"
+                while name in frame:
+                    name += "_"
+                added[name], units[name] = values, units.get(sensor, ()) if values.dtype.kind == "f" else ()
+        frame = pd.concat([frame, pd.DataFrame(added, frame.index)], axis=1) if added else frame
+    is_counted = frame.index.names == [None] and frame.index.equals(pd.RangeIndex(len(frame)))
+    if not (is_counted or format_of(path) is Format.PARQUET):
+        frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
+    # pandas leaves out the time of day in rows that are all at midnight, so times are spelt all at once.
+    times = {
+        n: x.astype(str).where(x.notna())
+        for n, x in frame.items()
+        if x.dtype.kind == "M" and n not in table.text
+    }
+    style, whole, step = (
+        replace(table.style, units=units),
+        dict(frame.items()),
+        ROWS_AT_ONCE // frame.shape[1] + 1,
+    )
+    step = len(frame) if format_of(path) is Format.PARQUET else step
+    for start in range(0, len(frame), step):
+        text = {name: column.iloc[start : start + step] for name, column in {**table.text, **times}.items()}
+        yield TableChunk(Table(frame.iloc[start : start + step], text, style), whole, is_wide=True)
 
 
 def write_table(chunks: Iterable[TableChunk], path: Path) -> None:
     """Write the rows of all `chunks`, of which there is at least one, in the format of `path`."""
-    kind = format_of(path)
+    kind, first = format_of(path), next(chunks := iter(chunks))
+    tables, style = (chunk.table for chunk in chain([first], chunks)), first.table.style
     if kind is Format.PARQUET:
-        return _write_parquet(iter(chunks), path)
-    separator = "\t" if path.name.lower().endswith((".tsv", ".tsv.gz")) else ","
+        return _write_parquet(first, chunks, path)
+    if kind is Format.EXCEL:
+        rows = (row for table in tables for row in table.typed.itertuples(index=False, name=None))
+        return write_excel(chain(_heading(first.table), rows), path, style.sheet)
     with open_text(path, "wt", "utf-8") as file:
-        for number, chunk in enumerate(chunks):
-            if kind is Format.TNS:
-                chunk.table.typed.to_csv(file, sep=" ", header=False, index=False, lineterminator="\n")
-            else:
-                _as_spelt(chunk.table).to_csv(
-                    file, sep=separator, header=number == 0, index=False, lineterminator="\r\n"
-                )
+        if kind is Format.TNS:
+            for table in tables:
+                table.typed.to_csv(file, sep=" ", header=False, index=False, lineterminator="\n")
+            return
+        separator = "\t" if is_tsv(path) else style.separator
+        csv.writer(file, delimiter=separator).writerows(
+            map(escape_cell, row) for row in _heading(first.table)
+        )
+        for table in tables:
+            spelt = _as_spelt(table, style.decimal if first.is_wide else None)
+            spelt.to_csv(file, sep=separator, header=False, index=False, lineterminator="\r\n")
 
 
-def _write_parquet(chunks: Iterator[TableChunk], path: Path) -> None:
-    parquet, first = require("pyarrow.parquet"), next(chunks)
+def _heading(table: Table) -> list[Sequence[str]]:
+    """Return the titles, the header and the rows of units."""
+    units = {normal_name(name): cells for name, cells in table.style.units.items()}
+    columns = ((str(name), *units.get(normal_name(name), ())) for name in table.typed)
+    return [*table.style.titles, *zip_longest(*columns, fillvalue="")]
+
+
+def _write_parquet(first: TableChunk, chunks: Iterator[TableChunk], path: Path) -> None:
+    parquet = require("pyarrow.parquet")
+    # A wide table comes in one chunk, and keeps its index as pandas stores it.
+    index = None if first.is_wide else False
     import pyarrow as pa
 
     # Arrow has types for some objects, such as dates and decimals. The others, such as the dates of other
@@ -113,23 +171,30 @@ def _write_parquet(chunks: Iterator[TableChunk], path: Path) -> None:
         return pd.DataFrame(columns)
 
     textual = {name for name, found in types.items() if found is None}
-    schema = pa.Schema.from_pandas(storable(first), preserve_index=False)
+    schema = pa.Schema.from_pandas(storable(first), preserve_index=index)
     for name, found in types.items():
         schema = schema.set(
             schema.get_field_index(str(name)), pa.field(str(name), pa.string() if found is None else found)
         )
     with parquet.ParquetWriter(path, schema) as writer:
         for chunk in chain([first], chunks):
-            writer.write_table(pa.Table.from_pandas(storable(chunk), schema, preserve_index=False))
+            writer.write_table(pa.Table.from_pandas(storable(chunk), schema, preserve_index=index))
 
 
-def _as_spelt(table: Table) -> pd.DataFrame:
-    """Return each column as it was spelt, with no cell that a spreadsheet would take for a formula."""
-    columns = {}
+def _as_spelt(table: Table, decimal: str | None) -> pd.DataFrame:
+    """Return each column as it was spelt, with no cell that a spreadsheet would take for a formula.
+
+    With a `decimal` mark, floats have that, and the fewest digits that give them back.
+    """
+    columns = []
     for name, typed in table.typed.items():
         column = table.text.get(name, typed)
-        if column.dtype.kind not in "biufMm":
-            cells = column.astype(object).map(as_text, na_action="ignore")
-            column = cells.astype("category").map(escape_cell, na_action="ignore")
-        columns[escape(str(name))] = column.array
-    return pd.DataFrame(columns)
+        if column.dtype.kind == "f" and decimal:
+            values = column_values(column, asked=True)
+            words = " ".join(map(str, values.tolist() if values.itemsize == 8 else values)) + " "
+            cells = words.replace(".0 ", " ").replace("nan", "").replace(".", decimal).split(" ")
+            column = pd.Series(cells[:-1], dtype=object)
+        elif column.dtype.kind not in "biufMm":
+            column = column.astype(object).map(lambda cell: escape_cell(as_text(cell)), na_action="ignore")
+        columns.append(column.reset_index(drop=True))
+    return pd.concat(columns, axis=1, ignore_index=True)
