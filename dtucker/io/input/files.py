@@ -18,10 +18,10 @@ from dtucker.errors import InputError
 from dtucker.execution.blocks import block_shape
 from dtucker.io.file_types import HEADED, SUFFIXES, TABLES, Format, format_of, require
 from dtucker.io.formats.numpy_and_matlab import read_matlab, read_npy, read_npz
-from dtucker.io.input.python_objects import from_object
 from dtucker.io.listed_entries import from_indices, natural
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import Access, StoredArray
+from dtucker.io.variable_choice import from_undecoded
 from dtucker.paths import Location, Url, filesystem, locate, temporary_path
 
 UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error)
@@ -186,7 +186,7 @@ def _read_file(path: Path, kind: Format | None, reading: ReadOptions) -> StoredA
             from dtucker.io.formats.xarray_engines import open_by_engine
 
             if (dataset := open_by_engine(path)) is not None:
-                return from_object(dataset, reading)
+                return from_undecoded(dataset, "", reading, str(path))
     from dtucker.io.formats.netcdf import read_netcdf
 
     return read_netcdf(path, reading)

@@ -7,6 +7,7 @@ import logging
 import re
 from contextlib import suppress
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -46,7 +47,7 @@ NUMBER = f"(?i){_pattern('.')}|{_pattern(',')}".replace("[-+]", "[-+−]")
 
 
 def is_number(cell: str) -> bool:
-    return re.fullmatch(NUMBER, cell) is not None
+    return re.fullmatch(NUMBER, normalize("NFKC", cell)) is not None
 
 
 def decimal_mark(cells: pd.Series) -> str | None:
