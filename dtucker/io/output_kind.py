@@ -140,13 +140,15 @@ class Labels:
 class PandasKind:
     """The pandas object that results go back as: a Series, or a long or `wide` DataFrame.
 
-    The keys of a DataFrame are in its index if it is `indexed`, and otherwise among its columns.
+    The keys of a DataFrame are in its index if it is `indexed`, and otherwise among its columns. Rows that
+    its time axis lacked may have been `restored`.
     """
 
     series: bool
     name: Hashable
     indexed: bool
     wide: bool = False
+    restored: bool = False
 
     def attach(self, array: Any, labels: Labels) -> Any:
         import pandas as pd
@@ -222,9 +224,9 @@ class OutputKind:
         labels = self.labels
         indexes = {mode: labels and labels.index(mode) for mode in range(len(shape)) if mode != free}
         rows = {mode: shape[mode] if index is None else index for mode, index in indexes.items()}
-        return KnownRows(
-            labels.dims if labels else None, rows, labels and labels.name, bool(self.rows and self.rows.wide)
-        )
+        kind = self.rows or PandasKind(False, None, False)
+        dims, name = (labels.dims, labels.name) if labels else (None, None)
+        return KnownRows(dims, rows, name, kind.wide, kind.restored)
 
 
 def error_attrs(name: Hashable, attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:

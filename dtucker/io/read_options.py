@@ -49,13 +49,15 @@ def listed_covariates(given: Any) -> list[Any]:
 class KnownRows:
     """The rows that listed entries are to be placed on: a length, or labels, for each mode that is known.
 
-    The labels of a mode are a pandas Index. `name` is that of the values, perhaps those of a `wide` table.
+    The labels of a mode are a pandas Index. `name` is that of the values, perhaps those of a `wide` table
+    whose absent rows were `restored`.
     """
 
     dims: tuple[Hashable, ...] | None = None
     rows: Mapping[int, Any] = field(default_factory=dict)
     name: Hashable | None = None
     wide: bool = False
+    restored: bool = False
 
     def length(self, mode: int) -> int:
         """Return the number of rows of a mode, or zero if they are not known."""

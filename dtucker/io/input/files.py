@@ -21,7 +21,6 @@ from dtucker.io.formats.numpy_and_matlab import read_matlab, read_npy, read_npz
 from dtucker.io.listed_entries import from_indices, natural
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import Access, StoredArray
-from dtucker.io.variable_choice import from_undecoded
 from dtucker.paths import Location, Url, filesystem, locate, temporary_path
 
 UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error)
@@ -183,10 +182,10 @@ def _read_file(path: Path, kind: Format | None, reading: ReadOptions) -> StoredA
                 f"{path} is a GeoTIFF, and cannot be joined with files that are not. Give one kind."
             )
         case Format.GRIB | None:
-            from dtucker.io.formats.xarray_engines import open_by_engine
+            from dtucker.io.formats.xarray_engines import read_by_engine, read_grib
 
-            if (dataset := open_by_engine(path)) is not None:
-                return from_undecoded(dataset, "", reading, str(path))
+            if raw := (read_grib if kind else read_by_engine)(path, reading):
+                return raw
     from dtucker.io.formats.netcdf import read_netcdf
 
     return read_netcdf(path, reading)

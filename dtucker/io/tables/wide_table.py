@@ -194,8 +194,8 @@ def _as_array(
     is_text: bool = False,
 ) -> StoredArray:
     """Return the `sensors` of a table as an array, with the other columns as variables beside it."""
-    if reading.restore_rows:
-        table, rows = _restored(table, rows)
+    if reading.restore_rows or reading.grid.restored:
+        (table, rows), kind = _restored(table, rows), replace(kind, restored=True)
     if is_text:
         table = _with_dates(table, rows, reading.date_format)
     frame = table.typed

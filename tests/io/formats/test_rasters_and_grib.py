@@ -135,6 +135,15 @@ def test_grib_files_are_joined_and_nothing_is_written_beside_them(tmp_path):
     assert_array_equal(found.where(given == given), given)
     assert found.count() > np.isfinite(given).sum()
     assert len(list(tmp_path.iterdir())) == 4
+    surface = eccodes.codes_get_message(eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2"))
+    (tmp_path / "both.grb").write_bytes(eccodes.codes_get_message(message) + surface)
+    with pytest.raises(InputError, match="isobaricInhPa/t, surface/t"):
+        read(tmp_path / "both.grb")
+    assert_array_equal(read(tmp_path / "both.grb", var="isobaricInhPa/t"), given[-1])
+    (tmp_path / "cut.grb").write_bytes(surface[:100])
+    with pytest.raises(InputError, match="cannot be read as GRIB"):
+        read(tmp_path / "cut.grb")
+    assert len(list(tmp_path.iterdir())) == 6
 
 
 def test_any_engine_of_xarray_reads_its_format(tmp_path):

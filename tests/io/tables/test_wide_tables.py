@@ -219,6 +219,7 @@ def test_absent_rows_are_restored(axis):
     whole = pd.DataFrame({"a": [3.5, 1, np.nan, 4, 1, 5, 9], "note": ["x", "y", None, *"abcd"]}, AXES[axis])
     source = open_input(whole.dropna(), restore_rows=True)
     assert_frame_equal(source.form.wrap(source.raw.array), whole, check_freq=False)
+    assert open_input(whole.dropna(), grid=source.form.grid(source.shape)).shape == (7,)
     if axis != "text":
         source = open_input(whole.a.dropna().astype("Float64"), restore_rows=True)
         assert_series_equal(source.form.wrap(source.raw.array), whole.a.astype("Float64"), check_freq=False)
