@@ -108,6 +108,10 @@ class Wrapper:
     def reads_covariates(self) -> bool:
         return reads_covariates(self.kernel)
 
+    @property
+    def sums_along(self) -> int | None:
+        return sums_along(self.kernel)
+
 
 @dataclass(frozen=True)
 class Alongside(Wrapper):
@@ -143,6 +147,17 @@ def gathers(kernel: Any) -> bool:
 def reads_covariates(kernel: Any) -> bool:
     """Return whether a kernel says that it needs the covariates, which are otherwise not read for it."""
     return bool(getattr(kernel, "reads_covariates", False))
+
+
+def sums_along(kernel: Any) -> int | None:
+    """Return the mode, if a kernel names one, along which each fibre has a result of many numbers."""
+    return getattr(kernel, "sums_along", None)
+
+
+def deep_block(kernel: Any, order: int) -> tuple[int, ...] | None:
+    """Return the least block whose results are small beside its values, for a kernel that `sums_along`."""
+    along = sums_along(kernel)
+    return None if along is None else tuple(64 if mode == along else 1 for mode in range(order))
 
 
 def merge_sums(first: Any, second: Any, mode: int) -> Any:

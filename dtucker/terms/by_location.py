@@ -4,7 +4,7 @@ It is of low rank along time alone, and free in space. Each location has a small
 drawn towards the usual location as far as its few or noisy entries warrant.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
@@ -14,19 +14,24 @@ import numpy as np
 
 from dtucker.algebra.interpolation import kriged_rows, kriged_slices
 from dtucker.algebra.products import Array, mode_product
-from dtucker.algebra.tucker import Box
+from dtucker.algebra.tucker import Box, with_side
 from dtucker.kernels.regressions import RegressFibres, Regressions, RegressSlices
 from dtucker.terms.low_rank import NewSlices
 from dtucker.terms.term import StoredTerm, Surroundings
 
+# A period has this many harmonics unless validation asks for more.
 HARMONICS = 3
 # The noise of all locations counts as this many entries towards the noise of each.
 POOLED_ENTRIES = 10
 
 
-def level_and_cycles(positions: Array, periods: Sequence[float]) -> Array:
-    """Return a column of ones, and the harmonics of each period that the steps resolve, each of RMS one."""
-    rates = [k / period for period in periods for k in range(1, min(HARMONICS + 1, ceil(period / 2)))]
+def level_and_cycles(positions: Array, cycles: Iterable[tuple[float, int]]) -> Array:
+    """Return a column of ones, and the harmonics that the steps resolve, each of RMS one.
+
+    Each of the `cycles` is a period and its number of harmonics. One that two periods share comes once.
+    """
+    every = [k / period for period, most in cycles for k in range(1, min(most + 1, ceil(period / 2)))]
+    rates = list({round(rate, 9): rate for rate in every}.values())
     angles = 2 * np.pi * np.outer(positions, rates)
     return np.column_stack([np.ones(len(positions)), 2**0.5 * np.cos(angles), 2**0.5 * np.sin(angles)])
 
@@ -41,6 +46,10 @@ class LocationPrior:
 
     def solve(self, regressions: Regressions) -> Array:
         """Return the coefficients of each regression, along a last mode, under its own level of noise."""
+        solved = np.concatenate(list(map(self._solve, regressions.in_batches())))
+        return solved.reshape(regressions.rhs.shape)
+
+    def _solve(self, regressions: Regressions) -> Array:
         pooled = self.posterior_mean(regressions, np.full(regressions.weights.shape, self.noise))
         free = regressions.weights**2 / (regressions.weights + len(self.mean))
         return self.posterior_mean(regressions, self.own_noise(residual_squares(regressions, pooled), free))
@@ -75,7 +84,7 @@ def solve_series(regressions: Regressions, fixed: Array, noise: float) -> Array:
 class ByLocation:
     """`coefficients ×ₘ basis` along the time mode m, which takes the `share` from the earlier terms.
 
-    The basis has a row for each step at `positions`: a one, the harmonics of the `periods`, and the `series`.
+    The basis has a row for each step at `positions`: a one, the harmonics of the `cycles`, and the `series`.
     The coefficients have the data's shape, but for one slice along time for each column of the basis.
     """
 
@@ -85,7 +94,7 @@ class ByLocation:
 
     mode: int
     positions: Array
-    periods: tuple[float, ...]
+    cycles: tuple[tuple[float, int], ...]
     series: Array
     prior: LocationPrior
     coefficients: Array
@@ -93,7 +102,7 @@ class ByLocation:
 
     @cached_property
     def basis(self) -> Array:
-        return np.hstack([level_and_cycles(self.positions, self.periods), self.series])
+        return np.hstack([level_and_cycles(self.positions, self.cycles), self.series])
 
     @property
     def kernel(self) -> RegressFibres:
@@ -118,7 +127,7 @@ class ByLocation:
         return replace(self, series=series, coefficients=coefficients)
 
     def predict(self, box: Box) -> Array:
-        coefficients = self.coefficients[(*box[: self.mode], slice(None), *box[self.mode + 1 :])]
+        coefficients = self.coefficients[with_side(box, self.mode, slice(None))]
         return mode_product(coefficients, self.basis[box[self.mode]].astype(np.float32), self.mode)
 
     def with_halo(self, box: Box) -> Box:
@@ -139,7 +148,7 @@ class ByLocation:
         """Give new locations their coefficients, or new steps their values of the series."""
         if new.mode == self.mode:
             positions = new.positions_after(self.positions)
-            fixed = level_and_cycles(positions[len(self.positions) :], self.periods)
+            fixed = level_and_cycles(positions[len(self.positions) :], self.cycles)
             regressions = new.reduce(RegressSlices(self.mode, self.coefficients))
             series = np.vstack([self.series, solve_series(regressions, fixed, self.prior.noise)])
             longer = replace(self, positions=positions, series=series)
@@ -149,7 +158,7 @@ class ByLocation:
         return longer.bridged({new.mode: new.known}, [new.positions] * self.coefficients.ndim)
 
     def to_stored(self) -> StoredTerm:
-        attrs = {"mode": self.mode, "periods": self.periods, "noise": self.prior.noise, "weight": self.share}
+        attrs = {"mode": self.mode, "cycles": self.cycles, "noise": self.prior.noise, "weight": self.share}
         arrays = {
             "location_positions": self.positions,
             "location_series": self.series,
@@ -165,7 +174,7 @@ class ByLocation:
         return cls(
             attrs["mode"],
             arrays["location_positions"],
-            tuple(attrs["periods"]),
+            tuple(map(tuple, attrs["cycles"])),
             arrays["location_series"],
             LocationPrior(mean, variance, attrs["noise"]),
             arrays["location_coefficients"],

@@ -13,8 +13,8 @@ from dtucker.algebra.tucker import Box, relative
 from dtucker.kernels.block import Block
 from dtucker.kernels.boosted_trees import Trees
 from dtucker.kernels.packing import hide, zero_gaps
-from dtucker.kernels.regressions import RegressFibres, Regressions
-from dtucker.terms.by_location import LocationPrior, level_and_cycles
+from dtucker.kernels.regressions import RegressFibres, Regressions, lower_triangles
+from dtucker.terms.by_location import HARMONICS, LocationPrior, level_and_cycles
 from dtucker.terms.low_rank import NewSlices
 from dtucker.terms.term import StoredTerm, Surroundings
 
@@ -81,7 +81,9 @@ class RegressOnCovariates:
         flat, across = shared.shaped((len(own),)), weighted @ self.fibres.design
         grams = np.block([[flat.grams, across.mT], [across, weighted @ own.mT]])
         rhs = np.einsum("nct,tn->nc", weighted, unfold(np.nan_to_num(block.values), mode))
-        return replace(flat, grams=grams, rhs=np.hstack([flat.rhs, rhs])).shaped(shared.weights.shape)
+        return replace(flat, triangles=lower_triangles(grams), rhs=np.hstack([flat.rhs, rhs])).shaped(
+            shared.weights.shape
+        )
 
     @property
     def merge(self) -> Callable[[Regressions, Regressions, int], Regressions]:
@@ -117,12 +119,14 @@ class CovariateTerm:
 
     @property
     def kernel(self) -> RegressOnCovariates:
-        design = level_and_cycles(self.positions, self.periods)
-        return RegressOnCovariates(RegressFibres(self.mode, design), self.units)
+        return RegressOnCovariates(RegressFibres(self.mode, self._cycles(slice(None))), self.units)
+
+    def _cycles(self, steps: slice) -> Array:
+        return level_and_cycles(self.positions[steps], [(period, HARMONICS) for period in self.periods])
 
     def columns(self, box: Box, covariates: Sequence[Array], earlier: Array) -> list[Array]:
         """Return the columns of the regression in `box`, as arrays that broadcast against it."""
-        cycles = level_and_cycles(self.positions[box[self.mode]], self.periods).astype(np.float32)
+        cycles = self._cycles(box[self.mode]).astype(np.float32)
         shared = [along(column, self.mode, len(box)) for column in cycles.T]
         return [*shared, *self.units.forward(covariates), *[earlier] * self.builds_on_earlier]
 

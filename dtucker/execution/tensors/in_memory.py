@@ -1,17 +1,17 @@
 """A tensor that is an array in this process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
-from dtucker.execution.blocks import BLOCK_BYTES, HALO_BLOCK_BYTES, Region, map_shape, slab_shape
+from dtucker.execution.blocks import BLOCK_BYTES, HALO_BLOCK_BYTES, Region, block_shape, map_shape, slab_shape
 from dtucker.execution.protocols import Target
 from dtucker.execution.threads import in_threads, thread_count
 from dtucker.kernels.block import Block
-from dtucker.kernels.protocols import BlockMap, Each, Kernel, Result, gathers
+from dtucker.kernels.protocols import BlockMap, Each, Kernel, Result, deep_block, gathers
 
 # Below this, handing a block to another thread costs more than it saves.
 SMALLEST_BLOCK_BYTES = 2**20
@@ -41,9 +41,12 @@ class ArrayTensor:
     def reduce(self, kernel: Kernel[Result]) -> Result:
         if self._region.block == self.shape or (gathers(kernel) and self.block.size <= GATHERED_CELLS):
             return kernel(self.block)
-        parts = list(self._region.parts())
+        region = self._region
+        if deep := deep_block(kernel, len(self.shape)):
+            region = replace(region, block=block_shape(self.shape, deep, self.block.dtype.itemsize))
+        parts = list(region.parts())
         results = in_threads(lambda part: kernel.crop(part.box)(self.block.crop(part.box)), parts)
-        return self._region.join(results, kernel.merge)
+        return region.join(results, kernel.merge)
 
     def peek(self, box: Box) -> Block:
         return self.block.crop(box)

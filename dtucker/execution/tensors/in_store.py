@@ -23,6 +23,7 @@ from dtucker.kernels.protocols import (
     BlockMap,
     Kernel,
     Result,
+    deep_block,
     gathers,
     merge_pairs,
     merge_sums,
@@ -93,10 +94,21 @@ class StoredTensor:
     def _reduce(self, kernel: Kernel[Result]) -> Result:
         reader = _Reader(self.source, self._token, next(self._passes), reads_covariates(kernel))
         name, region = name_of(kernel), self._region(self.source.chunks)
-        self.runner.keep(self._token)
+        deep = self._map_region(deep_block(kernel, len(self.shape)), region.block)
+        if is_cached := deep == region:
+            self.runner.keep(self._token)
+        else:
+            # Deeper blocks are not those in the caches, and need their room.
+            self.runner.release()
         join = partial(merge_pairs, kernel.merge, merge_sums)
         reduction: Reduction[Any] = Reduction(
-            name, region, kernel, partial(_reduce, reader), join, self.progress, gathers=gathers(kernel)
+            name,
+            deep,
+            kernel,
+            partial(_reduce, reader, is_cached),
+            join,
+            self.progress,
+            gathers=gathers(kernel),
         )
         result: Result
         result, cells = self.runner.run(reduction)
@@ -110,7 +122,11 @@ class StoredTensor:
         from dtucker.execution.tensors.dask_arrays import generate
 
         chunks = self.lazy_chunks or self._region(self.source.chunks).block
-        block = self._map_region(function, self.source.chunks).block if function.preferred_block else chunks
+        block = (
+            self._map_region(function.preferred_block, self.source.chunks).block
+            if function.preferred_block
+            else chunks
+        )
         mapped = partial(_mapped, self.source, function)
         return generate(mapped, self.shape, block, dtype or self.source.dtype).rechunk(chunks)
 
@@ -120,7 +136,7 @@ class StoredTensor:
             self.runner.release()
         reader = _Reader(self.source, self._token, next(self._passes), with_covariates=True)
         whole_units = [-(-c // unit) * unit for c, unit in zip(self.source.chunks, target.unit, strict=True)]
-        region = self._map_region(function, tuple(whole_units))
+        region = self._map_region(function.preferred_block, tuple(whole_units))
         done = target.written.done.copy() if target.written and target.written.done.any() else None
         counts, self.counts_values = self.counts_values and done is None, False
         work, finished = (
@@ -134,18 +150,18 @@ class StoredTensor:
             self.value_counts = given, written
         self.reads += cells / region.cells
 
-    def _map_region(self, function: BlockMap, unit: tuple[int, ...]) -> Region:
-        room = self.runner.block_bytes() if function.preferred_block else 0
-        block = map_shape(self.shape, unit, self.source.dtype.itemsize, function.preferred_block, room)
+    def _map_region(self, preferred: tuple[int, ...] | None, unit: tuple[int, ...]) -> Region:
+        room = self.runner.block_bytes() if preferred else 0
+        block = map_shape(self.shape, unit, self.source.dtype.itemsize, preferred, room)
         return Region.whole(self.shape, block)
 
     def _region(self, chunks: tuple[int, ...]) -> Region:
         return Region.whole(self.shape, block_shape(self.shape, chunks, self.source.dtype.itemsize))
 
 
-def _reduce(reader: _Reader, kernel: Kernel[Result], part: Region) -> tuple[Result, int]:
+def _reduce(reader: _Reader, keep: bool, kernel: Kernel[Result], part: Region) -> tuple[Result, int]:
     def leaf(block: Region) -> tuple[Result, int]:
-        values, cells = reader.load(block, keep=True)
+        values, cells = reader.load(block, keep)
         return kernel.crop(block.inside(part))(values), cells
 
     total: tuple[Result, int] = part.fold(leaf, partial(merge_pairs, kernel.merge, merge_sums))

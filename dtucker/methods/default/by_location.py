@@ -3,21 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from math import prod
 
 import numpy as np
 
-from dtucker.algebra.products import Array, unfold
+from dtucker.algebra.products import Array, along, unfold
 from dtucker.algebra.subspace import leading_directions
-from dtucker.algebra.tucker import whole_box
+from dtucker.algebra.tucker import whole_box, with_side
 from dtucker.kernels.block import Block
-from dtucker.kernels.regressions import Regressions
+from dtucker.kernels.packing import hide
+from dtucker.kernels.regressions import Regressions, numbers_in_equations
 from dtucker.methods.default.cycles import FEWEST_CYCLES, period_in
 from dtucker.methods.default.holdout import Folds, Holdout, is_gain, rms
 from dtucker.methods.default.low_rank.rank_search import LowRankFit
 from dtucker.methods.default.training_data import FitProblem, Sample, Transformed
 from dtucker.methods.default.validation_tiles import ValidationTile, ValidationTiles
 from dtucker.terms.by_location import (
+    HARMONICS,
     ByLocation,
     LocationPrior,
     level_and_cycles,
@@ -29,13 +32,16 @@ SHORTEST_TIME, MOST_SERIES = 4, 16
 # The series and the prior are learned on about this many cells, from at most this many locations.
 LEARNED_CELLS, LEARNED_LOCATIONS = 2**20, 1024
 # The most numbers that the normal equations of all locations may have, since the driver holds them.
-EQUATION_CELLS = 2**24
+EQUATION_CELLS = 2**25
+# Further harmonics are tried while the square of the columns, times the cells, stays below this.
+HARMONIC_WORK = 2**31
 ROUNDS, STEPS_PER_HARMONIC = 4, 3
-# A period that is longer by this factor shares no harmonic with the true one.
-WRONG = 1.23
 # A series that is learned from short records could not be known outside them. So a location counts by this
 # power of its record's length, relative to the long ones, and by no less than LEAST_WEIGHT.
 COMPLETENESS, LEAST_WEIGHT = 8, 0.003
+
+# The number of harmonics of each period.
+Cycles = dict[float, int]
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class LocationSearch:
 
     @property
     def periods(self) -> tuple[float, ...]:
-        return self.terms[0].periods
+        return tuple(period for period, _ in self.terms[0].cycles)
 
 
 @dataclass(frozen=True)
@@ -88,6 +94,13 @@ class _Columns:
             holdout.sqrt_weights[kept],
         )
 
+    def without_steps(self, held: Array) -> "_Columns":
+        """Return the series with all the entries of some steps held out, in place of their own."""
+        values = self.block.values
+        steps, locations = np.nonzero((values == values) & held[:, None])
+        training = self.block.with_values(hide(values, ~held[:, None]))
+        return _Columns(training, steps, locations, values[steps, locations], np.ones(len(steps)))
+
     def regress(self, basis: Array) -> Regressions:
         weights = self.block.weights
         return Regressions.of(self.block.values.T, None if weights is None else weights.T, basis)
@@ -104,7 +117,8 @@ def search_by_location(problem: FitProblem, fit: LowRankFit) -> LocationSearch |
     if found:
         error = found.error * fit.transform.scale
         monitor.decide(
-            f"Along mode {found.mode}, each location's level, the periods {found.periods} and "
+            f"Along mode {found.mode}, each location's level, the periods and harmonics "
+            f"{found.terms[0].cycles} and "
             f"{found.terms[0].series.shape[1]} series leave an error of {error:.4g}."
         )
     return found
@@ -113,13 +127,13 @@ def search_by_location(problem: FitProblem, fit: LowRankFit) -> LocationSearch |
 def _search(problem: FitProblem, fit: LowRankFit, modes: Sequence[int]) -> LocationSearch | None:
     columns = {mode: _folds(problem, fit, mode) for mode in modes if _most_columns(fit, mode) >= 2}
     columns = {mode: folds for mode, folds in columns.items() if all(len(fold.values) > 1 for fold in folds)}
-    periods = {mode: _periods(problem, fit, mode, folds) for mode, folds in columns.items()}
+    cycles = {mode: _cycles(problem, fit, mode, folds) for mode, folds in columns.items()}
     search = partial(_with_series, problem, fit)
     # A mode with a cycle is time. Among others, time is the one along which one series explains the most.
-    modes = [mode for mode in columns if periods[mode]] or list(columns)
+    modes = [mode for mode in columns if cycles[mode]] or list(columns)
     if len(modes) > 1:
-        modes = [min(modes, key=lambda mode: search(mode, periods[mode], columns[mode][:1], 1).error)]
-    return search(modes[0], periods[modes[0]], columns[modes[0]], MOST_SERIES) if modes else None
+        modes = [min(modes, key=lambda mode: search(mode, cycles[mode], columns[mode][:1], 1).error)]
+    return search(modes[0], cycles[modes[0]], columns[modes[0]], MOST_SERIES) if modes else None
 
 
 def _folds(problem: FitProblem, fit: LowRankFit, mode: int) -> list[_Columns]:
@@ -136,49 +150,68 @@ def _folds(problem: FitProblem, fit: LowRankFit, mode: int) -> list[_Columns]:
 
 
 def _most_columns(fit: LowRankFit, mode: int) -> int:
-    return int((EQUATION_CELLS * fit.shape[mode] / prod(fit.shape)) ** 0.5)
+    room = EQUATION_CELLS * fit.shape[mode] / prod(fit.shape)
+    return next(columns for columns in count() if numbers_in_equations(columns + 1) > room)
 
 
-def _periods(problem: FitProblem, fit: LowRankFit, mode: int, folds: Sequence[_Columns]) -> tuple[float, ...]:
-    """Keep each period of the calendar, and then the data's own, if it lowers the held-out error."""
+def _cycles(problem: FitProblem, fit: LowRankFit, mode: int, folds: Sequence[_Columns]) -> Cycles:
+    """Keep each period of the calendar, and then the data's own, if it lowers the held-out error.
+
+    Then double the harmonics of each for as long as that does. All of them make a mean for each phase.
+    """
     geometry, positions = problem.geometry, problem.geometry.positions[mode]
-    if problem.monitor.options.period is not None:
-        return geometry.periods
-    own = period_in(folds[0].block.values, positions)
+    is_given = problem.monitor.options.period is not None
+    own = None if is_given else period_in(folds[0].block.values, positions)
     steps = int(np.count_nonzero(fit.read.scan.counts[mode]))
     most = min(_most_columns(fit, mode), steps // STEPS_PER_HARMONIC)
-    kept: tuple[float, ...] = ()
+    kept: Cycles = {}
 
-    def errors_with(periods: tuple[float, ...]) -> Array:
-        return np.concatenate([next(_grow(fold, mode, positions, periods, 0))[1] for fold in folds])
+    def columns_of(cycles: Cycles) -> int:
+        return level_and_cycles(positions[:1], cycles.items()).size
+
+    def errors_with(cycles: Cycles, folds: Sequence[_Columns] = folds) -> Array:
+        return np.concatenate([next(_grow(fold, mode, positions, cycles, 0))[1] for fold in folds])
+
+    def recurs(period: float, tried: Cycles) -> bool:
+        """Any waves take up smooth variation, but only a true cycle predicts one turn from the others."""
+        if np.ptp(positions) < FEWEST_CYCLES * period:
+            return True
+        turns = (positions - positions.min()) // period % FEWEST_CYCLES
+        parts = [folds[0].without_steps(turns == k) for k in range(FEWEST_CYCLES)]
+        return is_gain(errors_with(tried, parts), errors_with(kept, parts))
 
     candidates = [*geometry.periods, *([own] if own else [])]
     best = errors_with(kept) if candidates else np.zeros(0)
     for period in candidates:
+        fitting = [k for k in range(1, HARMONICS + 1) if columns_of(kept | {period: k}) <= most]
         is_new = all(abs(period / other - 1) > 0.02 for other in kept)
-        has_room = level_and_cycles(positions[:1], (*kept, period)).size <= most
-        if is_new and has_room and is_gain(errors := errors_with((*kept, period)), best):
-            # Any slow waves take up some smooth variation, so a cycle must also beat a period that is wrong.
-            repeats = np.ptp(positions) >= FEWEST_CYCLES * period
-            if not repeats or is_gain(errors, errors_with((*kept, WRONG * period))):
-                kept, best = (*kept, period), errors
-    return tuple(sorted(kept))
+        if is_given or (fitting and is_new):
+            errors = errors_with(tried := kept | {period: max(fitting, default=1)})
+            if is_given or (is_gain(errors, best) and recurs(period, tried)):
+                kept, best = tried, errors
+    most = min(most, int((HARMONIC_WORK / sum(fold.block.size for fold in folds)) ** 0.5))
+    for period in sorted(kept):
+        while columns_of(kept) < columns_of(tried := kept | {period: 2 * kept[period]}) <= most:
+            if not is_gain(errors := errors_with(tried), best):
+                break
+            kept, best = tried, errors
+    return dict(sorted(kept.items()))
 
 
 def _with_series(
     problem: FitProblem,
     fit: LowRankFit,
     mode: int,
-    periods: tuple[float, ...],
+    cycles: Cycles,
     folds: Sequence[_Columns],
     most: int,
 ) -> LocationSearch:
     """Double the number of series for as long as that lowers the held-out error."""
     positions = problem.geometry.positions[mode]
-    room = _most_columns(fit, mode) - level_and_cycles(positions[:1], periods).size
+    room = _most_columns(fit, mode) - level_and_cycles(positions[:1], cycles.items()).size
     most = min(most, room, *(min(fold.block.shape) // 2 for fold in folds))
     best, least, stale = None, np.zeros(0), 0
-    for found in zip(*(_grow(fold, mode, positions, periods, most) for fold in folds), strict=True):
+    for found in zip(*(_grow(fold, mode, positions, cycles, most) for fold in folds), strict=True):
         errors, stale = np.concatenate([errors for _, errors in found]), stale + 1
         if best is None or is_gain(errors, least):
             best, least, stale = tuple(term for term, _ in found), errors, 0
@@ -189,23 +222,27 @@ def _with_series(
 
 
 def _grow(
-    columns: _Columns, mode: int, positions: Array, periods: tuple[float, ...], most: int
+    columns: _Columns, mode: int, positions: Array, cycles: Cycles, most: int
 ) -> Iterator[tuple[ByLocation, Array]]:
     """Yield the term with no series and then with 1, 2, 4 and so on, each with its held-out errors."""
-    block, fixed, rng = columns.block, level_and_cycles(positions, periods), np.random.default_rng(0)
+    block, fixed, rng = (
+        columns.block,
+        level_and_cycles(positions, cycles.items()),
+        np.random.default_rng(0),
+    )
     counts = np.count_nonzero(block.values == block.values, axis=0)
     emphasis = np.clip((counts / np.quantile(counts, 0.9)) ** COMPLETENESS, LEAST_WEIGHT, 1)
     weights, series = emphasis * (1 if block.weights is None else block.weights), np.zeros((len(fixed), 0))
     while True:
         basis = np.hstack([fixed, series])
         prior, coefficients, _ = learn_prior(columns.regress(basis), 2 * ROUNDS)
-        predicted = np.einsum("ik,ik->i", basis[columns.steps], coefficients[columns.locations])
-        term = ByLocation(mode, positions, periods, series, prior, np.zeros(0))
+        predicted = (basis @ coefficients.T)[columns.steps, columns.locations]
+        term = ByLocation(mode, positions, tuple(cycles.items()), series, prior, np.zeros(0))
         yield term, (predicted - columns.values) * columns.sqrt_weights
-        if (count := min(max(series.shape[1], 1), most - series.shape[1])) <= 0:
+        if (added := min(max(series.shape[1], 1), most - series.shape[1])) <= 0:
             return
         residual = np.nan_to_num((block.values - basis @ coefficients.T) * np.sqrt(weights))
-        series = np.hstack([series, leading_directions(residual, count, rng)[0] * len(fixed) ** 0.5])
+        series = np.hstack([series, leading_directions(residual, added, rng)[0] * len(fixed) ** 0.5])
         for _ in range(ROUNDS):
             _, coefficients, noise = learn_prior(columns.regress(np.hstack([fixed, series])), ROUNDS - 1)
             regressions = Regressions.of(block.values, weights, coefficients)
@@ -248,23 +285,24 @@ def learn_by_location(
     if fit.is_whole:
         holdouts, every = fit.folds.first(len(tiles.folds)), None
     else:
-        kernel = Transformed(term.kernel, fit.transform)
+        kernel = Transformed(replace(term.kernel, dtype=np.float32), fit.transform)
         every = monitor.recall(
             "locations", lambda: problem.data.reduce(kernel, None, fit.read.scan.mean_weight)
         )
 
     def predict(fold: int, tile: ValidationTile) -> Array:
         """Predict a tile from all the steps of its locations, but for the entries that it holds out."""
-        own, columns = search.terms[fold], (*tile.box[:mode], slice(None), *tile.box[mode + 1 :])
+        own, columns = search.terms[fold], with_side(tile.box, mode, slice(None))
         if every is None:
-            regressions = own.kernel(holdouts[fold].training.block.crop(columns))
+            block = holdouts[fold].training.block.crop(columns)
+            steps = along(by_fold[fold].get(mode, np.ones(1, bool)), mode, block.ndim)
+            regressions = own.kernel(block.with_values(hide(block.values, steps)))
         else:
             kernel = own.kernel.crop(tile.box)
             regressions = every.each(lambda array, held: array[columns] - held, kernel(tile.held_block()))
         known = {m: rows if m == mode else rows[tile.box[m]] for m, rows in by_fold[fold].items()}
         own = own.fitted_to(regressions).bridged(known, tile.window.positions)
-        whole = whole_box(tile.window.data.shape)
-        return own.predict((*whole[:mode], tile.box[mode], *whole[mode + 1 :]))
+        return own.predict(with_side(whole_box(tile.window.data.shape), mode, tile.box[mode]))
 
     share, tiles = tiles.blended(predict, plain_along=mode)
     monitor.decide(f"The term for each location gets the share {share:.2f}, by the held-out error.")
@@ -275,6 +313,6 @@ def learn_by_location(
         columns = _Columns.of(
             nothing, mode, fit.subsample.grid[mode], fit.shape[mode], monitor.rng("locations")
         )
-        *_, (term, _) = _grow(columns, mode, term.positions, term.periods, term.series.shape[1])
+        *_, (term, _) = _grow(columns, mode, term.positions, dict(term.cycles), term.series.shape[1])
         every = term.kernel(fit.sample.block)
     return replace(term.fitted_to(every).bridged(tiles.occupied, positions), share=share), tiles

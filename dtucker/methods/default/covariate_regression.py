@@ -8,9 +8,9 @@ import numpy as np
 
 from dtucker.algebra.interpolation import kriged_slices
 from dtucker.algebra.products import Array
-from dtucker.algebra.tucker import whole_box
+from dtucker.algebra.tucker import whole_box, with_side
 from dtucker.kernels.protocols import Kernel
-from dtucker.kernels.regressions import Regressions
+from dtucker.kernels.regressions import Regressions, numbers_in_equations
 from dtucker.methods.default.by_location import EQUATION_CELLS, LEARNED_LOCATIONS, ROUNDS, learn_prior
 from dtucker.methods.default.training_data import FitProblem, Transformed
 from dtucker.methods.default.validation_tiles import Known, ValidationTile
@@ -53,7 +53,7 @@ def regress_together(
 def has_room_by_location(term: CovariateTerm, shape: tuple[int, ...]) -> bool:
     """Return whether the driver can hold the equations of every location."""
     columns = term.kernel.fibres.design.shape[1] + len(term.units.centres) + term.builds_on_earlier
-    return bool(columns**2 * prod(shape) // shape[term.mode] <= EQUATION_CELLS)
+    return bool(numbers_in_equations(columns) * prod(shape) // shape[term.mode] <= EQUATION_CELLS)
 
 
 def regress_by_location(
@@ -73,7 +73,7 @@ def regress_by_location(
             data, earlier = tile.window.data, [tile.window.predicted] * term.builds_on_earlier
             parts.append(own.kernel(replace(data, covariates=(*data.covariates, *earlier))))
         else:
-            columns = (*tile.box[: term.mode], slice(None), *tile.box[term.mode + 1 :])
+            columns = with_side(tile.box, term.mode, slice(None))
             held = own.kernel(tile.held_block())
             parts.append(every.each(lambda array, less, columns=columns: array[columns] - less, held))
     prior = _prior_of(_in_a_row(parts), problem.monitor.rng("covariates"))
