@@ -128,7 +128,9 @@ class LowRankFit:
         return self.is_correlated or (self.explains_the_data and _has_enough_entries(fits, self.sample, size))
 
     def is_clearly_better(self, later: "LowRankFit") -> bool:
-        margin = 1 if self.config.monitor.halted else CLEARLY_BETTER
+        # The small subsample is too thin to show wide gaps, so its error holds only for white noise.
+        is_comparable = self.subsample.size is not Size.SMALL or self.found.leaves_noise
+        margin = 1 if self.config.monitor.halted else CLEARLY_BETTER * is_comparable
         return not self.missed and self.found.fits.error < margin * later.found.fits.error
 
     def term(self, model: Tucker) -> LowRankTerm:
