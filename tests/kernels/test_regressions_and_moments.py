@@ -42,7 +42,7 @@ def assert_is_the_regression(found, at, targets, weights, design):
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("mode", range(3))
 def test_each_fibre_has_its_normal_equations(tensor_of, monkeypatch, mode, is_weighted):
-    monkeypatch.setattr(regressions, "PRODUCT_CELLS", 2 * COLUMNS**2)
+    monkeypatch.setattr(regressions, "BATCH_CELLS", 2 * COLUMNS**2)
     design, weights = RNG.standard_normal((SHAPE[mode], COLUMNS)), WEIGHTS if is_weighted else np.ones(SHAPE)
     found = tensor_of(VALUES, WEIGHTS if is_weighted else None).reduce(RegressFibres(mode, design))
     assert found.weights.shape == (*SHAPE[:mode], 1, *SHAPE[mode + 1 :])

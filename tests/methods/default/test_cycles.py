@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import dtucker
 from dtucker import InputError
@@ -9,7 +10,8 @@ from dtucker.io.input.open import open_input
 from dtucker.io.input.time_space_and_domain import read_geometry
 from dtucker.methods.default.cycles import period_in
 from tests.dense import with_gaps
-from tests.structured import daily_cycles, drifting, hours, stations
+from tests.fields import smooth
+from tests.structured import daily_cycles, drifting, error, hours, stations
 
 
 def waves(period, steps, seed=0):
@@ -112,3 +114,20 @@ def test_a_period_or_a_drift_that_does_not_fit_is_refused_before_any_work(data, 
     assert not events
     with pytest.raises(InputError, match=message):
         dtucker.plan(data, **options)
+
+
+def test_a_lost_weekend_is_filled_as_well_as_by_the_mean_of_each_hour_of_the_week():
+    times = hours(24 * 7 * 7)
+    working = np.exp(-(((times.hour - 13) / 3) ** 2)) * (times.day_of_week < 5)
+    truth = xr.DataArray(working + np.random.default_rng(0).normal(0, 0.05, len(times)), [("time", times)])
+    gappy = truth.where((times < "2024-01-19") | (times >= "2024-01-22"))
+    by_hour = np.nanmean(gappy.to_numpy().reshape(-1, 168), axis=0)
+    plain = error(truth.copy(data=np.tile(by_hour, 7)), truth, gappy)
+    assert error(dtucker.complete(gappy), truth, gappy) < 1.1 * plain
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_smooth_data_gets_no_week_that_it_lacks(seed):
+    values = smooth((40, 30), (2, 0), np.random.default_rng(seed))
+    data = xr.DataArray(with_gaps(values, 0.8, 0.05, seed), {"time": hours(40, "D")}, ("time", "site"))
+    assert dtucker.fit(data).report.choices.period is None

@@ -9,7 +9,7 @@ import dtucker
 from dtucker.methods.default import subsamples
 from tests.dense import gap_error, problem, rms
 from tests.fields import cloudy, on_the_globe, smooth
-from tests.structured import hours
+from tests.structured import error, hours, timetables
 
 
 @pytest.mark.parametrize("gaps", ["a station stops", "loggers take turns"])
@@ -113,3 +113,14 @@ def test_deep_in_a_lost_day_the_fill_falls_back_to_the_usual():
     filled = dtucker.complete(data).values
     assert filled[46:58].mean() < 1.5 * float(data.mean())
     assert rms(filled[46:58]) < rms(filled[40])
+
+
+def test_a_fit_on_a_sample_is_validated_on_entries_that_it_never_saw(monkeypatch):
+    for name, cells in {"MEDIUM_CELLS": 2**9, "FEWEST_ENTRIES": 250, "LARGE_CELLS": 2**10}.items():
+        monkeypatch.setattr(subsamples, name, cells)
+    truth, gappy = timetables(days=12, sites=16)
+    model = dtucker.fit(gappy)
+    true = error(model.fill(gappy), truth, gappy)
+    # The profiles have a spread of one, and the noise one of 0.05.
+    assert true < 0.15
+    assert 0.6 < model.report.validation_rmse / true < 1.7
