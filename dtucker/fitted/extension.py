@@ -19,7 +19,7 @@ from dtucker.io.input.time_space_and_domain import positions_of
 from dtucker.kernels.reordering import Reordered, in_order
 from dtucker.kernels.scan import Scan
 from dtucker.kernels.slice_moments import MeasureSlices
-from dtucker.methods.default.empty_slices import with_bridges
+from dtucker.methods.default.errors.empty_slices import bridging_errors
 from dtucker.methods.default.new_slices import ModelErrors, fit_new_slices, without_new_outliers
 from dtucker.methods.default.slice_scaling import measure_slices
 from dtucker.methods.default.subsamples import RandomGrids, keep_subsample
@@ -29,6 +29,10 @@ from dtucker.terms.transform import OPEN, Transform
 
 if TYPE_CHECKING:
     from distributed import Client
+
+# A new slice does not fit if it leaves MISFIT times the model's usual error. That gets a warning if it is the
+# share NOTICEABLE of the data's spread, which the rounding of an exact model is not.
+MISFIT, NOTICEABLE = 2.0, 1e-3
 
 
 def extend(
@@ -51,6 +55,7 @@ def extend(
         data, transform = _prepared(data, fill.transform, mode)
         scan = data.reduce(Scan()) if data.preparation else given
         data, fitted, empty = _fit_slices(model, data, mode)
+        misfits = _misfits(model, data, fitted, mode)
         known, length = model.shape[mode], model.shape[mode] + len(empty)
 
         labels = model.form.labels and joined_labels(model.form.labels, source.raw.labels, mode)
@@ -89,14 +94,35 @@ def extend(
         rank=tucker.rank,
         outside_cells=fill.domain.outside_cells(fill.shape),
     )
+    doubts = bridging_errors(tucker, mode, bridged, positions, report.training_rmse)
+    doubts[known:] += misfits
+    if misfits.max() > NOTICEABLE * (report.trivial_rmse or np.inf):
+        report = report.with_warnings(
+            f"The new data does not fit the model: it misses the observations of {np.count_nonzero(misfits)} "
+            f"of the {len(misfits)} new slices by up to {misfits.max():.3g}. Their standard errors include "
+            "that. Check the data, or fit it together with the old."
+        )
     longer = replace(
         model,
-        errors=with_bridges(errors, tucker, mode, bridged, positions, report.training_rmse),
+        errors=errors and errors.with_bridges(mode, doubts),
         form=replace(model.form, labels=labels),
         report=dropped.added_to(report),
         options=model.options | {"rank": _limits(model, mode, length)},
     )
     return longer.with_fill(fill, "it does not hold for the new slices")
+
+
+def _misfits(model: FittedModel, data: TrainingData, fitted: LowRankTerm, mode: int) -> Array:
+    """Return the RMS residual of each new slice that the model plainly does not fit, and zero for others."""
+    report, left = model.report, data.reduce(MeasureSlices(mode), less=fitted)
+    usual = max(
+        report.training_rmse,
+        report.validation_rmse or 0,
+        model.errors.uncorrected or 0 if model.errors else 0,
+    )
+    residuals = np.hypot(left.means, left.spreads)
+    # The residual of a few entries may be large by chance.
+    return np.where(residuals > usual * (MISFIT + 3 / np.sqrt(left.counts.clip(1))), residuals, 0)
 
 
 def _limits(model: FittedModel, mode: int, length: int) -> list[int]:

@@ -63,7 +63,7 @@ def write_model(model: FittedModel, draft: Location) -> None:
             "dims": dims,
             "missing_value": None if model.missing_value is None else str(float(model.missing_value)),
             "parts": [part.mode for part in term.parts],
-            "spread": model.errors and vars(model.errors),
+            "spread": model.errors and model.errors.to_attrs(),
             "options": model.options,
             "report": model.report.to_dict(),
             "variables": [variable.to_attrs() for variable in model.variables],
@@ -118,12 +118,9 @@ def _parse(dataset: xr.Dataset, form: OutputKind, path: Location) -> FittedModel
         offset.to_numpy().reshape([offset.sizes.get(dim, 1) for dim in dims]),
         _read_parts(path, attrs["parts"]),
     )
-    spread = attrs["spread"] and {
-        key: tuple(v) if isinstance(v, list) else v for key, v in attrs["spread"].items()
-    }
     return FittedModel(
         _read_fill(term, path, attrs["dtucker_format"]),
-        ErrorModel(**spread) if spread else None,
+        ErrorModel.from_attrs(attrs["spread"]) if attrs["spread"] else None,
         form,
         Report.from_dict(attrs["report"]),
         missing_value and float(missing_value),

@@ -36,11 +36,10 @@ from dtucker.jobs.fingerprint import describe_data, digest, selection
 from dtucker.jobs.report_warnings import fit_warnings
 from dtucker.jobs.stacked_fit import geometry_of_stack, open_to_fit, options_of_stack, rank_of_stack
 from dtucker.kernels.scan import Scan
-from dtucker.methods.default.empty_slices import with_bridges
 from dtucker.methods.default.subsamples import thin_list
 from dtucker.methods.default.training_data import FitProblem, TrainingData
 from dtucker.methods.monitor import Monitor
-from dtucker.methods.solution import Geometry, HeldOutErrors, Solution, WarmStart
+from dtucker.methods.solution import Geometry, Solution, WarmStart
 from dtucker.methods.solve import solve
 from dtucker.options.dimensions import Rank
 from dtucker.options.fit import Options
@@ -195,16 +194,7 @@ class Fitting:
         if transform.by_slice and (given or solution.stop_reason is StopReason.EXACT):
             transform = replace(transform, by_slice=transform.by_slice.unbounded())
         fill = Fill(transform, solution.low_rank, solution.terms, domain).with_bounds(bounds).as_saved()
-        errors, tucker = (
-            measured.model if measured else None,
-            solution.transform.inverse_term(solution.low_rank).tucker,
-        )
-        for mode in (mode for mode in smooth if empty[mode]):
-            errors = with_bridges(
-                errors, tucker, mode, scan.counts[mode] == 0, geometry.positions[mode], solution.training_rmse
-            )
-        if errors and measured:
-            errors = errors.with_bridges_times(measured.bridging_share)
+        tucker = solution.transform.inverse_term(solution.low_rank).tucker
         low, high = (bound if isfinite(bound) else None for bound in bounds)
         report = Report(
             converged=solution.stop_reason not in (StopReason.MAX_PASSES, StopReason.CALLBACK),
@@ -215,7 +205,7 @@ class Fitting:
             cells=prod(fill.shape),
             observed=solution.observed,
             training_rmse=solution.training_rmse,
-            validation_rmse=_error_in_all_gaps(measured, errors, fill, scan.observed) if measured else None,
+            validation_rmse=measured.rmse if measured else None,
             seconds=seconds,
             history=tuple(monitor.history),
             spectra=solution.spectra,
@@ -229,22 +219,8 @@ class Fitting:
             outliers=solution.outliers,
         )
         has_land = geometry.domain is None and bool(find_domain(scan, None, range(len(empty)))[0].masks)
-        return (
-            fill,
-            errors,
-            report.with_warnings(*monitor.warnings, *fit_warnings(report, transform, has_land)),
-        )
-
-
-def _error_in_all_gaps(
-    measured: HeldOutErrors, errors: ErrorModel | None, fill: Fill, observed: int
-) -> float:
-    """Return the held-out RMSE, with the error of bridging empty slices if none like them were held out."""
-    if errors is None or not errors.bridges or measured.bridging_share != 1:
-        return measured.rmse
-    inside = prod(fill.shape) - fill.domain.outside_cells(fill.shape)
-    squares = sum(error**2 * inside / fill.shape[mode] for mode, _, error in errors.bridges)
-    return float(np.sqrt(measured.rmse**2 + squares / max(inside - observed, 1)))
+        report = report.with_warnings(*monitor.warnings, *fit_warnings(report, transform, has_land))
+        return fill, measured.model if measured else None, report
 
 
 @contextmanager

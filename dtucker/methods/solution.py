@@ -80,17 +80,15 @@ class WarmStart:
 
 @dataclass(frozen=True)
 class HeldOutErrors:
-    """In the common units: the standard errors, the RMS error of the fill, and that of the mean.
+    """In the common units: the standard errors, the RMS error in all the gaps, and that of the mean.
 
-    `pairs` has a row of some held-out values, and a row of what they were filled with. The standard errors
-    of empty slices still lack the share `bridging_share` of the low-rank term's error in bridging them.
+    `pairs` has a row of some held-out values, and a row of what they were filled with.
     """
 
     model: ErrorModel
     rmse: float
     mean_fill_rmse: float | None = None
     pairs: Array | None = None
-    bridging_share: float = 1.0
 
 
 @dataclass(frozen=True)

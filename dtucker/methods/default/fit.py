@@ -10,7 +10,7 @@ from dtucker.algebra.tucker import hosvd
 from dtucker.kernels.block import Grid
 from dtucker.methods.default.by_location import LocationSearch, learn_by_location, search_by_location
 from dtucker.methods.default.covariates import learn_covariates
-from dtucker.methods.default.error_calibration import measure_errors
+from dtucker.methods.default.errors.account import measure_errors
 from dtucker.methods.default.field_layouts import tile_layouts, with_drift
 from dtucker.methods.default.local_correction import learn_local_correction
 from dtucker.methods.default.low_rank.rank_search import LowRankFit, search_subsample

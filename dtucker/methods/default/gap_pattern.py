@@ -2,6 +2,8 @@
 
 Entries held out at random flatter a model that has to fill clouds. So the gaps are told apart: scattered
 ones are imitated by random entries, and contiguous ones by patches of themselves, moved along one mode.
+Where observations are islands among the gaps, such as the tracks of vehicles, a patch takes each island whole
+or not at all, since no real gap has the rest of its own island to go by.
 """
 
 from collections.abc import Sequence
@@ -69,19 +71,38 @@ class GapPattern:
         """Return the flat positions of about `wanted` observed entries, under `fewest` patches or more."""
         if self.contiguous is None or wanted == 0:
             return np.zeros(0, np.intp)
-        shape, length = observed.shape, observed.shape[self.shift_mode]
-        shift = rng.integers(max(length // 4, 1), length - length // 4)
-        moved = np.roll(self.contiguous, shift, self.shift_mode) & ~self.contiguous
-        positions = np.flatnonzero(moved & observed)
+        shape, mode = observed.shape, self.shift_mode
+        # An empty slice has no pattern to give and no entries to hide, so the move passes over it.
+        sources = np.arange(shape[mode])
+        rows = sources[observed.any(tuple(m for m in range(len(shape)) if m != mode))]
+        sources[rows] = np.roll(rows, rng.integers(max(len(rows) // 4, 1), len(rows) - len(rows) // 4))
+        moved = self.contiguous.take(sources, mode) & ~self.contiguous
+        positions, anchors = _anchored(observed, moved, wanted // 2)
         if len(positions) == 0:
             return positions
         most = max(wanted / fewest, LARGEST_PATCH * np.count_nonzero(observed))
         sides = _patch_sides(moved, *(observed.size * n / len(positions) for n in (wanted / fewest, most)))
         lots = rng.random([-(-n // side) for n, side in zip(shape, sides, strict=True)])
-        drawn = lots[
-            tuple(i // side for i, side in zip(np.unravel_index(positions, shape), sides, strict=True))
-        ]
+        places = zip(np.unravel_index(anchors, shape), sides, strict=True)
+        drawn = lots[tuple(rows // side for rows, side in places)]
         return positions[drawn <= np.quantile(drawn, min(wanted / len(positions), 1))]
+
+
+def _anchored(observed: Array, hidden: Array, largest: int) -> tuple[Array, Array]:
+    """Return the flat positions of the observed entries whose anchors are `hidden`, and those anchors.
+
+    The entries of an island of up to `largest` share its first one as their anchor. Any other is its own.
+    """
+    if 2 * np.count_nonzero(observed) > observed.size:
+        return (positions := np.flatnonzero(observed & hidden)), positions
+    from scipy.ndimage import label
+
+    positions = np.flatnonzero(observed)
+    islands = label(observed)[0].ravel()[positions] - 1
+    firsts, sizes = np.unique(islands, return_index=True, return_counts=True)[1:]
+    anchors = np.where(sizes[islands] <= largest, positions[firsts[islands]], positions)
+    kept = hidden.ravel()[anchors]
+    return positions[kept], anchors[kept]
 
 
 def _lone_rate(gaps: Array, mode: int) -> float:

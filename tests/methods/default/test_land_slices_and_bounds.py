@@ -49,7 +49,8 @@ def test_the_error_of_a_bridged_slice_is_that_of_bridging(tmp_path, sea):
         misses, errors = each.fill(data).values - truth, each.uncertainty(data).values
         for days in ([6, 7], [13], [19]):
             assert 0.4 < rms(misses[days]) / rms(errors[days]) < 2
-    assert rms(model.uncertainty(data[13:15])[0]) == pytest.approx(rms(model.uncertainty(data)[13]), rel=0.2)
+    # Without the day before it, the slice is further from the observations.
+    assert 1 <= rms(model.uncertainty(data[13:15])[0]) / rms(model.uncertainty(data)[13]) < 2
 
 
 def test_a_stopped_robust_fit_keeps_its_rounds():
