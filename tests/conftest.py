@@ -1,5 +1,8 @@
+import gc
+import logging
 from contextlib import contextmanager
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -19,6 +22,29 @@ LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+# The shared clusters are idle for most of the run, and watching themselves took an eighth of a core.
+dask.config.set(
+    {
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "5s",
+        "distributed.admin.system-monitor.gil.enabled": False,
+    }
+)
+
+
+def pytest_collection_finish():
+    """Spare the collector from searching the libraries' objects again and again, as the command does."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def _captured_logs():
+    """A LocalCluster silences the handlers of Dask's logger while it lives, and pytest's are among them."""
+    for handler in logging.getLogger().handlers:
+        handler.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(autouse=True)

@@ -98,7 +98,6 @@ def test_a_fit_that_a_callback_ended_goes_on(tmp_path, noisy):
     "damage", [lambda b: b[: len(b) // 2], lambda b: b[:900] + b"?" + b[901:], lambda b: b""]
 )
 def test_a_torn_state_gives_way_to_the_one_before(begun, noisy, damage, caplog):
-    caplog.set_level("WARNING")
     _, latest = sorted(begun.glob("state-*"))
     latest.write_bytes(damage(latest.read_bytes()))
     events = []

@@ -134,7 +134,6 @@ def test_a_kill_in_the_middle_of_a_snapshot(writes, small_tiles, monkeypatch):
 
 @pytest.mark.parametrize(("damaged", "made"), [((), 6), (("odd",), 7), (("odd", "even"), 12)])
 def test_a_damaged_snapshot_falls_back(damaged, made, small_tiles, caplog):
-    caplog.set_level("WARNING")
     journal, checkpoint_store = Journal(), {}
     with pytest.raises(Killed):
         run(GAPPY, journal, checkpoint_store, 7, Killed, **CONVEX)

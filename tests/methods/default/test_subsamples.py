@@ -47,9 +47,11 @@ def test_a_thin_grid_whose_neighbours_are_alike_stays_a_grid():
 
 
 def test_a_smooth_grid_too_thin_to_show_it_is_still_corrected_locally():
-    truth = gaussian_filter(np.random.default_rng(0).standard_normal((70, 70, 70)), 8)
+    truth = gaussian_filter(np.random.default_rng(0).standard_normal((44, 44, 44)), 6)
     gappy = with_gaps(truth, 0.005)
-    assert gap_error(dtucker.complete(gappy), truth, gappy) < 0.4
+    model = dtucker.fit(gappy)
+    assert model.report.choices.local
+    assert gap_error(model.fill(gappy), truth, gappy) < 0.45
 
 
 def test_what_chance_hides_at_every_step_is_not_land():

@@ -107,7 +107,6 @@ def test_weights_reach_the_local_correction_and_are_saved_with_it(field, tmp_pat
 
 
 def test_a_large_weighted_model_needs_its_weights_for_the_local_correction(monkeypatch, store, caplog):
-    caplog.set_level("WARNING", "dtucker")
     monkeypatch.setattr(subsamples, "MEDIUM_CELLS", 3000)
     monkeypatch.setattr(subsamples, "FEWEST_ENTRIES", 1000)
     truth, gappy = cloudy()
