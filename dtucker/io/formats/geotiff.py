@@ -7,7 +7,6 @@ import os
 import re
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -20,7 +19,7 @@ import pandas as pd
 import rasterio
 import rioxarray
 import xarray as xr
-from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.enums import ColorInterp
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
 
@@ -28,9 +27,8 @@ from dtucker.algebra.products import Array
 from dtucker.algebra.tucker import Box
 from dtucker.errors import InputError
 from dtucker.execution.blocks import block_shape
-from dtucker.execution.shared_folders import require_visible
 from dtucker.io.attributes import GAP_KEYS, PACKING_KEYS, Attrs, only, without
-from dtucker.io.cf_decoding import Decoder
+from dtucker.io.formats.geotiff_windows import opened, read_window
 from dtucker.io.output_kind import Labels
 from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import LazyArray, StoredArray
@@ -50,22 +48,12 @@ WINDOW_BYTES = 2**20
 TILE = 256
 
 
-@contextmanager
-def _opened(path: Path, mode: str = "r", **profile: Any) -> Iterator[Any]:
-    # GDAL would list the whole folder at each opening, and keep a twentieth of the machine's memory.
-    with (
-        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE", GDAL_CACHEMAX=2**26),
-        rasterio.open(path, mode, driver="GTiff", **profile) as file,
-    ):
-        yield file
-
-
 def read_geotiffs(paths: Sequence[Path], names: Sequence[str], reading: ReadOptions) -> StoredArray:
     """Return one file, or several as a stack that is dated by their `names`. One band is no dimension."""
     times = _dates(names, reading.date_format) if len(paths) > 1 or reading.date_format else None
     order = range(1) if times is None else times.argsort()
     paths, names = [paths[k] for k in order], [names[k] for k in order]
-    with _opened(paths[0]) as file:
+    with opened(paths[0]) as file:
         grid, nodata, native = _grid(file), file.nodata, file.block_shapes[0]
         bands = [band for band, kind in enumerate(file.colorinterp, 1) if kind != ColorInterp.alpha] or [1]
         described = [file.descriptions[band - 1] for band in bands]
@@ -73,7 +61,7 @@ def read_geotiffs(paths: Sequence[Path], names: Sequence[str], reading: ReadOpti
         codes = [_can_be_observed(file, band) for band in bands]
     types = []
     for path, name in zip(paths, names, strict=True):
-        with _opened(path) as file:
+        with opened(path) as file:
             types.append(_float_type(file))
             if differing := [what for what, own in _grid(file).items() if own != grid[what]]:
                 raise InputError(
@@ -94,7 +82,7 @@ def read_geotiffs(paths: Sequence[Path], names: Sequence[str], reading: ReadOpti
     kept = [mode for mode, is_kept in enumerate((times is not None, len(bands) > 1, True, True)) if is_kept]
     shape = (len(paths), len(bands), *first.shape[1:])
     chunks = (1, together, *block_shape(shape[2:], native, together * dtype.itemsize, WINDOW_BYTES))
-    read = partial(_read, tuple(paths), bands, kept, shape, dtype, reading.missing_value)
+    read = partial(read_window, tuple(paths), bands, kept, shape, dtype, reading.missing_value)
     stale = [
         key for key, value in first.attrs.items() if key.startswith("STATISTICS_") or isinstance(value, tuple)
     ]
@@ -162,34 +150,6 @@ def _matches(texts: Sequence[str], pattern: str, form: str) -> Iterator[tuple[in
         yield found[0].start(), pd.to_datetime(digits, format=form, errors="coerce")
 
 
-def _read(
-    paths: Sequence[Path],
-    bands: Sequence[int],
-    kept: Sequence[int],
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    missing_value: float | None,
-    box: Box,
-) -> Array:
-    """Return the decoded values in a `box` of the modes that are `kept` of time, band, y and x."""
-    given = dict(zip(kept, box, strict=True))
-    steps, layers, rows, columns = (range(n)[given.get(mode, slice(None))] for mode, n in enumerate(shape))
-    result = np.empty((len(steps), len(layers), len(rows), len(columns)), dtype)
-    window, wanted = Window(columns.start, rows.start, len(columns), len(rows)), [bands[k] for k in layers]
-    for step, scene in zip(steps if result.size else (), result, strict=False):
-        require_visible(paths[step])
-        with _opened(paths[step]) as file:
-            has_mask = MaskFlags.per_dataset in file.mask_flag_enums[wanted[0] - 1]
-            for band, stored, out in zip(
-                wanted, file.read(wanted, window=window, masked=has_mask), scene, strict=True
-            ):
-                scale, offset = file.scales[band - 1], file.offsets[band - 1]
-                attrs = {} if (scale, offset) == (1, 0) else {"scale_factor": scale, "add_offset": offset}
-                attrs |= {} if file.nodata is None else {"_FillValue": file.nodata}
-                out[:] = Decoder.of(StoredArray(stored, attrs=attrs), missing_value)(stored)
-    return result.reshape([result.shape[mode] for mode in kept])
-
-
 def on_map(array: xr.DataArray) -> tuple[xr.DataArray, Any]:
     """Return `array` with y and x last, and its transform. Refuse one that is no regular map."""
     names = {str(dim).lower(): dim for dim in array.dims}
@@ -245,7 +205,7 @@ def write_geotiff(array: xr.DataArray, path: Path, nodata: float, tags: Attrs) -
     )
     with (
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-        _opened(path, "w", **profile, **place, **layout, crs=array.rio.crs, nodata=float(code)) as file,
+        opened(path, "w", **profile, **place, **layout, crs=array.rio.crs, nodata=float(code)) as file,
     ):
         file.update_tags(
             **{

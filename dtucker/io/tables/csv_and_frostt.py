@@ -171,9 +171,7 @@ def _numbers_or_text(text: pd.Series, decimal: str | None, usual: str | None) ->
     """Return a column of a wide table. Flags, and codes such as 007, stay text."""
     start = text[:SAMPLE_LINES].str.strip()
     start = start[~start.str.lower().isin(spelling.GAPS)]
-    if start.str.fullmatch(spelling.NUMBER).all() and not (
-        start.str.isdigit().all() and spelling.has_codes(text)
-    ):
+    if spelling.are_numbers(start).all() and not (start.str.isdigit().all() and spelling.has_codes(text)):
         with suppress(spelling.NotNumbers):
             return spelling.numbers(text, decimal, usual)
     return text.map(spelling.unescape).where(text != "")

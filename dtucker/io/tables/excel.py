@@ -34,7 +34,8 @@ def read_excel(path: Path, reading: ReadOptions) -> Table:
         names = [one.title for one in book.worksheets if any(map(any, one.values))] or book.sheetnames[:1]
         if (name := names[0] if len(names) == 1 and reading.sheet is None else reading.sheet) not in names:
             raise InputError(f"{path} has the sheets: {', '.join(names)}. Name one with sheet (--sheet).")
-        rows = [list(map(escape, row)) for row in book[name].values]
+        # A leading quote that a cell really has must outlast the reading of CSV.
+        rows = [[escape(x) if str(x).startswith("'") else x for x in row] for row in book[name].values]
     width, text = max(map(len, rows), default=0), io.StringIO()
     csv.writer(text).writerows(row + [None] * (width - len(row)) for row in rows)
     table = parse_table(lambda: io.StringIO(text.getvalue(), newline=""), str(path), reading)

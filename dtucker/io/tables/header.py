@@ -76,7 +76,7 @@ def unit_rows(rows: Rows) -> int:
 
     def has_words(row: Sequence[str]) -> bool:
         cells = [cell for kind, cell in zip(numeric, row, strict=False) if kind and cell.lower() not in GAPS]
-        return len(cells) > 2 * cells.count("1")
+        return len(cells) > 2 * cells.count("1") or set(row) - {""} == {"-"}
 
     def has_no_values(row: Sequence[str]) -> bool:
         # The unit of a pure number is 1.

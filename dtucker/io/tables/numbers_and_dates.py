@@ -50,9 +50,13 @@ def is_number(cell: str) -> bool:
     return re.fullmatch(NUMBER, normalize("NFKC", cell)) is not None
 
 
+def are_numbers(cells: pd.Series) -> pd.Series:
+    return cells.str.normalize("NFKC").str.fullmatch(NUMBER)
+
+
 def decimal_mark(cells: pd.Series) -> str | None:
     """Return the only decimal mark that fits all the numbers among `cells`, if there is one."""
-    cells = cells.str.strip().str.lower()
+    cells = cells.str.normalize("NFKC").str.strip().str.lower()
     fits = {point: cells.str.fullmatch(_pattern(point)) for point in ".,"}
     marks = [point for point, other in (".,", ",.") if (fits[point] & ~fits[other]).any()]
     return marks[0] if len(marks) == 1 else None

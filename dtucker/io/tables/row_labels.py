@@ -22,7 +22,7 @@ PARTS = {
     "year": "year|yr|yyyy",
     "month": "month",
     "day": "day",
-    "day_of_year": "doy|jday|day ?of ?year|julian day",
+    "day_of_year": "do ?y|jday|day ?of ?year|julian day",
     "hour": "hour|hr",
     "minute": "minute",
     "second": "second",

@@ -125,8 +125,9 @@ def _check_text(column: pd.Series, where: str) -> None:
     """Refuse a word among numbers. Warn of gaps in text that may be meant as numbers."""
     cells = column.dropna().astype(str).str.strip()
     cells = cells[~cells.str.lower().isin(spelling.GAPS)]
-    numeric = cells.str.fullmatch(spelling.NUMBER)
-    if 0.5 * len(cells) < numeric.sum() < len(cells):
+    numeric = spelling.are_numbers(cells)
+    # A word for a gap may be in most of the cells, but is only one of the values.
+    if not numeric.all() and max(numeric.mean(), numeric[~cells.duplicated()].mean()) > 0.5:
         raise spelling.not_a_number(cells, ~numeric)
     if len(cells) < len(column) and 2 * cells.str.fullmatch(r"\W*[0-9][0-9., ]*\D{0,5}").sum() > len(cells):
         logger.warning(

@@ -43,8 +43,10 @@ SPELLINGS = {
     "tabs and bare returns": TABLE.replace(",", "\t").replace("\n", "\r"),
     "titles": "Levels, 2024\n\nFrom the logger,,\n" + TABLE,
     "units": TABLE.replace(",b\n", ",b\n-,m,1/s\n,mean,max\n"),
+    "dashes for units": TABLE.replace(",b\n", ",b\n,-,-\n"),
     "blank rows and columns": TABLE.replace("\n", ",,\n\n"),
     "thousands and gaps": TABLE.replace("1234.5", '"1,234.5"').replace(",,", ",#N/A,").replace("-0.", "−0."),
+    "spaces within numbers": TABLE.replace("1234", "1\u00a0234").replace(",3,", ",３,"),
     "unnamed index": TABLE.removeprefix("time"),
     "day first": with_times("when", "%d.%m.%Y %H:%M"),
     "date and clock": with_times("Date,Time", "%m/%d/%Y,%H:%M"),
@@ -65,6 +67,7 @@ def test_spellings_give_the_same_array(tmp_path, spelling):
 UNCLEAR = [
     (TABLE.replace("-0.25", "ERR") + "2024-01-13 05:00,1,2\n", "Line 3 has 'ERR' in the column 'b'"),
     (TABLE.replace("-0.25", "-0,25"), "Line 3 .* more cells than the header"),
+    ("t,a,b\n1,1,2\n2,1,off\n3,1,off\n4,1,off\n5,2,3\n", "Line 3 has 'off'"),
     (TABLE + "Total,9,9\n", "Line 5 has 'Total'"),
     (TABLE + ",9,9\n", "Line 5 has no time"),
     (TABLE.replace("04:00", "02:00"), r"long or wide, since line 4 repeats.*--dims.*--wide"),
@@ -85,9 +88,9 @@ def test_what_is_unclear_is_refused(tmp_path, text, message):
 
 
 def test_options_settle_whether_a_table_is_wide(tmp_path):
-    assert_array_equal(load(tmp_path, UNCLEAR[4][0], wide=True), WANTED)
-    assert load(tmp_path, UNCLEAR[6][0], wide=True).shape == (4, 3)
-    assert load(tmp_path, UNCLEAR[6][0], dims=["a", "b"]).shape == (2, 2)
+    assert_array_equal(load(tmp_path, UNCLEAR[5][0], wide=True), WANTED)
+    assert load(tmp_path, UNCLEAR[7][0], wide=True).shape == (4, 3)
+    assert load(tmp_path, UNCLEAR[7][0], dims=["a", "b"]).shape == (2, 2)
     assert load(tmp_path, "depth,a,b\n5,1,\n2,3,4\n", dims=["depth"]).depth.values.tolist() == [5, 2]
     assert_array_equal(load(tmp_path, "a\n1.5\n\n2\n\n"), [1.5, np.nan, 2])
 
