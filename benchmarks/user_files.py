@@ -103,9 +103,9 @@ if __name__ == "__main__":
     parser.add_argument("case", choices=["csv", "stack"])
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--rows", type=int, default=10**6)
-    parser.add_argument("--steps", type=int, default=160)
+    parser.add_argument("--steps", type=int, default=256)
     parser.add_argument("--side", type=int, default=1024)
-    parser.add_argument("--memory-limit", default="600MB")
+    parser.add_argument("--memory-limit", default="1GB")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=given.folder) as folder:
         if given.case == "csv":
