@@ -114,6 +114,7 @@ def _filled(survey: FillSurvey, one_slice: Picture) -> Iterator[str]:
     yield _figure("Along each dimension", draw_shares(survey))
     if survey.unlike_modes:
         note = " They were measured on a sample of the data." * survey.is_sampled
+        note += " A slice's spread is its standard deviation." * (survey.spreads is not None)
         yield _figure("Error by slice", draw_errors(survey), note) + _slice_table(survey)
     form, shape = survey.variable.form, survey.variable.shape
     names = dim_names(survey.variable.raw.dims, len(shape))
@@ -136,7 +137,7 @@ def _slice_table(survey: FillSurvey) -> str:
         if share > 0
     )
     name = dim_names(survey.variable.raw.dims, len(shape))[mode]
-    return table("", [(name, "filled", "standard error", "standard deviation"), *rows])
+    return table("", [(name, "filled", "error", "spread"), *rows])
 
 
 def _given_options(model: FittedModel, job: Mapping[str, str]) -> dict[str, str]:

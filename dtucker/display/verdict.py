@@ -36,7 +36,7 @@ def doubt(report: Report, filled: int) -> str | None:
 
 def approval(report: Report) -> str:
     how = "much " * ((report.relative_error or 0) < MUCH_LEARNED)
-    return f"The gaps are filled, and in a test the fill did {how}better than the mean."
+    return f"In a test, the fill did {how}better than the mean."
 
 
 def findings(model: FittedModel, survey: "FillSurvey | None") -> Iterator[tuple[str, str]]:
