@@ -62,6 +62,11 @@ def read_geotiffs(paths: Sequence[Path], names: Sequence[str], reading: ReadOpti
     types = []
     for path, name in zip(paths, names, strict=True):
         with opened(path) as file:
+            if file.subdatasets:
+                raise InputError(
+                    f"{name} is a TIFF of {len(file.subdatasets)} pages, but a GeoTIFF has its layers as "
+                    "bands. Save them as bands, or in Python give the array that tifffile.imread returns."
+                )
             types.append(_float_type(file))
             if differing := [what for what, own in _grid(file).items() if own != grid[what]]:
                 raise InputError(
@@ -197,7 +202,7 @@ def write_geotiff(array: xr.DataArray, path: Path, nodata: float, tags: Attrs) -
         "interleave": "band",
         "bigtiff": "IF_SAFER",
     }
-    layout |= {"compress": "deflate", "zlevel": 1, "predictor": 3}
+    layout |= {"compress": "deflate", "zlevel": 1}
     values = da.asarray(array.data)
     # A compressed tile that is written in parts takes its room in the file again for each.
     values = values.rechunk(

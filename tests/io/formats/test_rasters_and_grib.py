@@ -8,6 +8,7 @@ import pytest
 import rasterio
 import xarray as xr
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 import dtucker
 from dtucker import InputError
@@ -98,11 +99,14 @@ def test_files_that_make_no_stack_are_refused(tmp_path):
     save(tmp_path / "a_2020.tif", STORED[0])
     save(tmp_path / "a_2021.tif", STORED[0], crs="EPSG:32634")
     save(tmp_path / "b.tif", STORED[0])
+    page = Image.new("F", (4, 4))
+    page.save(tmp_path / "pages.tif", save_all=True, append_images=[page])
     (tmp_path / "text.tif").write_text("no raster")
     for given, message in [
         ("a_*", "differ in their CRS"),
         ("[ab]*", "date_format"),
         ("text.tif", "as GeoTIFF"),
+        ("pages.tif", "2 pages"),
     ]:
         with pytest.raises(InputError, match=message):
             open_input(tmp_path / given)
