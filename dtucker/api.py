@@ -137,6 +137,8 @@ def complete(
         Replace an existing `out`. An input is never replaced.
     uncertainty
         Also write each value's standard error, and whether it was filled, to `out`.
+    members
+        Also write so many plausible fills to `out`, as `Model.sample` gives them.
     """
     outputs = OutputOptions(out=out, **fields_in(options, OutputOptions))
     if out is None:

@@ -18,6 +18,7 @@ from dtucker.display.model_summary import model_rows
 from dtucker.display.wording import name_of
 from dtucker.errors import InputError
 from dtucker.execution.runners import active_client
+from dtucker.fitted.ensemble import require_members
 from dtucker.fitted.model import FittedModel
 from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.input.open import Input
@@ -29,6 +30,7 @@ from dtucker.io.read_options import ReadKeywords, ReadOptions, TableKeywords
 from dtucker.jobs import run
 from dtucker.jobs.fill_or_extend import Reuse, mapped_variables
 from dtucker.jobs.request import Request, describe_input
+from dtucker.options.declaration import is_whole
 from dtucker.options.fit import MaxGap, Options
 from dtucker.options.job import BatchKeywords, OutputKeywords, OutputOptions
 from dtucker.options.keywords import checks_keywords, fields_in, require_out
@@ -244,6 +246,30 @@ class Model:
         tensor, is_alone = as_given(source).tensor(active_client()), len(variables) == 1
         errors = mapped_variables(source, tensor, model.error_map, form_of=partial(_error_form, is_alone))
         return errors[0] if is_alone else gather_alone(variables, errors)
+
+    @checks_keywords
+    def sample(
+        self,
+        data: Any,
+        members: int,
+        *,
+        random_state: int = Options.random_state,
+        max_gap: MaxGap = None,
+        **reading: Unpack[ReadKeywords],
+    ) -> Any:
+        """Return so many plausible fills of `data`, along a new first dimension `member`.
+
+        Each keeps the observations and the bounds. They scatter about `fill(data)` as its errors do, so the
+        spread of any statistic over them is the error of that statistic. They are lazy if `data` is chunked,
+        and depend on `random_state` but not on the chunks or on their number.
+        """
+        if not is_whole(members, 1):
+            raise InputError(f"members is {members!r}. Give a whole number of 1 or more.")
+        seed = Options(random_state=random_state).random_state
+        require_members(self._fitted)
+        reuse = Reuse.of(self._fitted, data, None, reading, max_gap)
+        results, variables = reuse.sample(members, seed, active_client()), result_sources(reuse.source)
+        return results[0] if len(results) == 1 else gather_alone(variables, results)
 
     @checks_keywords
     def extend(self, new: Any, dim: Hashable, **reading: Unpack[ReadKeywords]) -> "Model":

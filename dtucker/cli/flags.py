@@ -112,7 +112,8 @@ cluster = together(
     option("--scheduler-file", metavar="PATH", help="Run on the Dask scheduler that wrote this file."),
 )
 _OUTPUT = {declared.name: declared for declared in fields(OutputOptions)}
-uncertainty, overwrite = _flag(_OUTPUT["uncertainty"]), _flag(_OUTPUT["overwrite"])
+uncertainty = together(_flag(_OUTPUT["uncertainty"]), _flag(_OUTPUT["members"]))
+overwrite = _flag(_OUTPUT["overwrite"])
 report, save = _flag(_OUTPUT["report"]), _flag(_OUTPUT["save"])
 as_json = option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
 output = together(overwrite, _flags_of(BatchOptions), report, as_json)

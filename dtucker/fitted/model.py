@@ -171,13 +171,13 @@ class FittedModel:
 
     def fill_map(self, source: Input, result: int = 0) -> BlockMap:
         """Return the map that fills one of the `result_sources` of `source`."""
-        return self._aligned(self.fill, source, result, "fill")
+        return self.aligned(self.fill, source, result, "fill")
 
     def flag_map(self, source: Input, result: int = 0) -> BlockMap:
-        return self._aligned(WasFilled(self.fill.domain), source, result, "flag")
+        return self.aligned(WasFilled(self.fill.domain), source, result, "flag")
 
     def error_map(self, source: Input, result: int = 0) -> BlockMap:
-        return self._aligned(Uncertainty(self.fill, self.require_errors()), source, result, "error")
+        return self.aligned(Uncertainty(self.fill, self.require_errors()), source, result, "error")
 
     def require_errors(self) -> ErrorModel:
         """Return the model of the standard errors, or refuse if there is none."""
@@ -188,7 +188,7 @@ class FittedModel:
             )
         return self.errors
 
-    def _aligned(self, function: BlockMap, source: Input, result: int, quantity: Quantity) -> BlockMap:
+    def aligned(self, function: BlockMap, source: Input, result: int, quantity: Quantity) -> BlockMap:
         """Return one of the model's maps for `source`, whose named dimensions may be in another order."""
         check_same(self.form, self.shape, source)
         source.form.check_size(source.shape)

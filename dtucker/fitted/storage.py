@@ -1,7 +1,7 @@
 """The stored form of a model: a plain Zarr dataset, described in docs/formats.md."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ def write_model(model: FittedModel, draft: Location) -> None:
             "dims": dims,
             "missing_value": None if model.missing_value is None else str(float(model.missing_value)),
             "parts": [part.mode for part in term.parts],
-            "spread": model.errors and model.errors.to_attrs(),
+            "spread": model.errors and asdict(model.errors),
             "options": model.options,
             "report": model.report.to_dict(),
             "variables": [variable.to_attrs() for variable in model.variables],

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from dtucker.execution.protocols import DataTensor
 from dtucker.execution.tensors.in_store import StoredTensor
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.ensemble import ensemble
 from dtucker.fitted.extension import extend
 from dtucker.fitted.filled_cells import CellCounts, count_cells
 from dtucker.fitted.model import FittedModel
@@ -16,6 +17,7 @@ from dtucker.io.input.change_detection import Snapshot, checked_map
 from dtucker.io.input.open import Input
 from dtucker.io.input.out_of_range import OutOfRangeCounter
 from dtucker.io.input.stacking import Stack, as_given, result_sources, result_tensors
+from dtucker.io.output.members import member_array, wrap_members
 from dtucker.io.output_kind import OutputKind
 from dtucker.io.stored_array import Access
 from dtucker.jobs.checkpoint import Checkpoint
@@ -26,6 +28,7 @@ from dtucker.kernels.scan import Scan
 from dtucker.methods.monitor import Monitor
 from dtucker.options.fit import Options
 from dtucker.report import Report
+from dtucker.terms.members import shared_type
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -116,6 +119,18 @@ class Reuse:
         if source.raw.access in (Access.MEMORY, Access.LISTED):
             self._count_out_of_range(tensor, client)
         return mapped_variables(source, tensor, self.model.fill_map)
+
+    def sample(self, count: int, seed: int, client: "Client | None") -> list[Any]:
+        """Return `count` members of each variable."""
+        source, results = self.source, []
+        tensors = result_tensors(source, as_given(source).tensor(client))
+        for k, (part, data) in enumerate(zip(result_sources(source), tensors, strict=True)):
+            function, members = ensemble(self.model, source, k, count, seed)
+            with single_threaded_blas():
+                shared = checked_map(source, data, function, dtype=shared_type(part.form.dtype))
+            chunks = None if part.form.rows else part.form.chunks
+            results.append(wrap_members(part, member_array(members, shared, chunks)))
+        return results
 
     def covering(self, whole: FittedModel) -> FittedModel:
         """Return the part of the model that `run` gave which fills the input."""

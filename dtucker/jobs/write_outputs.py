@@ -7,11 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 from uuid import uuid4
 
-from dtucker.errors import RunError
+from dtucker.errors import InputError, RunError
 from dtucker.execution.protocols import DataTensor, Mappable
 from dtucker.execution.threads import single_threaded_blas
+from dtucker.fitted.ensemble import ensemble, require_members
 from dtucker.fitted.model import FittedModel
-from dtucker.io.file_types import is_single_file
+from dtucker.io.file_types import Format, format_of, is_single_file
 from dtucker.io.input.change_detection import Snapshot
 from dtucker.io.input.open import Input
 from dtucker.io.input.stacking import result_sources, result_tensors
@@ -23,7 +24,12 @@ from dtucker.io.output.destinations import (
     check_report_path,
 )
 from dtucker.io.output.provenance import provenance
-from dtucker.io.output.result_variables import CompletedVariable, ResultVariable, result_variables
+from dtucker.io.output.result_variables import (
+    CompletedVariable,
+    ResultVariable,
+    members_variable,
+    result_variables,
+)
 from dtucker.io.output.write import check_output, write_output
 from dtucker.io.stored_array import is_a
 from dtucker.jobs.checkpoint import OUTPUT, RUN, Checkpoint
@@ -161,7 +167,8 @@ class Outputs:
             journal.put(RUN, uuid4().hex)
             journal.flush()
         words = [journal.get(RUN), *(f"after {one.run}" for one in variables[:-1])]
-        words.append(f"fill, uncertainty {self.options.uncertainty}" if self.has_filled_data else "model")
+        extras = f"uncertainty {self.options.uncertainty}, members {self.options.members}"
+        words.append(f"fill, {extras}" if self.has_filled_data else "model")
         data = self.request.data
         if any(is_a(data, *kind) for kind in _LABELLED):
             # The checkpoint compares the files of an input, but not what else an object carries over.
@@ -189,7 +196,7 @@ class Outputs:
                 provenance(one.model.options, one.model.report, self.request.described_inputs(number))
             )
             for k, source in enumerate(result_sources(one.source)):
-                results = _results(one.covering, one.source, k, self.options.uncertainty)
+                results = _results(one.covering, one.source, k, self.options)
                 part = CompletedVariable(source, partial(one.result_tensor, k), results)
                 parts.append(part.described(records[-1]) if len(variables) > 1 else part)
         with single_threaded_blas():
@@ -203,18 +210,37 @@ def _check_filled_data(request: Request, options: OutputOptions) -> None:
     """Refuse filled data or standard errors that the job cannot make, or that the format cannot hold."""
     step, sources = request.steps[0], request.variables
     if isinstance(step, Reuse) and step.mode is None:
-        _results(step.model, step.source, 0, options.uncertainty)
+        _results(step.model, step.source, 0, options)
     elif isinstance(step, Reuse) and options.uncertainty:
         step.model.require_errors()
     elif options.uncertainty:
         step.options.check_with(uncertainty=True)
+    if options.members:
+        _check_members(request, options)
     for source in sources:
         source.form.check_size(source.shape)
     # The standard errors and the flags of what was filled are two more arrays for each variable.
     check_output(sources, options.out, 3 if options.uncertainty else 1)
 
 
-def _results(model: FittedModel, source: Input, result: int, uncertainty: bool) -> list[ResultVariable]:
-    fill = model.fill_map(source, result)
-    others = (model.error_map(source, result), model.flag_map(source, result)) if uncertainty else None
-    return result_variables(result_sources(source)[result], fill, others)
+def _check_members(request: Request, options: OutputOptions) -> None:
+    if isinstance(step := request.steps[0], Reuse):
+        require_members(step.model)
+    else:
+        step.options.check_with(members=options.members)
+    if format_of(options.out) not in (None, Format.ZARR, Format.NETCDF, Format.NPZ):
+        raise InputError(
+            f"{options.out} has no room for the dimension that members adds. End it in .nc, .zarr or .npz."
+        )
+
+
+def _results(model: FittedModel, source: Input, result: int, options: OutputOptions) -> list[ResultVariable]:
+    fill, part = model.fill_map(source, result), result_sources(source)[result]
+    others = (
+        (model.error_map(source, result), model.flag_map(source, result)) if options.uncertainty else None
+    )
+    results = result_variables(part, fill, others)
+    if options.members:
+        seed = model.options.get("random_state", 0)
+        results.append(members_variable(part, *ensemble(model, source, result, options.members, seed)))
+    return results

@@ -28,6 +28,7 @@ SCOPES = {
     "init":         Scope(_AUTO,                       False,       True),
     "robust":       Scope(_AUTO,                       False,       True),
     "uncertainty":  Scope(_AUTO,                       False,       True),
+    "members":      Scope(_AUTO,                       False,       True),
     "validation":   Scope(_AUTO,                       True,        True),
     "shrinkage":    Scope(_AUTO,                       True,        True),
     "mean_along":   Scope(_AUTO,                       False,       False),

@@ -8,7 +8,7 @@ from os import PathLike, fspath
 from typing import Any, TypedDict
 
 from dtucker.errors import InputError
-from dtucker.options.declaration import FOLDER, PATH, TRUE_OR_FALSE, Kind, check_values, option
+from dtucker.options.declaration import FOLDER, PATH, TRUE_OR_FALSE, Kind, check_values, option, whole_number
 
 # A run stops this far ahead of its time limit, to save and to shut down.
 MARGIN_SHARE, LONGEST_MARGIN = 0.1, 120.0
@@ -31,6 +31,9 @@ class OutputOptions:
     uncertainty: bool = option(
         False, TRUE_OR_FALSE, "Also write each value's standard error, and whether it was filled."
     )
+    members: int | None = option(
+        None, whole_number(1), "Also write so many plausible fills, along a new dimension."
+    )
     overwrite: bool = option(False, TRUE_OR_FALSE, "Replace an existing output.")
 
     def __post_init__(self) -> None:
@@ -41,6 +44,7 @@ class OutputKeywords(TypedDict, total=False):
     """The options that go with `out` in Python, for type checkers."""
 
     uncertainty: bool
+    members: int | None
     overwrite: bool
 
 

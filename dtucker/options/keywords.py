@@ -47,7 +47,8 @@ def require_out(keywords: Mapping[str, Any], names: Iterable[str]) -> None:
     """Refuse the options of these `names` in a call without `out`, where they would have no effect."""
     for name in names:
         if keywords.get(name) not in (None, False, _DEFAULTS.get(name)):
-            other = "call a model's `uncertainty`" if name == "uncertainty" else f"leave {name} out"
+            method = {"uncertainty": "uncertainty", "members": "sample"}.get(name)
+            other = f"call a model's `{method}`" if method else f"leave {name} out"
             raise InputError(
                 f"{name} applies only to a result that is written to a path. Give out, or {other}."
             )

@@ -42,6 +42,11 @@ class ErrorModel:
     whose two numbers differ, and are not zero, is unrelated to the observations, and adds their `spread`.
 
     `uncorrected` is the error of a model that has a local correction, in gaps that are filled without it.
+
+    Errors go together as the sum of `components` does, each of which is a variance and the spacings of some
+    noise. There are none for white noise, and None in format 1. Beyond the `usual_depth` they give way, at
+    the rate `broadening`, to noise with the `broad` spacings. `piles` has a shift for each bound at which
+    values pile up. See `terms/members.py`.
     """
 
     usual: float
@@ -59,10 +64,16 @@ class ErrorModel:
     ceiling: float | None = None
     groups: tuple[tuple[tuple[int, tuple[int, ...]], ...], ...] = ()
     spread: float = 0.0
+    components: tuple[tuple[float, tuple[int, ...]], ...] | None = ()
+    broad: tuple[tuple[int, ...], ...] = ()
+    usual_depth: float = 0.0
+    broadening: float = 0.0
+    piles: tuple[float | None, ...] = (None, None)
 
     @classmethod
     def from_attrs(cls, attrs: Mapping[str, Any]) -> Self:
-        return cls(**{name: _tuples(value) for name, value in attrs.items()})
+        fields: dict[str, Any] = {"components": None, **attrs}
+        return cls(**{name: _tuples(value) for name, value in fields.items()})
 
     def in_units_of(self, transform: Transform) -> "ErrorModel":
         """Return the model of transformed values as one of values in the common units."""
@@ -110,6 +121,16 @@ class ErrorModel:
             features.append(np.log1p(np.maximum(predicted - self.floor, 0) / self.step))
         return features
 
+    def shallow_share(self, values: Array) -> Array:
+        """Return the share of each cell's error that it would have at the usual depth, or one."""
+        if not (self.broad and self.coefficients):
+            return np.ones(values.shape, np.float32)
+        return self.shallow_share_at(self._depth(values))
+
+    def shallow_share_at(self, depth: Array) -> Array:
+        beyond = np.maximum(depth - self.usual_depth, 0)
+        return np.asarray(np.exp(-self.broadening * beyond))
+
     def _depth(self, values: Array) -> Array:
         """Return the log of the variance that the nearest observation in each direction leaves."""
         precision = np.full(values.shape, 1 / (FAR + 1), np.float32)
@@ -127,25 +148,25 @@ class ErrorModel:
         limits = self.limits or [(-np.inf, None)] * len(features)
         terms = zip(self.coefficients, features, limits, strict=False)
         sizes = self.usual * np.exp(sum(c * np.clip(feature, *ends) for c, feature, ends in terms))
-        for mode, line in self._lines[0].items():
+        for mode, line in self.factors_by_mode.items():
             sizes = sizes * _rows_in(line, 1, mode, box)
         return np.asarray(sizes if self.ceiling is None else np.minimum(sizes, self.ceiling))
 
     def doubts(self, box: Box) -> list[Array]:
         """Return the errors that add to the `sizes` as squares. Each broadcasts against `box`."""
-        doubts = [_rows_in(line, 0, mode, box) for mode, line in self._lines[1].items()]
+        doubts = [_rows_in(line, 0, mode, box) for mode, line in self.doubts_by_mode.items()]
         for pair in self.groups:
             first, second = (_rows_in(np.array(numbers), 0, mode, box) for mode, numbers in pair)
             doubts.append(self.spread * ((first != second) & (first * second > 0)))
         return doubts
 
     @cached_property
-    def _lines(self) -> tuple[dict[int, Array], dict[int, Array]]:
-        """The factors and the bridges of each mode that has any, up to the last row that has one."""
-        return _by_mode(self.factors, np.multiply, 1), _by_mode(self.bridges, np.hypot, 0)
+    def factors_by_mode(self) -> dict[int, Array]:
+        return _by_mode(self.factors, np.multiply, 1)
 
-    def to_attrs(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+    @cached_property
+    def doubts_by_mode(self) -> dict[int, Array]:
+        return _by_mode(self.bridges, np.hypot, 0)
 
 
 def of_slices(mode: int, values: Array, usual: float) -> OfSlices:
@@ -153,6 +174,7 @@ def of_slices(mode: int, values: Array, usual: float) -> OfSlices:
 
 
 def _by_mode(slices: OfSlices, combine: np.ufunc, usual: float) -> dict[int, Array]:
+    """Return a line for each mode that has any of the `slices`, up to the last of them."""
     lines, (modes, rows, values) = {}, np.reshape(slices, (-1, 3)).T
     for mode in np.unique(modes).astype(int).tolist():
         lines[mode] = np.full(int(rows[modes == mode].max()) + 1, float(usual))

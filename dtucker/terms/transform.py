@@ -174,7 +174,7 @@ class Transform:
         scale, centre = self.scale, self.centre
         if self.by_slice:
             predicted[...], scale, centre = self.by_slice.inverse(self.inverse(predicted)), 1.0, 0.0
-        terms = np.array([scale, centre, *_inward(self.bounds, values.dtype)], values.dtype)
+        terms = np.array([scale, centre, *inward(self.bounds, values.dtype)], values.dtype)
         _fill_gaps(predicted.reshape(-1), read_only(values).reshape(-1), terms)
 
 
@@ -205,7 +205,7 @@ def _scaled(term: LowRankTerm, factor: float, offset: Array) -> LowRankTerm:
     return LowRankTerm(replace(term.tucker, core=term.tucker.core * factor), offset, parts)
 
 
-def _inward(bounds: Bounds, dtype: np.dtype) -> tuple[Array, Array]:
+def inward(bounds: Bounds, dtype: np.dtype) -> tuple[Array, Array]:
     """Return the bounds in `dtype`, rounded so that they are not exceeded."""
     largest = float(np.finfo(dtype).max)
     low, high = np.clip(bounds, -largest, largest).astype(dtype)

@@ -101,6 +101,7 @@ SETTINGS = [
     Setting("time_limit", "1h", needs={"checkpoint": "kept"}, is_neutral=True),
     Setting("out", "out.npz", is_neutral=True),
     Setting("uncertainty", True, lambda r: "values_error" in np.load("out.npz"), {"out": "out.npz"}, True),
+    Setting("members", 2, lambda r: len(np.load("out.npz")["values_members"]) == 2, {"out": "out.npz"}, True),
 ]
 # Every fit here has a callback. The others choose what is read, or where and how visibly the work is done.
 ELSEWHERE = {

@@ -76,6 +76,7 @@ def test_a_model_has_only_its_documented_members_in_public(gappy):
         "save_report",
         "select",
         "to_cp",
+        "sample",
         "uncertainty",
     }
     values = {"dims", "held_out", "offset", "options", "parts", "plot", "rank", "report", "shape", "tucker"}

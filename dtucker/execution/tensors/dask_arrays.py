@@ -38,6 +38,23 @@ def generate(
     return result
 
 
+def repeated(
+    function: Callable[[Array, Box, int], Array], array: Any, count: int, chunks: Any, dtype: np.dtype
+) -> da.Array:
+    """Return the lazy array with a new first mode, whose slice k has the blocks `function(block, box, k)`."""
+    array = da.from_array(array, chunks, name=False) if isinstance(array, np.ndarray) else array
+    result: da.Array = da.map_blocks(
+        _repeated_block,
+        _shared_node(function),
+        array,
+        da.arange(count, chunks=1)[(slice(None), *[None] * array.ndim)],
+        chunks=((1,) * count, *array.chunks),
+        meta=np.empty((0,) * (array.ndim + 1), dtype),
+        name=f"dtucker-members-{uuid4().hex}",
+    )
+    return result
+
+
 def guarded(array: da.Array, once: Callable[[], None], each: Callable[[Box], None]) -> da.Array:
     """Return `array` with checks: `once` runs before any block is given out, and `each` after it is made."""
     passed = delayed(_call, name="dtucker-check")(
@@ -178,6 +195,10 @@ def _box(block_info: Any) -> Box:
 def _generate_block(function: _Opaque, block_info: Any = None) -> Any:
     with single_threaded_blas():
         return function.value(_box(block_info))
+
+
+def _repeated_block(function: _Opaque, block: Array, number: Array, block_info: Any = None) -> Any:
+    return function.value(block, _box(block_info)[1:], number.item())[None]
 
 
 def _call(function: _Opaque) -> None:

@@ -121,12 +121,14 @@ class Snapshot:
         ]
 
 
-def checked_map(source: Input, tensor: Mappable, function: BlockMap, snapshot: Snapshot | None = None) -> Any:
+def checked_map(
+    source: Input, tensor: Mappable, function: BlockMap, snapshot: Snapshot | None = None, dtype: Any = None
+) -> Any:
     """Return `tensor.map(function)`. A lazy result fails if the input changes before it is computed.
 
     The input is compared with `snapshot`, or else with its state now.
     """
-    result = tensor.map(function)
+    result = tensor.map(function, dtype)
     if not is_a(result, "dask.array", "Array") or not (
         listings := (snapshot or Snapshot.of(source)).listings
     ):

@@ -128,6 +128,9 @@ def with_results(
         default = StoredArray(source.raw.array, tuple(output_dims(source)), {}, {"chunks": source.raw.chunks})
         results = result_arrays(part, variables.get(output_path(source.name, source, flat), default))
         variables |= {output_path(name, source, flat): result for name, result in results.items()}
+    if contents.data_model and any(result.members for part in parts for result in part.results):
+        # In the older kinds of NetCDF, no dimension can come before an unlimited one.
+        contents = replace(contents, data_model="NETCDF4")
     return replace(contents, variables=variables)
 
 
@@ -145,8 +148,11 @@ def result_arrays(part: CompletedVariable, like: StoredArray) -> dict[str, Store
                 attrs[key] = stored
         if result.dtype.kind == "f":
             attrs |= _gap_codes(like, result.dtype)
-        values = data.map(result.function, result.dtype)
-        arrays[result.name] = StoredArray(values, like.dims, attrs, encoding, decoded=True)
+        values, dims, own = result.values(data, part.source), like.dims, encoding
+        if result.members:
+            dims = tuple(result.dims(part.source, dims))
+            own = {**encoding, "chunks": encoding.get("chunks") and (1, *encoding["chunks"])}
+        arrays[result.name] = StoredArray(values, dims, attrs, own, decoded=True)
     return arrays
 
 

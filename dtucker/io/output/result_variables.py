@@ -12,8 +12,10 @@ from dtucker.execution.protocols import Mappable
 from dtucker.io.attributes import LINK_KEYS, RANGE_KEYS, ROUNDING_KEYS, only, typed_attrs, without
 from dtucker.io.file_types import Format
 from dtucker.io.input.open import Input
+from dtucker.io.output.members import member_array, member_dim
 from dtucker.io.output_kind import error_attrs
 from dtucker.kernels.protocols import BlockMap
+from dtucker.terms.members import Members, shared_type
 
 UNNAMED = "values"
 # These place a variable on its grid: in CDO, whose names start like the first, and in CF and UGRID.
@@ -23,12 +25,34 @@ GRID_KEYS = ("coordinates", "grid_mapping", "mesh", "location", "geometry", "gri
 
 @dataclass(frozen=True)
 class ResultVariable:
-    """A variable of the output, whose values `function` computes from the data."""
+    """A variable of the output, whose values `function` computes from the data.
+
+    With `members`, they are the members that it makes of those, and have one more dimension.
+    """
 
     name: str
     function: BlockMap
     dtype: np.dtype
     attrs: Mapping[Hashable, Any]
+    members: Members | None = None
+
+    def values(self, data: Mappable, source: Input) -> Any:
+        if self.members is None:
+            return data.map(self.function, self.dtype)
+        return member_array(self.members, data.map(self.function, shared_type(self.dtype)), source.chunks)
+
+    def dims(self, source: Input, own: Sequence[Any] | None = None) -> list[Any]:
+        return [*[member_dim(source)] * bool(self.members), *(own or output_dims(source))]
+
+
+def members_variable(source: Input, shared: BlockMap, members: Members) -> ResultVariable:
+    name, attrs = UNNAMED if source.name is None else str(source.name), _attrs(source)
+    taken = source.raw.other_variables if source.raw.dataset is None else source.raw.dataset.variables
+    names = (f"{name}_members{f'_{k}' if k > 1 else ''}" for k in count(1))
+    attrs = without(attrs, ["actual_range", "ancillary_variables"])
+    attrs["long_name"] = f"plausible fills of {attrs.get('long_name', name)}"
+    free = next(one for one in names if one not in taken)
+    return ResultVariable(free, shared, source.decoder.dtype, attrs, members)
 
 
 def result_variables(

@@ -21,6 +21,7 @@ from dtucker.io.formats.zarr import copy_zarr, create_array, layout_like, quiet_
 from dtucker.io.input.open import Input
 from dtucker.io.output.atomic_write import Draft
 from dtucker.io.output.destinations import check_export, check_sheet
+from dtucker.io.output.members import MemberStore
 from dtucker.io.output.result_variables import CompletedVariable, ResultVariable, output_dims, output_path
 from dtucker.io.output_kind import WideTable
 from dtucker.io.stored_array import StoredArray
@@ -124,7 +125,7 @@ def _write_without_attrs(parts: Sequence[CompletedVariable], path: Path) -> None
     for part in parts:
         data = part.open()
         for result in part.results:
-            dataset[result.name] = output_dims(part.source), data.map(result.function, result.dtype)
+            dataset[result.name] = result.dims(part.source), result.values(data, part.source)
     names = [result.name for part in parts for result in part.results]
     # Only one process can have such a file open for writing, so the driver's threads do the work.
     with dask.config.set(scheduler="threads"):
@@ -174,20 +175,27 @@ def _write_array(
     source: Input, data: Mappable, draft: Draft, result: ResultVariable, name: str | None, scheduler: Any
 ) -> None:
     """Write the chunks of a result that the draft lacks. `name` is its path in the group, if there is one."""
-    raw, step = source.raw, name or result.name
+    raw, step, members = source.raw, name or result.name, result.members
     if step in draft.done:
         array = zarr.open_array(draft.path, path=name or "", mode="r+").with_config(
             {"write_empty_chunks": True}
         )
     else:
         dims = output_dims(source) if raw.dims or (name and raw.origin is not Format.ZARR) else None
-        layout = {"shape": raw.shape, "dtype": result.dtype, "chunks": source.chunks} | layout_like(raw)
+        layout: dict[str, Any] = {"shape": raw.shape, "dtype": result.dtype, "chunks": source.chunks}
+        layout |= layout_like(raw)
+        if members:
+            layout |= {key: (1, *layout[key]) for key in ("chunks", "shards") if key in layout}
+            layout["shape"] = members.count, *raw.shape
+            dims = dims and result.dims(source, dims)
         layout["fill_value"] = np.nan if result.dtype.kind == "f" else None
         array = create_array(draft.path, name, dims, result.attrs, raw.zarr_format or 3, **layout)
-    unit = array.shards or array.chunks
+    unit = (array.shards or array.chunks)[bool(members) :]
     counts = [-(-length // side) for length, side in zip(raw.shape, unit, strict=True)]
     written = WrittenChunks(draft.done.setdefault(step, np.zeros(counts, bool)), draft.advanced)
-    data.write(result.function, Target(array, unit, draft.path, written))
+    data.write(
+        result.function, Target(MemberStore(array, members) if members else array, unit, draft.path, written)
+    )
     if "actual_range" in result.attrs:
         # A run that was resumed has not seen all of the values, so they are read back.
         import dask.array as da

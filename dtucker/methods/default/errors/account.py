@@ -10,6 +10,7 @@ from dtucker.algebra.tucker import whole_box
 from dtucker.methods.default.errors.empty_slices import bridging_errors
 from dtucker.methods.default.errors.imitation import why_not_imitated
 from dtucker.methods.default.errors.regression import Misses, own_factors, regress_errors, residual_of
+from dtucker.methods.default.errors.texture import pile_shifts, with_texture
 from dtucker.methods.default.errors.unsupported import thin_slice_errors, unrelated_groups
 from dtucker.methods.default.holdout import gap_weights, rms
 from dtucker.methods.default.local_correction import window_on
@@ -57,6 +58,7 @@ def measure_errors(
     if tiles is None:
         held_out, growth = fit.found.fits.error, 1.0
         model = ErrorModel(held_out, factors=own_factors(problem, misses, misses.errors / (held_out or 1)))
+        sizes = np.full(len(misses.values), held_out)
         trivial = rms(fit.folds.first(1)[0].sqrt_weights * misses.values)
     else:
         held = HeldOut.of(tiles.all)
@@ -66,9 +68,13 @@ def measure_errors(
         )
         found = regress_errors(problem, fit, tucker, tiles, misses, smoothness, bridges, domain)
         growth = found.in_gaps / _typical(tiles, found.held_out) if found.in_gaps else 1.0
-        model, bridges = found.model, found.other_bridges
+        model, sizes, bridges = found.model, found.held_out, found.other_bridges
         residual = _final_residual(problem, fit, uncorrected, tiles, model)
         model = replace(model, residual=residual, uncorrected=None if change is None else before)
+        if tiles.are_local and found.shallow is not None:
+            model = with_texture(model, tiles.all, misses, sizes, found.shallow, fit.shape)
+    if not fit.is_exact:
+        model = replace(model, piles=pile_shifts(misses, sizes))
 
     # What they cannot show. A list's gaps are nearly all of its cells, and its error is that of its entries.
     for mode, errors in bridges.items():

@@ -49,6 +49,7 @@ class Misses:
 class Regression:
     """The `model` of transformed values, and its standard errors at the `held_out` entries.
 
+    `shallow` is the share of each that it would have at the usual depth.
     `in_gaps` is their RMS in the real gaps, if known. The model lacks the `other_bridges`, which are those of
     the modes in which no slices were held out.
     """
@@ -57,6 +58,7 @@ class Regression:
     held_out: Array
     in_gaps: float | None
     other_bridges: dict[int, Array]
+    shallow: Array | None = None
 
 
 def regress_errors(
@@ -110,9 +112,18 @@ def regress_errors(
     model = replace(
         model, usual=usual, coefficients=tuple(coefficients), limits=limits, factors=factors, ceiling=ceiling
     )
-    in_gaps = _in_real_gaps(model, tiles.folds[0], first, domain) if tiles.are_local else None
+    model = replace(
+        model, usual_depth=float(np.average(table[1], weights=weights)), broadening=coefficients[0]
+    )
+    sizes, shallow, in_gaps = np.minimum(sizes, ceiling), model.shallow_share_at(table[1]), None
+    if tiles.are_local and (real := _in_real_gaps(model, tiles.folds[0], first, domain)).size:
+        # The real gaps are no rougher than the held-out ones, so what else the deep ones gain is broad too.
+        in_gaps, (some, depths) = rms(real[0]), real[:, :: 1 + real.shape[1] // MOST_ENTRIES]
+        rough = rms(sizes * shallow * weights**0.5)
+        while model.broadening < 2 * coefficients[0] and rms(some * model.shallow_share_at(depths)) > rough:
+            model = replace(model, broadening=model.broadening + coefficients[0] / 10)
     others = {mode: own for mode, own in bridges.items() if mode not in modes}
-    return Regression(model, np.minimum(sizes, ceiling), in_gaps, others)
+    return Regression(model, sizes, in_gaps, others, shallow)
 
 
 def _neighbourhoods(
@@ -218,11 +229,11 @@ def own_factors(problem: FitProblem, misses: Misses, ratios: Array) -> OfSlices:
 
 def _in_real_gaps(
     model: ErrorModel, tiles: Sequence[ValidationTile], features: Sequence[list[Array]], domain: Domain
-) -> float | None:
-    """Return the RMS standard error in the tiles' own gaps, if they have any."""
+) -> Array:
+    """Return a row of the standard errors in the tiles' own gaps, and a row of their depths."""
     found = []
     for tile, own in zip(tiles, features, strict=True):
         gaps = np.isnan(tile.window.data.values) & domain.inside(tile.box)
         gaps.flat[tile.positions] = False
-        found.append(model.sizes(own, tile.box)[gaps])
-    return rms(np.concatenate(found)) if any(map(len, found)) else None
+        found.append([model.sizes(own, tile.box)[gaps], own[0][gaps]])
+    return np.hstack(found)
