@@ -27,7 +27,7 @@ def fit_and_fill(data, options):
 
 
 def compare(number, seed):
-    """Print a problem's row, and return its ratio and the number of cells left missing."""
+    """Print a problem's row, and return its ratio, the cells left missing, and if its error is too low."""
     problem = draw_problem(number, seed)
     best, name = min((problem.error(filled), name) for name, filled in plain_fills(problem).items())
     hidden = problem.hidden
@@ -36,23 +36,24 @@ def compare(number, seed):
         (report, filled), seconds = timed(partial(fit_and_fill, problem.given, problem.options))
     except dtucker.InputError as refusal:
         print(f"Problem {number}: {refusal}", file=sys.stderr)
-        row(*start, "refused", "", name, best, np.inf, "", "")
-        return np.inf, 0
+        row(*start, "refused", "", name, best, np.inf, "", "", "")
+        return np.inf, 0, False
     error, missing = problem.error(filled), int(np.isnan(filled[hidden]).sum())
     # The report is in the data's units, even where those are mixed.
     true_rmse = rms(problem.residual(filled)[hidden])
     reported = "none" if report.validation_rmse is None else np.divide(report.validation_rmse, true_rmse)
     left = f"{missing} of {hidden.sum()}" if missing else ""
     ratio = error / max(best, np.finfo(np.float32).eps)
-    row(*start, error, left, name, best, ratio, reported, seconds)
-    return ratio, missing
+    is_warned = any("could not be imitated" in warning for warning in report.warnings)
+    row(*start, error, left, name, best, ratio, reported, "yes" * is_warned, seconds)
+    return ratio, missing, reported != "none" and reported < 0.5 and not is_warned
 
 
 def summarise(results):
     def count(numbers):
         return f"{len(numbers)} ({' '.join(map(str, numbers))})" if numbers else "0"
 
-    ratios = {number: ratio for number, (ratio, _) in results.items()}
+    ratios = {number: ratio for number, (ratio, *_) in results.items()}
     answered = {number: ratio for number, ratio in ratios.items() if np.isfinite(ratio)}
     print(f"\nProblems: {len(ratios)}")
     if answered:
@@ -61,7 +62,9 @@ def summarise(results):
         print(f"Worst ratio: {ratios[worst]:.2f} (problem {worst})")
     print(f"Above {LIMIT}:", count([number for number, ratio in ratios.items() if ratio > LIMIT]))
     print("Of those, refused:", count([number for number in ratios if number not in answered]))
-    print("With cells left missing:", count([number for number, (_, left) in results.items() if left]))
+    print("With cells left missing:", count([number for number, (_, left, _) in results.items() if left]))
+    understated = [number for number, (*_, is_low) in results.items() if is_low]
+    print("Reporting under half the true error, without a warning:", count(understated))
 
 
 def part(text):
@@ -87,7 +90,7 @@ def main():
         parser.error("no problem is left by --only, --problem and --part")
     problem_columns = "problem", "data", "gaps", "shape", "hidden"
     error_columns = "error", "left missing", "best plain fill", "its error", "ratio", "reported / true error"
-    header(*problem_columns, *error_columns, "seconds")
+    header(*problem_columns, *error_columns, "warned", "seconds")
     summarise({number: compare(number, flags.seed) for number in numbers[flags.part]})
 
 
