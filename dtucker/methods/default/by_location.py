@@ -34,7 +34,7 @@ LEARNED_CELLS, LEARNED_LOCATIONS = 2**20, 1024
 # The most numbers that the normal equations of all locations may have, since the driver holds them.
 EQUATION_CELLS = 2**25
 # Further harmonics are tried while the square of the columns, times the cells, stays below this.
-HARMONIC_WORK = 2**31
+HARMONIC_WORK = 2**27
 ROUNDS, STEPS_PER_HARMONIC = 4, 3
 # A series that is learned from short records could not be known outside them. So a location counts by this
 # power of its record's length, relative to the long ones, and by no less than LEAST_WEIGHT.
@@ -189,7 +189,7 @@ def _cycles(problem: FitProblem, fit: LowRankFit, mode: int, folds: Sequence[_Co
             errors = errors_with(tried := kept | {period: max(fitting, default=1)})
             if is_given or (is_gain(errors, best) and recurs(period, tried)):
                 kept, best = tried, errors
-    most = min(most, int((HARMONIC_WORK / sum(fold.block.size for fold in folds)) ** 0.5))
+    most = min(most, int((HARMONIC_WORK / folds[0].block.size) ** 0.5))
     for period in sorted(kept):
         while columns_of(kept) < columns_of(tried := kept | {period: 2 * kept[period]}) <= most:
             if not is_gain(errors := errors_with(tried), best):

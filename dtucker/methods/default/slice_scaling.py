@@ -57,7 +57,9 @@ def choose_scaling(problem: FitProblem, read: FirstRead, search: Search) -> tupl
         f"Scaling the slices of mode {mode} multiplies the held-out error by {own:.3g} in their own spreads, "
         f"and by {overall:.3g} in the data's units."
     )
-    pays = -np.log(own) > WORTH + max(np.log(overall), 0) / TRADE
+    # The error in the data's units may rest on a few entries of one large slice, and so be unsure.
+    doubt = np.sqrt(weights @ before**2) / (weights @ before)
+    pays = -np.log(own) > WORTH + max(np.log(overall) - doubt, 0) / TRADE
     return (scaled_problem, scaled) if pays else (problem, plain)
 
 
@@ -84,7 +86,7 @@ def _uneven_mode(problem: FitProblem, fit: LowRankFit) -> int | None:
         return None
     error, unevenness = fit.found.fits.error, {}
     likeness = neighbour_likeness(fit.stage.model, fit.read.scan.counts)
-    for mode in (mode for mode in range(len(fit.shape)) if mode != problem.geometry.time):
+    for mode in range(len(fit.shape)):
         found = _measured(fit.read, mode)
         telling = (found.counts >= FEWEST_ENTRIES) & (found.spreads > 0)
         if np.count_nonzero(telling) < 2:
@@ -95,6 +97,9 @@ def _uneven_mode(problem: FitProblem, fit: LowRankFit) -> int | None:
         # The slices of a smooth mode share their units, unless two neighbours are grossly unlike.
         jump = max(np.exp(np.abs(np.diff(np.log(spreads))).max()), np.abs(np.diff(means)).max() / spread)
         is_abrupt = jump > GROSS or likeness[mode] < ALIKE
+        if mode == problem.geometry.time:
+            # Storms and calms are in the same units, so a step must be far beyond the wide ones.
+            is_abrupt = max(spreads.max(), np.abs(means - mean).max()) > GROSS * np.quantile(spreads, 0.9)
         if is_abrupt and ((is_large and not fit.found.leaves_noise) or NONSENSE * spreads.min() < error):
             unevenness[mode] = np.log(np.mean(spreads**2) + means.var()) / 2 - np.log(spreads).mean()
     return max(unevenness, key=unevenness.__getitem__, default=None)
@@ -137,7 +142,11 @@ def measure_slices(
     mean, spread = np.median(found.means[found.counts > 0]), np.median(spreads)
     deviations = np.hypot((found.means - mean) / spread, 2**0.5 * np.log(spreads / spread))
     if (usual := varies & (deviations * np.sqrt(found.counts) < CHANCE)).any():
-        centres, spreads = np.where(usual, centres[usual].min(), centres), np.where(usual, spread, spreads)
+        # The others get the mean of those, unless they start at a zero of their own.
+        start = centres[usual].min()
+        matched = np.fmin(found.means - (mean - start) * spreads / spread, centres)
+        centres = np.where(usual, start, np.where(varies & (centres != 0), matched, centres))
+        spreads = np.where(usual, spread, spreads)
     bounds = np.stack([np.where(found.lowest >= 0, 0, -np.inf), np.full(len(centres), np.inf)])
     for row, sample in samples.items():
         low, bounds[1, row] = piled_up(sample, found.lowest[row], found.highest[row])

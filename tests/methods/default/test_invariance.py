@@ -70,6 +70,17 @@ def test_one_of_several_variables_in_far_other_units(factor):
     assert ratio(in_other_units(gappy, "variable", factor, 0)) == pytest.approx(1, abs=0.05)
 
 
+def test_one_step_in_fahrenheit():
+    gappy, ratio = case("noisy", 0)
+    assert ratio(in_other_units(gappy, "time", 1.8, 32)) == pytest.approx(1, abs=0.05)
+
+
+def test_one_step_in_far_larger_units_does_not_spoil_the_others():
+    gappy, ratio = case("noisy", 0)
+    # The other steps get units of their own too, which costs a little. Unscaled, the error is five times.
+    assert ratio(in_other_units(gappy, "time", 1e3, 0)) < 1.15
+
+
 @pytest.mark.parametrize("station", [0, 59])
 def test_one_station_among_many_in_far_smaller_units(station):
     truth, gappy = stations(1)
