@@ -21,7 +21,11 @@ from dtucker.methods.default.low_rank.rank_growth import (
     spectral_start,
 )
 from dtucker.methods.default.low_rank.rank_growth_on_lists import ListGrowth
-from dtucker.methods.default.low_rank.residual_tests import has_no_missing_direction, has_spectral_gap
+from dtucker.methods.default.low_rank.residual_tests import (
+    has_no_missing_direction,
+    has_no_smooth_mode,
+    has_spectral_gap,
+)
 from dtucker.methods.default.low_rank.stage import (
     PROPORTIONAL,
     STAGE_GAIN,
@@ -79,8 +83,8 @@ FAINT, DOMINANT = 3.0, 0.25
 # A residual is tested for being noise if shrinkage is less than the share MOSTLY_NOISE of it, and if the
 # model would stand clear of WIDE_GAP times the noise. No test can follow a spectrum that sinks slowly.
 MOSTLY_NOISE, WIDE_GAP = 0.25, 8
-# A stage is not overfitted if its held-out error is at most this many times its residual.
-NOT_OVERFITTED = 1.25
+# A stage is not overfitted if its held-out error is at most NOT_OVERFITTED times its residual.
+NOT_OVERFITTED, INTERPOLATING = 1.25, 10
 
 
 @dataclass(frozen=True)
@@ -176,6 +180,13 @@ def _advance(
         best, stale = fits, state.stale + 1
     else:
         stale = state.stale + 1 + (fits.error > CLEARLY_WORSE * best.error)
+    # Closer fits may still find an exact rank, but on smooth data they only interpolate.
+    if (
+        stale
+        and fits.error > INTERPOLATING * stage.error
+        and not has_no_smooth_mode(stage.model, problem.counts)
+    ):
+        stale = max(stale, schedule.patience)
     stale *= not _has_collapsed(stage, problem)
     ended = PathState((), best, stale, state.stages + 1)
 
