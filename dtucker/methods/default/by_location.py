@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from math import prod
 
@@ -94,6 +94,16 @@ class _Columns:
             holdout.sqrt_weights[kept],
         )
 
+    @cached_property
+    def emphasis(self) -> Array:
+        """How much each location counts towards the series."""
+        counts = np.count_nonzero(self.block.values == self.block.values, axis=0)
+        return np.asarray(np.clip((counts / np.quantile(counts, 0.9)) ** COMPLETENESS, LEAST_WEIGHT, 1))
+
+    @property
+    def emphasised(self) -> Array:
+        return self.emphasis * (1 if self.block.weights is None else self.block.weights)
+
     def without_steps(self, held: Array) -> "_Columns":
         """Return the series with all the entries of some steps held out, in place of their own."""
         values = self.block.values
@@ -174,7 +184,7 @@ def _cycles(problem: FitProblem, fit: LowRankFit, mode: int, folds: Sequence[_Co
 
     def recurs(period: float, tried: Cycles) -> bool:
         """Any waves take up smooth variation, but only a true cycle predicts one turn from the others."""
-        if np.ptp(positions) < FEWEST_CYCLES * period:
+        if period != own and np.ptp(positions) < FEWEST_CYCLES * period:
             return True
         turns = (positions - positions.min()) // period % FEWEST_CYCLES
         parts = [folds[0].without_steps(turns == k) for k in range(FEWEST_CYCLES)]
@@ -225,37 +235,42 @@ def _grow(
     columns: _Columns, mode: int, positions: Array, cycles: Cycles, most: int
 ) -> Iterator[tuple[ByLocation, Array]]:
     """Yield the term with no series and then with 1, 2, 4 and so on, each with its held-out errors."""
-    block, fixed, rng = (
-        columns.block,
-        level_and_cycles(positions, cycles.items()),
-        np.random.default_rng(0),
-    )
-    counts = np.count_nonzero(block.values == block.values, axis=0)
-    emphasis = np.clip((counts / np.quantile(counts, 0.9)) ** COMPLETENESS, LEAST_WEIGHT, 1)
-    weights, series = emphasis * (1 if block.weights is None else block.weights), np.zeros((len(fixed), 0))
+    fixed, rng = level_and_cycles(positions, cycles.items()), np.random.default_rng(0)
+    series, prior = np.zeros((len(fixed), 0)), None
     while True:
         basis = np.hstack([fixed, series])
-        prior, coefficients, _ = learn_prior(columns.regress(basis), 2 * ROUNDS)
-        predicted = (basis @ coefficients.T)[columns.steps, columns.locations]
+        prior, coefficients, _ = learn_prior(columns.regress(basis), ROUNDS * (1 + (prior is None)), prior)
+        predicted = basis @ coefficients.T
         term = ByLocation(mode, positions, tuple(cycles.items()), series, prior, np.zeros(0))
-        yield term, (predicted - columns.values) * columns.sqrt_weights
+        yield term, (predicted[columns.steps, columns.locations] - columns.values) * columns.sqrt_weights
         if (added := min(max(series.shape[1], 1), most - series.shape[1])) <= 0:
             return
-        residual = np.nan_to_num((block.values - basis @ coefficients.T) * np.sqrt(weights))
-        series = np.hstack([series, leading_directions(residual, added, rng)[0] * len(fixed) ** 0.5])
-        for _ in range(ROUNDS):
-            _, coefficients, noise = learn_prior(columns.regress(np.hstack([fixed, series])), ROUNDS - 1)
-            regressions = Regressions.of(block.values, weights, coefficients)
-            series = solve_series(regressions, fixed, float(np.average(noise, weights=emphasis)))
-            series -= series.mean(axis=0)
-            series /= series.std(axis=0) + 1e-30
+        residual = np.nan_to_num((columns.block.values - predicted) * np.sqrt(columns.emphasised))
+        more = leading_directions(residual, added, rng)[0] * len(fixed) ** 0.5
+        series, prior = _refined(columns, fixed, np.hstack([series, more]))
 
 
-def learn_prior(regressions: Regressions, rounds: int) -> tuple[LocationPrior, Array, Array]:
+def _refined(columns: _Columns, fixed: Array, series: Array) -> tuple[Array, LocationPrior]:
+    """Return better series beside the `fixed` columns, and their prior, by alternating regressions."""
+    prior = None
+    for _ in range(ROUNDS):
+        regressions = columns.regress(np.hstack([fixed, series]))
+        prior, coefficients, noise = learn_prior(regressions, 1 if prior else ROUNDS - 1, prior)
+        regressions = Regressions.of(columns.block.values, columns.emphasised, coefficients)
+        series = solve_series(regressions, fixed, float(np.average(noise, weights=columns.emphasis)))
+        series -= series.mean(axis=0)
+        series /= series.std(axis=0) + 1e-30
+    assert prior is not None
+    return series, prior
+
+
+def learn_prior(
+    regressions: Regressions, rounds: int, start: LocationPrior | None = None
+) -> tuple[LocationPrior, Array, Array]:
     """Return the prior by EM, and each location's coefficients and noise under it."""
     size, weights = regressions.rhs.shape[-1], regressions.weights
     power = float(regressions.sums_of_squares.sum() / weights.sum()) + 1e-12
-    prior = LocationPrior(np.zeros(size), np.full(size, power), power / 20)
+    prior = start or LocationPrior(np.zeros(size), np.full(size, power), power / 20)
     noise = np.full(len(weights), prior.noise)
     for _ in range(rounds):
         inverses = np.linalg.inv(prior.ridged(regressions, noise))
@@ -313,6 +328,9 @@ def learn_by_location(
         columns = _Columns.of(
             nothing, mode, fit.subsample.grid[mode], fit.shape[mode], monitor.rng("locations")
         )
-        *_, (term, _) = _grow(columns, mode, term.positions, dict(term.cycles), term.series.shape[1])
+        series, fixed = term.series, level_and_cycles(term.positions, term.cycles)
+        series, prior = _refined(columns, fixed, series) if series.size else (series, term.prior)
+        prior = learn_prior(columns.regress(np.hstack([fixed, series])), ROUNDS, prior)[0]
+        term = replace(term, series=series, prior=prior)
         every = term.kernel(fit.sample.block)
     return replace(term.fitted_to(every).bridged(tiles.occupied, positions), share=share), tiles
