@@ -124,9 +124,11 @@ def kriged_slices(array: Array, mode: int, known: Array, positions: Array) -> Ar
 
 def interpolation(wanted: Array, known: Array) -> Array:
     """Return the matrix that interpolates linearly from the ascending positions `known` to `wanted`."""
-    return np.stack([np.interp(wanted, known, unit) for unit in np.eye(len(known))], 1).astype(np.float32)
+    places = np.interp(wanted, known, np.arange(len(known)))
+    return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(len(known))), 0), np.float32)
 
 
+@lru_cache(maxsize=64)
 def log_spaced_interpolation(length: int, ratio: float) -> Array:
     """Return the matrix that interpolates linearly to `length` indices from knots that grow by `ratio`."""
     knots = [0]

@@ -9,7 +9,7 @@ to have noise of variance `(1/t − 1) / q` beyond the field's own, where q is t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from dtucker.algebra.products import Array, mode_product, rotate
 SHORTEST_HALVED, ROUGHEST_HALVED = 20, 0.3
 # A coarse cell counts as observed with this share of the usual number of observed children.
 QUORUM = 0.4
+# A coarser grid takes more steps, by this power of the ratio of the cells.
+COARSE_STEPS = 0.7
 # A step that gains less than this for each gap ends the descent; one draw from the field would cost 1.
 SETTLED = 1e-6
 # Waves count as long below this share of the mean precision.
@@ -56,12 +58,8 @@ class Prior:
         limit = min(2 * min(roughness.values(), default=0), ROUGHEST_HALVED)
         bases, positions, transfers = list(self.bases), list(self.positions), {}
         for mode in (mode for mode, value in roughness.items() if value <= limit):
-            fine = np.asarray(positions[mode])
-            pairs = np.argsort(np.argsort(fine)) // 2
-            down = (pairs == np.arange((len(fine) + 1) // 2)[:, None]).astype(np.float32)
-            down /= down.sum(axis=1, keepdims=True)
-            positions[mode] = coarse = down @ fine
-            bases[mode], transfers[mode] = laplacian_basis(coarse), (down, interpolation(fine, coarse))
+            line = np.asarray(positions[mode], float)
+            positions[mode], bases[mode], transfers[mode] = _halved((line - line[0]).tobytes())
         if not transfers:
             return None
         variances = self.variances[tuple(slice(len(basis)) for basis in bases)]
@@ -72,6 +70,17 @@ class Prior:
         """Return half the mean squared difference of neighbours along `mode`, over the variance."""
         marginal = np.moveaxis(self.variances, mode, 0).reshape(len(self.bases[mode]), -1).sum(axis=1)
         return float(marginal @ (1 - np.cos(np.linspace(0, np.pi, len(marginal), False))) / marginal.sum())
+
+
+@lru_cache(maxsize=64)
+def _halved(positions: bytes) -> tuple[Array, Array, tuple[Array, Array]]:
+    """Return the positions of the pairs of rows, their basis, and the matrices down to them and up."""
+    fine = np.frombuffer(positions)
+    pairs = np.argsort(np.argsort(fine)) // 2
+    down = (pairs == np.arange((len(fine) + 1) // 2)[:, None]).astype(np.float32)
+    down /= down.sum(axis=1, keepdims=True)
+    coarse = down @ fine
+    return coarse, laplacian_basis(coarse), (down, interpolation(fine, coarse))
 
 
 def krige(values: Array, guess: Array, trust: Array, prior: Prior, steps: int) -> Array:
@@ -88,7 +97,7 @@ def krige(values: Array, guess: Array, trust: Array, prior: Prior, steps: int) -
         for mode, (down, _) in transfers.items():
             sums, counts, mean = (mode_product(array, down, mode) for array in (sums, counts, mean))
         seen = (counts > QUORUM * counts.sum() / max(np.count_nonzero(counts), 1)).astype(np.float32)
-        more = round(max(steps, 2) * (trust.size / seen.size) ** 0.7)
+        more = round(max(steps, 2) * (trust.size / seen.size) ** COARSE_STEPS)
         correction = krige(mean + sums / np.maximum(counts, 1e-6), mean, seen, coarser, more) - mean
         for mode, (_, up) in transfers.items():
             correction = mode_product(correction, up, mode)

@@ -199,7 +199,13 @@ def _in_a_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _roughly_learned(monkeypatch):
     """A field has its effect long before it is well learned."""
-    for name, value in {"ROUNDS": 1, "ROUND_WORK": 1, "MOST_STEPS": 2}.items():
+    for name, value in {
+        "ROUNDS": 1,
+        "ROUND_WORK": 1,
+        "ROUND_STEPS": 2,
+        "MOST_STEPS": 2,
+        "ROUGH_ROUNDS": 1,
+    }.items():
         monkeypatch.setattr(local_correction, name, value)
 
 

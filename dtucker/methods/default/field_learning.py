@@ -8,11 +8,12 @@ that does not slow down as the gaps grow.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, product
 
 import numpy as np
 
 from dtucker.algebra.interpolation import log_spaced_interpolation
-from dtucker.algebra.products import Array, along, mode_inner, mode_product, multiply
+from dtucker.algebra.products import Array, mode_inner, mode_product, multiply, outer
 from dtucker.kernels.protocols import Each
 from dtucker.terms.field_layout import Layout
 from dtucker.terms.kriging import Prior, krige, prior_on
@@ -22,8 +23,10 @@ from dtucker.terms.window import FieldTarget, Window
 # Variances are a product of one fine curve for each mode and one coarse table over all modes.
 FINE_RATIO, COARSE_RATIO = 1.3, 2.0
 # A band with fewer coefficients than about this keeps the variance that its neighbours give it.
-INERTIA = 12.0
+INERTIA = 5.0
 SMALLEST_VARIANCE = 1e-9
+# Tiles of fewer cells, such as those of a long series, would spend their time in calls unless stacked.
+STACKED_CELLS = 2**15
 
 
 @dataclass(frozen=True)
@@ -51,38 +54,26 @@ class FieldKind:
 
 
 def learn_field(
-    windows: Sequence[Window],
-    start: FieldKind | Field,
-    rounds: int,
-    steps: int,
-    rng: np.random.Generator,
-    each: Each,
+    windows: Sequence[Window], kind: FieldKind, rounds: int, steps: int, rng: np.random.Generator, each: Each
 ) -> Field:
-    """Learn the field of the `windows`, from an earlier one or from the data with the prediction's fill."""
-    windows = [window.arranged(start.layout) for window in windows]
+    """Learn the field of the `windows`, starting from the data with the prediction's fill."""
+    windows = [window.arranged(kind.layout) for window in windows]
     shape, tiles = windows[0].data.shape, []
     for window in windows:
-        (values, guess, _), trust = start.target.forward(window), window.trust
+        (values, guess, _), trust = kind.target.forward(window), window.trust
         signs = rng.integers(2, size=shape, dtype=np.int8).astype(np.float32) * 2 - 1
         # Signs in the waves' basis have the same power in every band, which leaves the ratio less to chance.
         noise = prior_on([None] * len(shape), window.positions, signs).synthesise(signs)
         filled = values * trust + guess * (1 - trust)
         tiles.append(_Tile(values, filled, trust, window.positions, noise, np.zeros_like(values)))
-    if isinstance(start, Field):
-        # The first round only brings the fills up to the field.
-        field, first = start, -1
-    else:
-        field, first = _first_field(start, tiles), 0
-    has_bases = any(basis is not None for basis in field.bases)
-
-    for turn in range(first, rounds):
-        solved = list(
-            each(partial(_solve, field, steps), [(tile, draw) for tile in tiles for draw in (False, True)])
-        )
-        data, draws = solved[::2], solved[1::2]
-        tiles = [replace(t, filled=a.filled, miss=b.miss) for t, a, b in zip(tiles, data, draws, strict=True)]
-        if turn < 0:
-            continue
+    stacks = _stacks(tiles)
+    field, has_bases = _first_field(kind, tiles), any(basis is not None for basis in kind.bases)
+    for turn in range(rounds):
+        solved = list(each(partial(_solve, field, steps), [*product(stacks, (False, True))]))
+        data, draws = list(chain(*solved[::2])), list(chain(*solved[1::2]))
+        pairs = zip(solved[::2], solved[1::2], strict=True)
+        stacks = [[replace(a, miss=b.miss) for a, b in zip(*pair, strict=True)] for pair in pairs]
+        tiles = list(chain(*stacks))
         if has_bases and turn % 2 and turn < rounds - 1:
             field = _refit(field, tiles, [tile.filled + tile.miss for tile in tiles], sweeps=2)
         else:
@@ -108,16 +99,41 @@ def _prior(field: Field, tile: _Tile) -> Prior:
     return prior_on(field.bases, tile.positions, field.variances)
 
 
-def _solve(field: Field, steps: int, job: tuple[_Tile, bool]) -> _Tile:
-    tile, draw = job
-    prior = _prior(field, tile)
+def _stacks(tiles: Sequence[_Tile]) -> list[list[_Tile]]:
+    """Group the small tiles whose rows are spaced alike, and which so have the same prior."""
+    groups: dict[object, list[_Tile]] = {}
+    for k, tile in enumerate(tiles):
+        spacing = tuple((rows - rows[0]).round(6).tobytes() for rows in tile.positions)
+        groups.setdefault(spacing if tile.values.size < STACKED_CELLS else k, []).append(tile)
+    return list(groups.values())
+
+
+def _solve(field: Field, steps: int, job: tuple[list[_Tile], bool]) -> list[_Tile]:
+    """Krige the data of a stack of tiles, or a draw for each."""
+    tiles, draw = job
+    prior = _prior(field, tiles[0])
     if not draw:
-        return replace(tile, filled=krige(tile.values, tile.filled, tile.trust, prior, steps))
-    truth = prior.synthesise(np.sqrt(field.variances) * prior.analyse(tile.noise))
-    # The draw starts from as good a guess as the data did, so that an unfinished descent treats both alike.
-    guess = np.zeros_like(truth) if field.target.residual and not tile.miss.any() else truth - tile.miss
-    filled = krige(truth + _extra_noise(tile, prior), guess, tile.trust, prior, steps)
-    return replace(tile, filled=filled, miss=truth - filled)
+        means = _krige_together([(t.values, t.filled, t.trust) for t in tiles], prior, steps)
+        return [replace(tile, filled=mean) for tile, mean in zip(tiles, means, strict=True)]
+    truths, problems = (
+        [prior.synthesise(np.sqrt(field.variances) * prior.analyse(t.noise)) for t in tiles],
+        [],
+    )
+    for tile, truth in zip(tiles, truths, strict=True):
+        # The draw starts from as good a guess as the data did, so an unfinished descent treats both alike.
+        guess = np.zeros_like(truth) if field.target.residual and not tile.miss.any() else truth - tile.miss
+        problems.append((truth + _extra_noise(tile, prior), guess, tile.trust))
+    solved = zip(tiles, truths, _krige_together(problems, prior, steps), strict=True)
+    return [replace(tile, filled=mean, miss=truth - mean) for tile, truth, mean in solved]
+
+
+def _krige_together(problems: Sequence[tuple[Array, Array, Array]], prior: Prior, steps: int) -> list[Array]:
+    """Krige several tiles as one, along a further mode in which they are independent."""
+    if (count := len(problems)) == 1:
+        return [krige(*problems[0], prior, steps)]
+    values, guess, trust = map(np.stack, zip(*problems, strict=True))
+    bases, variances = (np.eye(count, dtype=np.float32), *prior.bases), np.stack([prior.variances] * count)
+    return list(krige(values, guess, trust, Prior(bases, (None, *prior.positions), variances), steps))
 
 
 def _extra_noise(tile: _Tile, prior: Prior) -> Array | float:
@@ -154,16 +170,18 @@ def _refit(field: Field, tiles: Sequence[_Tile], arrays: Sequence[Array], sweeps
 
 def _rescale(variances: Array, found: Array, expected: Array) -> Array:
     """Return `variances` times a smooth version of `found / expected`."""
-    found, expected, order = found / variances, expected / variances, variances.ndim
-    factor = np.ones_like(variances)
+    found, expected = found / variances, expected / variances
+    ones = [np.ones((1, length), np.float32) for length in variances.shape]
+    curves = list(ones)
     for mode, length in enumerate(variances.shape):
-        hats, others = (
-            log_spaced_interpolation(length, FINE_RATIO),
-            tuple(m for m in range(order) if m != mode),
-        )
-        ratios = (found.sum(others) @ hats + INERTIA) / ((expected * factor).sum(others) @ hats + INERTIA)
-        factor *= along(np.exp(hats @ np.log(ratios)), mode, order)
+        hats = log_spaced_interpolation(length, FINE_RATIO)
+        above, below = multiply(found, ones, mode).ravel(), multiply(expected, curves, mode).ravel()
+        curves[mode] = np.exp(hats @ np.log((above @ hats + INERTIA) / (below @ hats + INERTIA)))[None]
+    factor = outer([curve[0] for curve in curves])
     table = [log_spaced_interpolation(length, COARSE_RATIO) for length in variances.shape]
-    sums = [multiply(array, [hats.T for hats in table]) + INERTIA for array in (found, expected * factor)]
-    result = variances * factor * np.exp(multiply(np.log(sums[0] / sums[1]), table))
-    return np.asarray(np.maximum(result, SMALLEST_VARIANCE * max(float(result.mean()), SMALLEST_VARIANCE)))
+    expected *= factor
+    sums = [multiply(array, [hats.T for hats in table]) + INERTIA for array in (found, expected)]
+    factor *= np.exp(multiply(np.log(sums[0] / sums[1]), table))
+    factor *= variances
+    least = SMALLEST_VARIANCE * max(float(factor.mean()), SMALLEST_VARIANCE)
+    return np.asarray(np.maximum(factor, least, out=factor))

@@ -1,10 +1,11 @@
-"""Choosing the local correction: which Gaussian fields, in which shares, kriged for how many steps."""
+"""Choosing the local correction: which spectra or stencil, in which shares, kriged for how many steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, combinations, product
 from math import prod
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from dtucker.methods.default.stencil_learning import first_stencil, learn_stenci
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.default.validation_tiles import (
     HeldOut,
-    Known,
     ValidationTile,
     ValidationTiles,
 )
@@ -31,42 +31,44 @@ from dtucker.terms.tiles import LONGEST_WHOLE
 from dtucker.terms.transform import Transform
 from dtucker.terms.window import FieldTarget, Window
 
-# A field is learned on about LEARNED_CELLS cells, in ROUNDS rounds of about ROUND_WORK cell-steps.
-LEARNED_CELLS, ROUND_WORK, ROUNDS = 600_000, 1_200_000, 6
-# A stencil is learned on about this many cells.
-STENCIL_CELLS = 2**20
-# Each tile costs a call however small it is, and those of a series are tiny.
-MOST_TILES = 32
-# The fields that are kept go on learning on all the entries, with CARE times the steps. That would overfit
-# bases with more entries than the share FEW of the cells, so those are learned afresh, as was validated.
-CARE, FEW = 3, 0.002
-# Learning has gone astray if a field's error, after CHECK_STEPS of kriging, has grown by this factor.
-ASTRAY, CHECK_STEPS = 1.05, 8
-FEWEST_STEPS, MOST_STEPS = 2, 64
+# A spectrum is learned on about LEARNED_CELLS cells, in ROUNDS rounds of about ROUND_WORK cell-steps, which
+# are from FEWEST_STEPS to ROUND_STEPS steps. Each tile costs a call, so there are at most MOST_TILES.
+LEARNED_CELLS, ROUNDS, ROUND_WORK, FEWEST_STEPS, ROUND_STEPS, MOST_TILES = 600_000, 6, 600_000, 3, 12, 32
+# Every spectrum first gets up to ROUGH_ROUNDS of the fewest steps. It is dropped unless it then has a share,
+# or an error within the factor ROUGHLY_CLOSE of the best. Once it is learned well, that factor is CLOSE.
+ROUGH_ROUNDS, ROUGHLY_CLOSE, CLOSE = 3, 1.03, 1.01
+# Bases with more entries than this share of the cells would flatter entries that they have seen.
+FEW = 0.002
+# A fill takes about FILL_WORK cell-steps, in at most MOST_STEPS steps. Under ROUND_STEPS, more are tried.
+FILL_WORK, MOST_STEPS = 8_000_000, 64
 # A field, or a doubling of the steps, must lower the error by the share WORTH, and by PRICE more for each
 # doubling of the job's time. Without a field that is JOB_SECONDS, and CELL_NANOSECONDS for each cell.
 WORTH, PRICE, JOB_SECONDS, CELL_NANOSECONDS = 0.004, 0.04, 5.0, 60.0
-LARGE_CELLS = 2**26
-# A field is close to the best if its error is within this factor.
-CLOSE = 1.02
 # Data that is never negative and at least this skewed is taken to be like counts.
 SKEWED = 1.0
+# The number of the stencil among the candidates.
+STENCIL = -1
+
+T = TypeVar("T")
+# For each candidate by its number, a field for each fold.
+Tried = dict[int, list[AnyField]]
+# The number of a candidate, and the fold to learn it on or None for all the entries.
+Job = tuple[int, int | None]
 
 
 @dataclass(frozen=True)
 class _Blend:
     """The candidates that are kept, their shares, what they add at the held-out entries, and its error.
 
-    The error is raised by what the fields must gain to be worth their time. The `close` candidates are nearly
-    as good, each alone, as the best one is.
+    That error, and the error of each candidate `alone`, are raised by what must be gained for the time.
     """
 
     kept: list[int]
-    close: list[int]
     shares: Array
     steps: int
     change: Array
     error: float
+    alone: dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -112,45 +114,28 @@ def learn_local_correction(
     monitor, positions = problem.monitor, problem.geometry.positions
     if tiles is None or not tiles.are_local or monitor.options.local is False:
         return None, None
-    held = HeldOut.of(tiles.all)
+    held, folds = HeldOut.of(tiles.all), tiles.folds
     candidates = _candidates(problem, fit, held, smoothness, layouts, tiles.are_large, bool(fill.terms))
+    learner = _Learner(problem, fill, tiles, candidates, fit.read.scan.counts)
 
-    def kind_of(candidate: _Candidate, known: Known) -> FieldKind:
-        return candidate.kind(positions, [known.get(m, n > 0) for m, n in enumerate(fit.read.scan.counts)])
-
-    # The candidates that the first half of the folds finds no use for are not learned on the others.
-    learned: dict[int, list[AnyField]] = {j: [] for j in range(len(candidates))}
-    if tiles.are_large and (first := first_stencil(problem, tiles.all[0], candidates[0].target.floor)):
-        learn = partial(learn_stencil, first, tiles.folds[0], STENCIL_CELLS, problem.backend.each)
-        learned[len(candidates)] = [monitor.recall("stencil", learn)] * len(tiles.folds)
-    for count in sorted({-(-len(tiles.folds) // 2), len(tiles.folds)}):
-        for j, fields in learned.items():
-            for k in range(len(fields), count):
-                windows, kind = (
-                    [tile.window for tile in tiles.folds[k]],
-                    kind_of(candidates[j], tiles.known[k]),
-                )
-                fields.append(_learn(f"field {j} fold {k}", windows, kind, problem))
-            if monitor.is_interrupted:
-                return None, None
-        blend = _best_blend(problem, tiles.folds[:count], learned, count == len(tiles.folds))
-        if not (learned := {j: learned[j] for j in sorted({*blend.kept, *blend.close})}):
-            break
-    if not blend.kept:
+    # Every candidate is judged roughly on the first fold, and only those that may win are learned well.
+    tried = learner.on_first_fold(range(len(candidates)), is_rough=True)
+    if tiles.are_large and (first := first_stencil(problem, folds[0][0], candidates[0].target.floor)):
+        learn = partial(learn_stencil, first, tiles.all, problem)
+        tried[STENCIL] = [monitor.recall("stencil", learn)] * len(folds)
+    tried = _contenders(problem, tiles, tried, FEWEST_STEPS, ROUGHLY_CLOSE)
+    tried |= learner.on_first_fold(sorted(set(tried) - {STENCIL}), is_rough=False)
+    if len(folds) > 1:
+        tried = learner.on_every_fold(_contenders(problem, tiles, tried, ROUND_STEPS, CLOSE))
+    if monitor.is_interrupted:
+        return None, None
+    if not (blend := _best_blend(problem, folds, tried)).kept:
         monitor.decide("There is no local correction, since no field lowers the held-out error.")
         return None, None
     gain = 1 - held.rms(held.predicted + blend.change - held.values) / held.rms(held.predicted - held.values)
     monitor.decide(f"A local correction of {len(blend.kept)} fields lowers the held-out error by {gain:.1%}.")
 
-    fields = [learned[j][0] for j in blend.kept]
-    windows = [window_on(box, data, fill, problem) for box, data in tiles.complete]
-    for k, j in enumerate(blend.kept if windows else ()):
-        if not isinstance(earlier := fields[k], Field):
-            continue
-        relearned = _learn(f"field {k}", windows, kind_of(candidates[j], {}), problem, earlier)
-        # Learning can go astray where gaps are wide, so no field is used that the first fold has not checked.
-        before, after = (_error(field, tiles.folds[0], problem) for field in (fields[k], relearned))
-        fields[k] = relearned if after < ASTRAY * before else fields[k]
+    fields = learner.on_all_entries({j: tried[j][0] for j in blend.kept})
     inliers, weights = problem.data.inliers, None
     if fit.is_whole and not fit.sample.is_listed and (given := fit.sample.block.weights) is not None:
         # A gap has no weight of its own, and other data may be observed there.
@@ -198,68 +183,125 @@ def _candidates(
     return list({(c.target, c.layout, c.learned_modes(geometry.positions)): c for c in candidates}.values())
 
 
+def _shared_out(problem: FitProblem, work: Callable[[Each, Any], T], jobs: Sequence[Any]) -> list[T]:
+    """Do the jobs on threads if there are several, and otherwise let the one job use the threads."""
+    outer, inner = (problem.backend.each, map) if len(jobs) > 1 else (map, problem.backend.each)
+    return list(outer(partial(work, inner), jobs))
+
+
+@dataclass(frozen=True)
+class _Learner:
+    """Learns the spectra of the `candidates`, by their numbers. The slices have these `counts` of entries."""
+
+    problem: FitProblem
+    fill: Fill
+    tiles: ValidationTiles
+    candidates: Sequence[_Candidate]
+    counts: Sequence[Array]
+
+    def on_first_fold(self, numbers: Iterable[int], is_rough: bool) -> Tried:
+        fields = self._learned("rough" if is_rough else "first", [(j, 0) for j in numbers], is_rough)
+        return {j: [field] for (j, _), field in fields.items()}
+
+    def on_every_fold(self, tried: Tried) -> Tried:
+        folds = range(len(self.tiles.folds))
+        others = self._learned(
+            "other", [(j, k) for j in tried for k in folds[1:] if self._is_own(tried[j][0])]
+        )
+        return {j: [others.get((j, k), tried[j][0]) for k in folds] for j in tried}
+
+    def on_all_entries(self, fields: dict[int, AnyField]) -> list[AnyField]:
+        """Learn again the fields that hold only for their fold, and any field of small data."""
+        is_small = prod(self.problem.data.shape) * FEWEST_STEPS <= ROUND_WORK
+        again = [
+            j for j, field in fields.items() if self.tiles.complete and (is_small or self._is_own(field))
+        ]
+        last = self._learned("last", [(j, None) for j in again])
+        return [last.get((j, None), field) for j, field in fields.items()]
+
+    def _is_own(self, field: AnyField) -> bool:
+        """Return whether a field holds only for its fold: its bases lack slices, or are large."""
+        if not isinstance(field, Field):
+            return False
+        entries = sum(basis.size for basis in field.bases if basis is not None)
+        return entries > (0 if self.tiles.known[0] else FEW * field.variances.size)
+
+    def _learned(self, name: str, jobs: Sequence[Job], is_rough: bool = False) -> dict[Job, Field]:
+        monitor, work = self.problem.monitor, partial(self._learn, is_rough)
+        monitor.read(0)
+        if monitor.is_interrupted:
+            return {}
+        fields = monitor.recall(f"{name} fields", lambda: tuple(_shared_out(self.problem, work, jobs)))
+        return dict(zip(jobs, fields, strict=True))
+
+    def _learn(self, is_rough: bool, each: Each, job: Job) -> Field:
+        (j, k), problem, tiles = job, self.problem, self.tiles
+        if k is None:
+            known, windows = {}, [window_on(box, data, self.fill, problem) for box, data in tiles.complete]
+        else:
+            known, windows = tiles.known[k], [tile.window for tile in tiles.folds[k]]
+        occupied = [known.get(mode, counts > 0) for mode, counts in enumerate(self.counts)]
+        kind = self.candidates[j].kind(problem.geometry.positions, occupied)
+        return _learn(windows, kind, is_rough, problem.monitor.rng(f"field {j} fold {k}"), each)
+
+
 def _learn(
-    name: str, windows: Sequence[Window], kind: FieldKind, problem: FitProblem, earlier: Field | None = None
+    windows: Sequence[Window],
+    kind: FieldKind,
+    is_rough: bool,
+    rng: np.random.Generator,
+    each: Each,
 ) -> Field:
-    """Learn a field on some tiles of the `windows`. With an `earlier` one, go on from that with more care."""
-    monitor, tiles = problem.monitor, []
+    """Learn a spectrum on some tiles of the `windows`."""
+    tiles = []
     for window in windows:
         tiling = kind.layout.tiling(window.positions)
         tiles += [(window, tiling.tile(index).box) for index in product(*map(range, tiling.counts))]
-    tiles = [tiles[k] for k in monitor.rng("learned tiles").permutation(len(tiles))]
+    tiles = [tiles[k] for k in rng.permutation(len(tiles))]
     chosen = well_observed([window.data.values[box] for window, box in tiles], LEARNED_CELLS)
-    windows = [tiles[k][0].crop(tiles[k][1]) for k in chosen]
-    size = windows[0].data.size
-    start: Field | FieldKind = kind
-    windows = windows[: max(min(LEARNED_CELLS // size, MOST_TILES), 1 + (size < 2 * LEARNED_CELLS))]
-    if earlier and sum(basis.size for basis in kind.bases if basis is not None) <= FEW * size * len(windows):
-        shapes = [[None if b is None else b.shape for b in each.bases] for each in (kind, earlier)]
-        start = earlier if shapes[0] == shapes[1] else kind
-    care = CARE if isinstance(start, Field) else 1
-    steps = int(np.clip(care * ROUND_WORK / (size * len(windows)), 3 * care, 20 + 4 * care))
-    monitor.read(0)
-    rng, each = monitor.rng(name), problem.backend.each
-    return monitor.recall(name, lambda: learn_field(windows, start, ROUNDS, steps, rng, each))
+    size = tiles[0][0].data.values[tiles[0][1]].size
+    chosen = chosen[: max(min(LEARNED_CELLS // size, MOST_TILES), 1)]
+    steps = int(np.clip(ROUND_WORK // (size * len(chosen)), FEWEST_STEPS, ROUND_STEPS))
+    effort = (max(ROUGH_ROUNDS * steps // ROUND_STEPS, 1), FEWEST_STEPS) if is_rough else (ROUNDS, steps)
+    return learn_field([tiles[k][0].crop(tiles[k][1]) for k in chosen], kind, *effort, rng, each)
 
 
-def _best_blend(
-    problem: FitProblem, folds: list[list[ValidationTile]], fields: dict[int, list[AnyField]], is_final: bool
-) -> _Blend:
-    """Keep the fields that are worth their time. A final blend doubles its steps for as long as that is."""
-    monitor, cells, tiles = problem.monitor, prod(problem.data.shape), list(chain(*folds))
-    held = HeldOut.of(tiles)
-    errors, forced = (held.values - held.predicted) * held.sqrt_weights, monitor.options.asks_for_a_field
+def _contenders(problem: FitProblem, tiles: ValidationTiles, tried: Tried, steps: int, close: float) -> Tried:
+    """Return the candidates that have a share on the first fold, or that alone are close to the best."""
+    if len(tried) < 2 or problem.monitor.is_interrupted:
+        return tried
+    blend = _blend(problem, tiles.folds[:1], tried, steps)
+    best = min(blend.alone.values())
+    return {j: fields for j, fields in tried.items() if j in blend.kept or blend.alone[j] <= close * best}
 
-    def blend_at(steps: int, tried: list[int]) -> _Blend:
-        monitor.read(0)
-        jobs = [(f, tile) for j in tried for f, fold in zip(fields[j], folds, strict=True) for tile in fold]
-        # Threads take the jobs if there are several, and otherwise the tiles of the one job.
-        outer, inner = (problem.backend.each, map) if len(jobs) > 1 else (map, problem.backend.each)
-        changes = np.concatenate(list(outer(partial(_change, steps, inner), jobs))).reshape(len(tried), -1).T
-        weighted = changes * held.sqrt_weights[:, None]
-        costs = np.array([fields[j][0].cost(steps) for j in tried]) / (
-            CELL_NANOSECONDS + 1e9 * JOB_SECONDS / cells
-        )
-        kept, shares, error = _shares(weighted, errors, costs, forced)
-        alone = [_shares(weighted[:, [k]], errors, costs[[k]], True)[2] for k in range(len(tried))]
-        close = [j for j, own in zip(tried, alone, strict=True) if kept and own <= CLOSE * min(alone)]
-        return _Blend([tried[k] for k in kept], close, shares, steps, changes[:, kept] @ shares, error)
 
-    scored = sum(tile.window.data.size for tile in tiles)
-    steps = 1 if cells >= LARGE_CELLS else int(np.clip(8 * ROUND_WORK / max(scored, cells), FEWEST_STEPS, 16))
-    best = blend_at(steps, list(fields))
-    while is_final and best.kept and 2 * best.steps <= MOST_STEPS and not monitor.is_interrupted:
-        if (longer := blend_at(2 * best.steps, best.kept)).error > (1 - WORTH) * best.error:
+def _best_blend(problem: FitProblem, folds: list[list[ValidationTile]], fields: Tried) -> _Blend:
+    """Keep the fields that are worth their time. Few steps are doubled for as long as that is."""
+    steps = FILL_WORK // (prod(problem.data.shape) * len(folds))
+    best = _blend(problem, folds, fields, int(np.clip(steps, 1, MOST_STEPS)))
+    while best.steps < ROUND_STEPS and set(best.kept) - {STENCIL} and not problem.monitor.is_interrupted:
+        longer = _blend(problem, folds, {j: fields[j] for j in best.kept}, 2 * best.steps)
+        if longer.error > (1 - WORTH) * best.error:
             break
         best = longer
     return best
 
 
-def _error(field: AnyField, tiles: Sequence[ValidationTile], problem: FitProblem) -> float:
-    """Return the held-out error of one field on some tiles."""
-    held = HeldOut.of(tiles)
-    change = np.concatenate([_change(CHECK_STEPS, problem.backend.each, (field, tile)) for tile in tiles])
-    return held.rms(held.predicted + change - held.values)
+def _blend(problem: FitProblem, folds: list[list[ValidationTile]], fields: Tried, steps: int) -> _Blend:
+    """Return the best blend of the candidates, each of which has `fields` for the `folds`."""
+    problem.monitor.read(0)
+    held, tried = HeldOut.of(list(chain(*folds))), list(fields)
+    jobs = [(fields[j][k], tile) for j in tried for k, fold in enumerate(folds) for tile in fold]
+    changes = np.concatenate(_shared_out(problem, partial(_change, steps), jobs)).reshape(len(tried), -1).T
+    errors, weighted = (
+        (held.values - held.predicted) * held.sqrt_weights,
+        changes * held.sqrt_weights[:, None],
+    )
+    without = CELL_NANOSECONDS + 1e9 * JOB_SECONDS / prod(problem.data.shape)
+    costs = np.array([fields[j][0].cost(steps) for j in tried]) / without
+    kept, shares, error = _shares(weighted, errors, costs, problem.monitor.options.asks_for_a_field)
+    alone = {j: _shares(weighted[:, [k]], errors, costs[[k]], True)[2] for k, j in enumerate(tried)}
+    return _Blend([tried[k] for k in kept], shares, steps, changes[:, kept] @ shares, error, alone)
 
 
 def _change(steps: int, each: Each, job: tuple[AnyField, ValidationTile]) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 
 from dtucker.algebra.products import Array, around
 from dtucker.algebra.tucker import Box
-from dtucker.kernels.protocols import Each
 from dtucker.methods.default.low_rank.residual_tests import FAINTLY_SMOOTH
 from dtucker.methods.default.training_data import FitProblem
 from dtucker.methods.default.validation_tiles import HeldOut, ValidationTile
@@ -23,8 +22,8 @@ from dtucker.terms.window import FieldTarget
 FIRST, FARTHEST, INERTIA = np.array([1e-3, 0.05, 0.2, 1e-3, 0.05, 0.2]), np.array([6.0] * 7 + [2]), 3e-3
 # A side of the plane has at least this many rows.
 SHORTEST_SIDE = 8
-# The stencil is learned on boxes of at most this many cells.
-BOX_CELLS = 2**18
+# It is learned on about LEARNED_CELLS cells, in boxes of at most BOX_CELLS.
+LEARNED_CELLS, BOX_CELLS = 2**20, 2**18
 
 
 def first_stencil(problem: FitProblem, tile: ValidationTile, floor: float | None) -> StencilField | None:
@@ -58,15 +57,13 @@ def _likeness(values: Array, mode: int) -> float:
     return float(2 * np.sum(products, where=both, dtype=float) / (squares or 1))
 
 
-def learn_stencil(
-    field: StencilField, tiles: Sequence[ValidationTile], cells: int, each: Each
-) -> StencilField:
-    """Fit the stencil by Gauss–Newton to the held-out entries in about so many `cells` of the `tiles`."""
+def learn_stencil(field: StencilField, tiles: Sequence[ValidationTile], problem: FitProblem) -> StencilField:
+    """Fit the stencil by Gauss–Newton to the held-out entries in the boxes of `tiles` that have the most."""
     from scipy.optimize import least_squares
 
     parts = [_cropped(tile, box) for tile in tiles for box in _boxes(tile.window.data.shape, field)]
     parts.sort(key=lambda part: -len(part.values))
-    parts = parts[: max(cells // parts[0].window.data.size, 1)]
+    parts = parts[: max(LEARNED_CELLS // parts[0].window.data.size, 1)]
     held = HeldOut.of(parts)
 
     def fitted(unknowns: Array) -> tuple[StencilField, Array]:
@@ -90,7 +87,7 @@ def learn_stencil(
         return np.append(scale * misses / np.sqrt(np.hypot(1, misses / knee)), INERTIA * unknowns)
 
     def slopes(unknowns: Array) -> Array:
-        here, *near = each(errors, [unknowns, *(unknowns + 0.1 * np.eye(len(unknowns)))])
+        here, *near = problem.backend.each(errors, [unknowns, *(unknowns + 0.1 * np.eye(len(unknowns)))])
         return np.asarray((np.transpose(near) - here[:, None]) / 0.1)
 
     found = least_squares(errors, 0 * FARTHEST, slopes, (-FARTHEST, FARTHEST), ftol=4e-3, max_nfev=8)
