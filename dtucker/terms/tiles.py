@@ -206,7 +206,8 @@ def joined_strides(shape: Sequence[int], plane: Sequence[int], line: int | None)
         return prod(min(strides[m], shape[m]) for m in modes)
 
     while cells(others) > max(min(BLOCK_CELLS // area, STENCIL_PLANES), FEWEST_PLANES):
-        strides[max(others, key=lambda m: strides[m] / (16 if m == line else 1))] //= 2
+        longer = (m for m in others if strides[m] > 1)
+        strides[max(longer, key=lambda m: strides[m] / (16 if m == line else 1))] //= 2
     room = min(STENCIL_CELLS // cells(others), BLOCK_CELLS * area // prod(shape))
     while cells(plane) > room and strides[mode := max(plane, key=strides.__getitem__)] > SHORTEST_SIDE:
         strides[mode] //= 2

@@ -89,3 +89,8 @@ def test_a_box_of_whole_tiles_needs_only_their_joints_and_leaves_no_seam():
 def test_chunks_of_one_step_or_through_all_time_hold_whole_tiles(shape):
     steps, rows, columns = joined_strides(shape, (1, 2), 0)
     assert 2**24 < max(steps * shape[1] * shape[2], shape[0] * rows * columns) <= 2**25
+
+
+@pytest.mark.parametrize("depths", [1, 5])
+def test_tiles_of_large_planes_keep_one_row_of_a_further_mode(depths):
+    assert joined_strides((30, depths, 3600, 7200), (2, 3), 0)[:2] == (4, 1)
