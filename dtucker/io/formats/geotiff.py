@@ -34,10 +34,11 @@ from dtucker.io.read_options import ReadOptions
 from dtucker.io.stored_array import LazyArray, StoredArray
 
 # The dates in the names of files, the most exact first. A separator within a date is one of "-_.".
+# What follows a date may be the size of a pixel, as in 20240131_10m, which is no time of day.
 DATES = {
     r"\d{4}[-_.]?\d\d[-_.]?\d\d[T_]?\d\d[-_.:]?\d\d[-_.:]?\d\d": "%Y%m%d%H%M%S",
-    r"\d{4}[-_.]?\d\d[-_.]?\d\d[T_]?\d\d[-_.:]?\d\d": "%Y%m%d%H%M",
-    r"\d{4}[-_.]?\d\d[-_.]?\d\d[T_]?\d\d": "%Y%m%d%H",
+    r"\d{4}[-_.]?\d\d[-_.]?\d\d[T_]?\d\d[-_.:]?\d\d(?!k?m)": "%Y%m%d%H%M",
+    r"\d{4}[-_.]?\d\d[-_.]?\d\d[T_]?\d\d(?!k?m)": "%Y%m%d%H",
     r"\d{4}[-_.]?\d\d[-_.]?\d\d": "%Y%m%d",
     r"\d{4}[-_.]?\d{3}": "%Y%j",
     r"\d{4}[-_.]?\d\d": "%Y%m",
@@ -58,8 +59,7 @@ def read_geotiffs(paths: Sequence[Path], names: Sequence[str], reading: ReadOpti
         bands = [band for band, kind in enumerate(file.colorinterp, 1) if kind != ColorInterp.alpha] or [1]
         described = [file.descriptions[band - 1] for band in bands]
         together = 1 if file.profile.get("interleave") == "band" else len(bands)
-        codes = [_can_be_observed(file, band) for band in bands]
-    types = []
+    types, codes = [], []
     for path, name in zip(paths, names, strict=True):
         with opened(path) as file:
             if file.subdatasets:
@@ -73,6 +73,7 @@ def read_geotiffs(paths: Sequence[Path], names: Sequence[str], reading: ReadOpti
                     f"{name} and {names[0]} differ in their {' and '.join(differing)}. "
                     "Give files on one grid, as gdalwarp or rioxarray's reproject_match makes them."
                 )
+            codes += [file.nodata != nodata, *(_can_be_observed(file, band) for band in bands)]
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         first: Any = rioxarray.open_rasterio(paths[0], cache=False, lock=False)
     dtype, dims = np.result_type(*types), ["time", "band", "y", "x"]

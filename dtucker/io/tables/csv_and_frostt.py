@@ -69,7 +69,9 @@ def parse_table(opened: Callable[[], IO[str]], where: str, reading: ReadOptions)
         skipped, separator = header_of_wide(lines, where)
     rest = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True)
     header, *rows = ([spelling.unescape(cell.strip()) for cell in row] for row in rest)
-    units = rows[: unit_rows(rows[:HEADER_LINES])]
+    dims = set() if wide else set(map(normal_name, reading.columns or ()))
+    keys = [n for n, name in enumerate(header) if normal_name(name) in dims]
+    units = rows[: unit_rows(rows[:HEADER_LINES], keys)]
     read = partial(_read_cells, opened, where, skipped, separator, header, len(units), wide)
     usual = None if separator == ";" else "."
     table = _typed_wide(read, reading, usual) if wide else _typed(read(), reading, usual)
@@ -78,7 +80,8 @@ def parse_table(opened: Callable[[], IO[str]], where: str, reading: ReadOptions)
     }
     style = replace(table.style, units=below)
     if wide:
-        style = replace(style, separator=separator, titles=tuple(split(lines[:skipped], separator)))
+        titles = tuple(list(map(spelling.unescape, row)) for row in split(lines[:skipped], separator))
+        style = replace(style, separator=separator, titles=titles)
     return replace(table, style=style)
 
 

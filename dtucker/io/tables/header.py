@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from itertools import takewhile, zip_longest
 
 from dtucker.errors import InputError
@@ -67,19 +67,31 @@ def header_of_wide(lines: Sequence[str], where: str) -> tuple[int, str]:
     return number, separator
 
 
-def unit_rows(rows: Rows) -> int:
-    """Return how many of the `rows` below a header come before the values: those with words above numbers."""
-    columns = (
+def unit_rows(rows: Rows, keys: Collection[int] = ()) -> int:
+    """Return how many of the `rows` below a header come before the values: those with words above numbers.
+
+    `keys` has the places of the columns that label the entries of a long table.
+    """
+    columns = [
         [cell for cell in column if cell.lower() not in GAPS] for column in zip_longest(*rows, fillvalue="")
-    )
+    ]
     numeric = [2 * sum(map(is_number, cells)) >= max(len(cells), 1) for cells in columns]
 
     def has_words(row: Sequence[str]) -> bool:
         cells = [cell for kind, cell in zip(numeric, row, strict=False) if kind and cell.lower() not in GAPS]
         return len(cells) > 2 * cells.count("1") or set(row) - {""} == {"-"}
 
+    def is_entry(row: Sequence[str]) -> bool:
+        """A row with all its labels is one, unless it has words for both a value and a number or date."""
+        given = {n for n, cell in enumerate(row) if cell.lower() not in GAPS}
+        if not (keys and given.issuperset(keys)):
+            return False
+        words = {n for n in given if row[n] != "1" and (numeric[n] or DATE.fullmatch(columns[n][-1]))}
+        return words.isdisjoint(keys) or words.issubset(keys)
+
     def has_no_values(row: Sequence[str]) -> bool:
         # The unit of a pure number is 1.
-        return not any(cell != "1" and (is_number(cell) or DATE.fullmatch(cell)) for cell in row)
+        has_number = any(cell != "1" and (is_number(cell) or DATE.fullmatch(cell)) for cell in row)
+        return not (has_number or is_entry(row))
 
     return max((n + 1 for n, row in enumerate(takewhile(has_no_values, rows)) if has_words(row)), default=0)

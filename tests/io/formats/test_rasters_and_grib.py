@@ -47,6 +47,8 @@ def test_bands_are_decoded_by_their_own_scales_and_the_mask(tmp_path):
     "name",
     [
         "x_%Y-%m-%d",
+        "x_%Y%m%d_10m",
+        "x_%Y%m%d_1000m",
         "MOD11A1.A%Y%j.h18v04.061.2025001123456",
         "LC08_190024_%Y%m%d_20250101",
         "%Y_%m_%d/b",
@@ -77,6 +79,14 @@ def test_a_stack_is_read_by_workers_and_written_in_its_place(tmp_path, processes
     other = xr.load_dataset(tmp_path / "out.nc", decode_coords="all")["values"]
     assert other.rio.crs == PLACE["crs"]
     xr.testing.assert_equal(read(tmp_path / "out.tif"), other)
+
+
+def test_an_observation_outlasts_the_nodata_of_another_file(tmp_path):
+    save(tmp_path / "s_2023.tif", STORED[0, :1])
+    save(tmp_path / "s_2024.tif", STORED[1, :1], nodata=-1)
+    dtucker.complete(tmp_path / "s_*.tif", out=tmp_path / "out.tif", **QUICK)
+    with rasterio.open(tmp_path / "out.tif") as file:
+        assert_array_equal(file.read(2), STORED[1, 0])
 
 
 def test_labelled_maps_are_written_and_others_refused(tmp_path):

@@ -249,3 +249,17 @@ def test_a_long_table_may_have_units_and_be_a_workbook(tmp_path):
         (1, "a", 1),
     ]
     assert read(tmp_path / "out.xlsx", dims=["day", "site"])[0].values.tolist() == [1, 2]
+
+
+def test_an_escaped_title_is_written_as_it_was(tmp_path):
+    (tmp_path / "in.csv").write_text("'=title\n" + TABLE)
+    dtucker.complete(tmp_path / "in.csv", out=tmp_path / "out.csv", **QUICK)
+    assert (tmp_path / "out.csv").read_text().startswith("'=title\n")
+
+
+def test_the_first_entries_of_a_long_table_are_not_taken_for_units(tmp_path):
+    dims, rows = ["site", "depth"], "a,2,3\na,3,4\nb,2,5\nb,3,6\n"
+    assert load(tmp_path, "site,depth,v\nname,m,K\n" + rows, dims=dims).shape == (2, 2)
+    assert load(tmp_path, "site,depth,v\na,top,\n" + rows, dims=dims).shape == (2, 3)
+    with pytest.raises(InputError, match="Line 3 has '<LOD'"):
+        load(tmp_path, "site,depth,v\na,x,1\na,y,<LOD\nb,x,2\nb,y,3\n", dims=dims)
