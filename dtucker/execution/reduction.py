@@ -40,7 +40,8 @@ class Reduction(Generic[T]):
 
     `kernel`, `work` and `join` can be sent to workers. If the reduction `crops`, the work gets the kernel
     cropped to its part. `finished` is called with each part that is done. A reduction that `gathers` has
-    results that grow when they are joined, so the driver makes its last joins.
+    results that grow when they are joined, so the driver makes its last joins. One that `accumulates` has a
+    large result for every part, so each thread gets a single task, which adds them up as it goes.
     """
 
     name: str
@@ -52,12 +53,15 @@ class Reduction(Generic[T]):
     finished: Callable[[Region], None] | None = None
     crops: bool = True
     gathers: bool = False
+    accumulates: bool = False
 
     @property
     def assignment(self) -> "Assignment[T]":
         return Assignment(self.work, self.kernel, self.region if self.crops else None)
 
     def blocks_per_task(self, threads: int) -> int:
+        if self.accumulates:
+            return -(-prod(self.region.blocks) // threads)
         wanted = min(self.region.cells // TASK_CELLS, MOST_TASKS * threads, MOST_IN_ALL)
         return -(-prod(self.region.blocks) // max(wanted, FEWEST_TASKS * threads))
 

@@ -109,6 +109,7 @@ class StoredTensor:
             join,
             self.progress,
             gathers=gathers(kernel),
+            accumulates=not is_cached,
         )
         result: Result
         result, cells = self.runner.run(reduction)

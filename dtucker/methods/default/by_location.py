@@ -32,7 +32,7 @@ SHORTEST_TIME, MOST_SERIES = 4, 16
 # The series and the prior are learned on about this many cells, from at most this many locations.
 LEARNED_CELLS, LEARNED_LOCATIONS = 2**20, 1024
 # The most numbers that the normal equations of all locations may have, since the driver holds them.
-EQUATION_CELLS = 2**25
+EQUATION_CELLS = 2**24
 # Further harmonics are tried while the square of the columns, times the cells, stays below this.
 HARMONIC_WORK = 2**27
 ROUNDS, STEPS_PER_HARMONIC = 4, 3
