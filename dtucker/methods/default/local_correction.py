@@ -242,12 +242,16 @@ class _Learner:
             known, windows = tiles.known[k], [tile.window for tile in tiles.folds[k]]
         occupied = [known.get(mode, counts > 0) for mode, counts in enumerate(self.counts)]
         kind = self.candidates[j].kind(problem.geometry.positions, occupied)
-        return _learn(windows, kind, is_rough, problem.monitor.rng(f"field {j} fold {k}"), each)
+        # Thinly observed data needs more rounds, which would overfit large bases.
+        entries = sum(basis.size for basis in kind.bases if basis is not None)
+        rounds = ROUNDS * (2 if k is None and entries <= FEW * windows[0].data.size else 1)
+        return _learn(windows, kind, rounds, is_rough, problem.monitor.rng(f"field {j} fold {k}"), each)
 
 
 def _learn(
     windows: Sequence[Window],
     kind: FieldKind,
+    rounds: int,
     is_rough: bool,
     rng: np.random.Generator,
     each: Each,
@@ -262,7 +266,9 @@ def _learn(
     size = tiles[0][0].data.values[tiles[0][1]].size
     chosen = chosen[: max(min(LEARNED_CELLS // size, MOST_TILES), 1)]
     steps = int(np.clip(ROUND_WORK // (size * len(chosen)), FEWEST_STEPS, ROUND_STEPS))
-    effort = (max(ROUGH_ROUNDS * steps // ROUND_STEPS, 1), FEWEST_STEPS) if is_rough else (ROUNDS, steps)
+    # Many rounds of the fewest steps go astray where gaps are wide.
+    rounds = rounds if steps >= 2 * FEWEST_STEPS else ROUNDS
+    effort = (max(ROUGH_ROUNDS * steps // ROUND_STEPS, 1), FEWEST_STEPS) if is_rough else (rounds, steps)
     return learn_field([tiles[k][0].crop(tiles[k][1]) for k in chosen], kind, *effort, rng, each)
 
 
