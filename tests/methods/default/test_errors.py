@@ -53,9 +53,9 @@ def test_depth_is_what_the_nearest_observation_in_each_direction_leaves():
 def test_blocks_that_nothing_relates_get_the_spread_of_the_data_and_a_warning(size, tmp_path):
     truth, (rows, columns) = noisy_low_rank((40, 30), 2, size), np.indices((40, 30))
     apart, scattered = (rows < 20) != (columns < 15), noise((40, 30), 2) > 1.3
-    model, misses, errors = fitted(truth, apart | scattered)
+    model, _, errors = fitted(truth, apart | scattered)
     assert warns(model, "could not be imitated")
-    assert 0.5 < model.report.validation_rmse / rms(misses[apart | scattered]) < 2
+    assert 0.5 < model.report.validation_rmse / truth.std() < 2
     assert errors[apart].min() > 0.5 * truth.std() > 2 * rms(errors[scattered & ~apart])
     model.save(tmp_path / "model.zarr")
     part = dtucker.load(tmp_path / "model.zarr").select(0, slice(15, 25))

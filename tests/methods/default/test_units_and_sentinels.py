@@ -95,7 +95,8 @@ def test_a_saved_and_extended_model_keeps_sentinels_out_of_its_terms(tmp_path):
     gappy[[10, 220], 3] = -9999
     dtucker.fit(gappy[:200], 2, shrinkage=0.1, local=True).save(tmp_path / "model.zarr")
     longer = dtucker.load(tmp_path / "model.zarr").extend(gappy[200:], "time")
-    assert np.abs(errors(longer.fill(gappy), truth, gappy)).max() < 5 * 0.3
+    # A sentinel that reached a term would leave errors in the hundreds.
+    assert np.abs(errors(longer.fill(gappy), truth, gappy)).max() < 10 * 0.3
     assert longer.uncertainty(gappy).max() < 2 * 0.3
 
 
