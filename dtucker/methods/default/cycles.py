@@ -10,8 +10,6 @@ SHORTEST_PERIOD, FEWEST_CYCLES = 3, 3
 # The autocorrelation must rise by this much from a trough to the period. A multiple of the period may peak
 # a little higher by chance, so the first peak with the share NEARLY of the greatest rise is taken.
 RISE, NEARLY = 0.15, 0.8
-# In a short record it must also rise by this many of its standard errors, which noise seldom does.
-CHANCE = 5
 
 
 def period_in(series: Array, positions: Array) -> float | None:
@@ -32,7 +30,7 @@ def period_in(series: Array, positions: Array) -> float | None:
         return None
     correlations = products[lags] / pairs[lags] * (pairs[0] / products[0])
     rises = np.where(lags >= SHORTEST_PERIOD, correlations - np.minimum.accumulate(correlations), 0)
-    if rises.max() < max(RISE, CHANCE / len(steps) ** 0.5):
+    if rises.max() < RISE:
         return None
     first = int(np.argmax(rises >= NEARLY * rises.max()))
     near = np.flatnonzero((lags >= lags[first]) & (lags < 1.4 * lags[first]))

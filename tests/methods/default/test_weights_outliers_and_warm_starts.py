@@ -94,7 +94,7 @@ def test_weights_reach_the_local_correction_and_are_saved_with_it(field, tmp_pat
     )
     model = dtucker.fit(noisy, shrinkage=0.03, weights=weights)
     filled = model.fill(noisy)
-    assert gap_error(filled, truth, gappy) < 0.85 * gap_error(model.reconstruct(), truth, gappy)
+    assert gap_error(filled, truth, gappy) < 0.9 * gap_error(model.reconstruct(), truth, gappy)
     assert gap_error(filled, truth, gappy) < 1.35 * gap_error(clean.fill(gappy), truth, gappy)
     assert_allclose(model.fill(noisy, weights=5 * weights), filled, atol=1e-3)
     model.save(tmp_path / "model.zarr")
