@@ -59,6 +59,12 @@ class Block:
     def with_values(self, values: Array) -> Self:
         return replace(self, values=values)
 
+    def with_only(self, positions: Array, values: Array) -> Self:
+        """Return the block with these `values` at its flat `positions`, and with gaps elsewhere."""
+        alone = np.full_like(self.values, np.nan)
+        alone.flat[positions] = values
+        return self.with_values(alone)
+
     def astype(self, dtype: DTypeLike) -> Self:
         weights = None if self.weights is None else self.weights.astype(dtype, copy=False)
         return replace(self, values=self.values.astype(dtype, copy=False), weights=weights)

@@ -31,10 +31,7 @@ class ReservedTile:
 
     def held_block(self) -> Block:
         """Return the block of the held-out entries alone."""
-        block = self.holdout.training.block
-        values = np.full_like(block.values, np.nan)
-        values.flat[self.holdout.positions] = self.holdout.values
-        return block.with_values(values)
+        return self.holdout.training.block.with_only(self.holdout.positions, self.holdout.values)
 
 
 def longest_whole(geometry: Geometry) -> dict[int, int]:

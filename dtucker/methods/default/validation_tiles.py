@@ -64,9 +64,7 @@ class ValidationTile:
 
     def held_block(self) -> Block:
         """Return the block of the held-out entries alone."""
-        values = np.full_like(self.window.data.values, np.nan)
-        values.flat[self.positions] = self.values
-        return self.window.data.with_values(values)
+        return self.window.data.with_only(self.positions, self.values)
 
     def predicting(self, predicted: Array) -> "ValidationTile":
         return replace(self, window=replace(self.window, predicted=predicted.astype(np.float32)))
